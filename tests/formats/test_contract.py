@@ -168,6 +168,7 @@ def test_deep_nesting_is_refused(start, tmp_path):
         (b"\x89PNG\r\n\x1a\n", "none of the known formats"),
         (gzip.compress(b'{"id": "1"}' * 99)[:25], "damaged gzip"),
     ],
+    ids=["empty", "comment", "cut JSON", "PNG", "cut gzip"],  # a gzip header holds the time
 )
 def test_other_files_are_refused_with_the_cause(content, cause, tmp_path):
     (tmp_path / "file.json").write_bytes(content)
