@@ -4,6 +4,7 @@ import hashlib
 import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from numbers import Integral
 from pathlib import Path
 
 import h5py
@@ -15,7 +16,9 @@ from sgg.inference.relating import Features
 from sgg.io.atomic import atomic_path
 from sgg.structures.errors import DataError, OutputError
 
+FORMAT_VERSION = 1
 _TABLES = ("objects", "relations")
+_VERSION = "format_version"  # the attribute; a file without it is version 1
 _RUN = "sgg_run"  # the attribute that tells one run's features from another's
 _STAMP = "sgg_photo"  # of a group: the state of the photo that it was made from
 
@@ -35,7 +38,7 @@ class FeatureFile:
             raise OutputError(f"{self.path}: is a folder. Name a file, such as features.h5.")
         if overwrite:  # emptied now, so that the run can go on after a kill without that option
             with atomic_path(self.path) as partial, h5py.File(partial, "w") as file:
-                file.attrs[_RUN] = self._run
+                self._write_header(file)
         elif self.path.exists():
             if self._stored_run() != self._run:
                 raise OutputError(
@@ -61,7 +64,7 @@ class FeatureFile:
     def finish(self, ids: Iterable[str]) -> None:
         with atomic_path(self.path) as partial, ExitStack() as stack:
             new = stack.enter_context(h5py.File(partial, "w"))
-            new.attrs[_RUN] = self._run
+            self._write_header(new)
             reusable = self._stored_run() == self._run
             old = stack.enter_context(h5py.File(self.path)) if reusable else {}
             for image_id in ids:
@@ -72,12 +75,25 @@ class FeatureFile:
                     _write(new, image_id, old[image_id], old[image_id].attrs.get(_STAMP, ""))
         shutil.rmtree(self._waiting, ignore_errors=True)
 
+    def _write_header(self, file: h5py.File) -> None:
+        file.attrs[_VERSION] = FORMAT_VERSION
+        file.attrs[_RUN] = self._run
+
     def _stored_run(self) -> str | None:
+        """Return the digest of the run that wrote the file, or None if it is no feature file."""
         try:
             with h5py.File(self.path) as file:
-                return file.attrs.get(_RUN)
+                run, version = file.attrs.get(_RUN), file.attrs.get(_VERSION, 1)
         except OSError:
             return None
+        if not isinstance(version, Integral):  # another program's attribute of that name
+            return None
+        if int(version) > FORMAT_VERSION:
+            raise OutputError(
+                f"{self.path}: has format version {version}, and this sgg reads up to "
+                f"{FORMAT_VERSION}. Upgrade sgg, choose another name, or add --overwrite."
+            )
+        return run
 
     def _part(self, image_id: str) -> Path:
         return self._waiting / f"{hashlib.sha256((self._run + image_id).encode()).hexdigest()}.npz"

@@ -127,6 +127,36 @@ def test_other_features_are_replaced_only_when_that_is_asked_for(predict, tmp_pa
         assert [len(group["relations"]) for group in file.values()] == [1] * 6
 
 
+def test_features_without_a_format_version_resume_as_version_1(predict):
+    words = ("--out", "out.jsonl", "--features", "out.h5")
+    predict(*words)
+    with h5py.File("out.h5", "r+") as file:
+        assert file.attrs.pop("format_version") == 1
+    assert predict(*words) == (0, [])
+    with h5py.File("out.h5") as file:
+        assert (file.attrs["format_version"], len(file)) == (1, 6)
+
+
+@pytest.mark.parametrize(
+    ("version", "cause"),
+    [(2, "has format version 2, and this sgg reads up to 1"), ("2.0", "exists, and does not hold")],
+    ids=["newer", "not a number"],
+)
+def test_features_of_an_unknown_format_version_are_left_alone(
+    predict, tmp_path, capsys, version, cause
+):
+    words = ("--out", "out.jsonl", "--features", "out.h5")
+    predict(*words)
+    with h5py.File("out.h5", "r+") as file:
+        file.attrs["format_version"] = version
+    before = (tmp_path / "out.h5").read_bytes()
+    assert predict(*words) == (2, []) and (tmp_path / "out.h5").read_bytes() == before
+    assert f"out.h5: {cause}" in capsys.readouterr().err
+    assert predict(*words, "--overwrite", stop_after=1)[0] == 130
+    with h5py.File("out.h5") as file:
+        assert file.attrs["format_version"] == 1
+
+
 def test_pictures_follow_their_options(predict, tmp_path):
     words = ("--out", "out.jsonl", "--draw", "drawn", "--draw-format", "svg")
     predict(*words, path="photos/0000.png")
