@@ -127,7 +127,9 @@ def test_a_shipped_config_is_found_from_anywhere_and_survives_saving(path, tmp_p
     assert settings_of(make_config(read_config_file("saved.yml"))) == settings_of(config)
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("e2e_*.yaml")), ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "configs").glob("e2e_*.yaml")), ids=lambda p: p.name
+)
 def test_the_originals_configs_keep_its_attribute_loss(path):
     head = make_config(read_config_file(path)).MODEL.ROI_ATTRIBUTE_HEAD
     assert (head.ATTRIBUTE_LOSS_WEIGHT, head.POS_WEIGHT) == (1, 50)
