@@ -15,7 +15,7 @@ from sgg.cli import main as cli
 from sgg.config.inherited import FIXED, IGNORED
 from sgg.config.loading import find_config, read_overrides
 from sgg.config.schema import DEFAULTS, OPEN_NODES
-from sgg.models.detectors.outside import FunctionDetector
+from sgg.models.detectors.base import FunctionDetector
 from tests import manual, tiny
 from tests.installing import run
 from tests.manual import PAGES, ROOT
@@ -63,9 +63,9 @@ def readers_folder(readers_files, tmp_path, monkeypatch):
     return folder
 
 
-def stand_in_detector(repo, device, names=(), *_):
+def stand_in_detector(setup, device, names=(), *_):
     detector = FunctionDetector(
-        lambda photo: ([[5, 5, 60, 90], [20, 50, 120, 150]], [*names, "person", "horse"][:2])
+        setup, lambda photo: ([[5, 5, 60, 90], [20, 50, 120, 150]], [*names, "person", "horse"][:2])
     )
     detector.has_fixed_classes = not names
     return detector

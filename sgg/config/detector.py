@@ -1,6 +1,7 @@
 """Settings to a detector of any kind."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from sgg.models.detectors.base import DETECTORS, Detector, DetectorSetup, finds_
 from sgg.models.detectors.faster_rcnn.model import FasterRCNN
 from sgg.models.detectors.given_boxes import GivenBoxes
 from sgg.models.detectors.intake import Intake
+from sgg.models.detectors.labels import LabelMap
 from sgg.models.detectors.listed import ListedDetections
 from sgg.models.detectors.photos import PixelFormat
 from sgg.models.relation.head import HEADS
@@ -24,6 +26,10 @@ from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
 
 DETECTOR = "MODEL.DETECTOR"
+_RENAME_CURE = (
+    "Map them to the model's names with MODEL.DETECTOR.RENAME.old new, or let the head name the "
+    "boxes with MODEL.DETECTOR.RELABEL True."
+)
 
 
 def is_outside(config: CfgNode) -> bool:
@@ -96,24 +102,25 @@ def _options(config: CfgNode) -> Any:
 
 def _setup(config: CfgNode, vocabulary: Vocabulary) -> DetectorSetup:
     model, pixels, datasets = config.MODEL, config.INPUT, config.DATASETS
-    listed = ListedDetections(datasets.DETECTIONS, datasets.ENCODING)
-    return DetectorSetup(
+    setup = DetectorSetup(
         name=model.DETECTOR.NAME,
         vocabulary=vocabulary,
         pixel_format=PixelFormat(pixels.TO_BGR255, pixels.PIXEL_MEAN, pixels.PIXEL_STD),
         intake=Intake(
             vocabulary,
-            _renames(config, vocabulary),
+            LabelMap(_renames(config, vocabulary), _RENAME_CURE),
             relabel=model.DETECTOR.RELABEL and model.RELATION_ON,
             min_score=model.ROI_HEADS.SCORE_THRESH,
             most=model.ROI_HEADS.DETECTIONS_PER_IMG,
             match_threshold=model.ROI_HEADS.FG_IOU_THRESHOLD,
             add_true_boxes=model.ROI_RELATION_HEAD.ADD_GTBOX_TO_PROPOSAL_IN_TRAIN,
         ),
-        listed=listed if _is_listed(config) else None,
         needs_maps=not is_outside(config) or (model.RELATION_ON and _reads_appearance(config)),
         detects=_detects(config),
     )
+    if not _is_listed(config):
+        return setup
+    return replace(setup, listed=ListedDetections(setup, datasets.DETECTIONS, datasets.ENCODING))
 
 
 def _renames(config: CfgNode, vocabulary: Vocabulary) -> dict[str, str]:

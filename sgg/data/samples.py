@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import compress
 
 import numpy as np
 import torch
@@ -21,6 +22,8 @@ from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
+_FLIPS = (Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM)
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -32,6 +35,7 @@ class Sample:
     kept: NDArray[np.int64]  # the graph's objects that the annotation holds
     seed: int = 0
     flipped: tuple[bool, bool] = (False, False)
+    photo: Image.Image | None = None  # `pixels` without normalisation, where that is asked for
 
     @property
     def origin(self) -> Origin:
@@ -60,23 +64,28 @@ class SampleMaker:
     preprocessing: Preprocessing
     needs_pixels: bool = True
     as_original: bool = False
+    needs_photos: bool = False
 
     def for_test(self, graph: SceneGraph, photo: Image.Image | None = None) -> Sample:
         """`photo` stands in for the file that the graph names. Relations are not passed on."""
         photo, full_size = self._open(graph, photo)
         size = self.preprocessing.resized(photo.size if photo else full_size)
-        pixels = self.preprocessing.pixels(photo, size) if photo else None
-        return self.of_pixels(graph, full_size, size, pixels)
+        return self.of_pixels(graph, full_size, size, *self._resized(photo, size))
 
     def of_pixels(
-        self, graph: SceneGraph, full_size: Size, size: Size, pixels: Tensor | None
+        self,
+        graph: SceneGraph,
+        full_size: Size,
+        size: Size,
+        pixels: Tensor | None,
+        photo: Image.Image | None = None,
     ) -> Sample:
         """`for_test`, for a photo that has been resized already."""
         boxes = clip(graph.boxes, *full_size)
         kept = np.flatnonzero(~is_empty(boxes)) if self.as_original else np.arange(len(boxes))
         boxes = scale_boxes(boxes[kept], full_size, size)
         annotation = self._annotation(graph, kept, boxes, np.zeros((0, 3), np.int64))
-        return Sample(graph, full_size, size, pixels, annotation, kept)
+        return Sample(graph, full_size, size, pixels, annotation, kept, photo=photo)
 
     def for_training(self, graph: SceneGraph, augmentation: Augmentation, seed: int) -> Sample:
         """A box that is empty once clipped to the photo is dropped, with its relations."""
@@ -85,16 +94,24 @@ class SampleMaker:
         short_side = int(random.choice(self.preprocessing.short_sides))
         size = self.preprocessing.resized(photo.size if photo else full_size, short_side)
         kept = np.flatnonzero(~is_empty(clip(graph.boxes, *full_size)))
-        pixels = (
-            self.preprocessing.pixels(augmentation.jitter(photo, random), size) if photo else None
-        )
+        photo = augmentation.jitter(photo, random) if photo else None
         flipped = augmentation.flips(random)
-        if pixels is not None and any(flipped):
-            pixels = pixels.flip([1 - axis for axis in (0, 1) if flipped[axis]])
+        pixels, photo = self._resized(photo, size, flipped)
         boxes = Origin(graph.id, full_size, flipped).place(graph.boxes[kept], size)
         relations = self._one_predicate_a_pair(graph, kept, random)
         annotation = self._annotation(graph, kept, boxes, relations)
-        return Sample(graph, full_size, size, pixels, annotation, kept, seed, flipped)
+        return Sample(graph, full_size, size, pixels, annotation, kept, seed, flipped, photo)
+
+    def _resized(
+        self, photo: Image.Image | None, size: Size, flipped: tuple[bool, bool] = (False, False)
+    ) -> tuple[Tensor | None, Image.Image | None]:
+        """Return the normalised pixels, and the same as a photo if that is needed."""
+        if photo is None:
+            return None, None
+        photo = photo.resize(size, Image.Resampling.BILINEAR)
+        for flip in compress(_FLIPS, flipped):
+            photo = photo.transpose(flip)
+        return self.preprocessing.pixels(photo, size), photo if self.needs_photos else None
 
     def _open(
         self, graph: SceneGraph, photo: Image.Image | None
@@ -156,7 +173,9 @@ def collate(samples: Sequence[Sample], preprocessing: Preprocessing) -> Batch:
         pixels = pixels.permute(0, 3, 1, 2)
     annotations = tuple(sample.annotation for sample in samples)
     seeds = tuple(sample.seed for sample in samples)
-    return Batch(pixels, sizes, annotations, seeds, tuple(sample.origin for sample in samples))
+    origins = tuple(sample.origin for sample in samples)
+    photos = tuple(sample.photo for sample in samples if sample.photo)
+    return Batch(pixels, sizes, annotations, seeds, origins, photos=photos)
 
 
 @cache

@@ -86,6 +86,7 @@ class DetectorCache:
 
     def __init__(self, detector: Detector, config: CfgNode, owner: str, device: torch.device):
         self._detector, self._device = detector, device
+        self._classes = len(detector.setup.vocabulary.objects)  # those that `owner` covers
         root = Path(config.CACHE.DIR).expanduser()
         self._objects = Shelf(root / "objects", owner)
         limit = round(config.CACHE.MAPS_GB * 1e9)
@@ -132,7 +133,8 @@ class DetectorCache:
         from_outside = protocol is Protocol.SGDET and detector.outside_source
         seen = alone if from_outside and not detector.predicts_attributes else padded
         given = (protocol, photo.origins, truth.boxes, truth.labels, truth.attributes)
-        return _digest((*seen, *given)), _digest(padded)
+        added = detector.setup.vocabulary.objects[self._classes :]
+        return _digest((*seen, *given, *added)), _digest(padded)
 
 
 def _alone(batch: Batch, image: int) -> Batch:

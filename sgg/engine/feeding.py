@@ -48,7 +48,13 @@ class Feed:
         self._augmentation = build_augmentation(config)
         self._tables = [dataset.table for dataset in datasets]
         self._makers = [
-            SampleMaker(model.vocabulary, self._preprocessing, model.needs_pixels, each.as_original)
+            SampleMaker(
+                model.vocabulary,
+                self._preprocessing,
+                model.needs_pixels,
+                each.as_original,
+                model.detector.needs_photos,
+            )
             for each in datasets
         ]
         self._starts = np.cumsum([0, *map(len, self._tables)])

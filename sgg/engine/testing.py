@@ -99,7 +99,13 @@ class Tester:
         """Yield this process's share, in order. The shares follow one another by rank."""
         model, world = self.model.eval(), self.world
         preprocessing = build_preprocessing(self.config)
-        maker = SampleMaker(model.vocabulary, preprocessing, model.needs_pixels, as_original)
+        maker = SampleMaker(
+            model.vocabulary,
+            preprocessing,
+            model.needs_pixels,
+            as_original,
+            model.detector.needs_photos,
+        )
         share = range(*(len(graphs) * r // world.size for r in (world.rank, world.rank + 1)))
         workers = self.config.DATALOADER.NUM_WORKERS if model.needs_pixels else 0
         with closing(load_ahead(partial(_test_sample, maker, graphs), share, workers)) as samples:

@@ -1,18 +1,17 @@
 """Whether a model can take the objects that it is handed."""
 
-import logging
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from sgg.models.detectors.outside import UNLABELLED, OutsideDetector, check_corners, only_objects
+from sgg.models.detectors.base import Detector
+from sgg.models.detectors.labels import LabelMap
+from sgg.models.detectors.outside import UNLABELLED, check_corners, only_objects
 from sgg.models.model import Model
 from sgg.structures.errors import DataError, list_some, suggest
 from sgg.structures.graph import SceneGraph, names
 from sgg.structures.protocol import Protocol
-
-logger = logging.getLogger(__name__)
 
 MAX_BOXES = 500  # in one photo; every pair of them is scored
 
@@ -25,14 +24,14 @@ class Admission:
     ) -> None:
         self._model = model
         self.protocols = protocols
-        self.renames = renames
+        own = model.detector.setup.intake.label_map.renames
+        self.label_map = LabelMap({**own, **renames}, "To keep them, use --rename OLD NEW.")
         # A head that was trained to name an outside detector's boxes names any other's too.
         self._relabels = model.detector.setup.intake.relabel and Protocol.SGCLS in protocols
-        self._reported: set[str] = set()
 
     def renamed(self, graph: SceneGraph) -> SceneGraph:
         """Return the objects under the model's names for them."""
-        return replace(graph, labels=names(self._translate(graph.labels)))
+        return replace(graph, labels=names(self.label_map(graph.labels)))
 
     def check(self, graph: SceneGraph) -> None:
         """Refuse objects unless the model can take every one of them."""
@@ -48,33 +47,26 @@ class Admission:
                 f"image {graph.id}, object {unlabelled.argmax()}: has no label, and this model was "
                 "not trained to name boxes. Label every box, or use an SGCls or SGDet model."
             )
-        self._require_known(self._translate(graph.labels[~unlabelled]), f"image {graph.id}")
+        self._require_known(self.label_map(graph.labels[~unlabelled]), f"image {graph.id}")
 
-    def check_detector(self, detector: OutsideDetector) -> None:
+    def check_detector(self, detector: Detector) -> None:
         """Refuse a label that the user chose and the model lacks, or a detector of no use."""
-        labels = list(dict.fromkeys(self._translate(detector.labels)))
+        labels = list(dict.fromkeys(self.label_map(detector.labels)))
         if self._relabels and detector.has_fixed_classes:
             return
         if not detector.has_fixed_classes or self._model.admit(labels) == labels:
-            self._require_known(labels, detector.name)
+            self._require_known(labels, detector.setup.name)
 
-    def usable(self, found: SceneGraph, detector: OutsideDetector) -> SceneGraph:
+    def usable(self, found: SceneGraph, detector: Detector) -> SceneGraph:
         """Return the detections that the model can take, and warn once of each other label."""
         if self._relabels and detector.has_fixed_classes:
             return replace(found, labels=names([UNLABELLED] * len(found.labels)))
-        labels = self._translate(found.labels)
-        unknown = self._model.admit(labels) if detector.has_fixed_classes else []
-        for label in (label for label in unknown if label not in self._reported):
-            self._reported.add(label)
-            logger.warning(
-                "%s found %r in image %s. The model does not know that label, so all such "
-                "objects are left out.%s To keep them, use --rename OLD NEW.",
-                *(detector.name, label, found.id, suggest(label, self._model.vocabulary.objects)),
-            )
-        return only_objects(found, np.flatnonzero([label not in unknown for label in labels]))
-
-    def _translate(self, labels: Iterable[str]) -> list[str]:
-        return [self.renames.get(label, label) for label in labels]
+        if not detector.has_fixed_classes:
+            return found
+        self._model.admit(self.label_map(found.labels))
+        vocabulary = self._model.vocabulary
+        self.label_map.report_unknown(found.labels, vocabulary, detector.setup.name)
+        return only_objects(found, np.flatnonzero(self.label_map.ids(found.labels, vocabulary)))
 
     def _require_known(self, labels: Iterable[str], place: str) -> None:
         if unknown := self._model.admit(labels):

@@ -1,14 +1,14 @@
 """A photo's way up to the model. It may run in another thread."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from PIL import Image
 
 from sgg.data.samples import Sample, SampleMaker
 from sgg.inference.jobs import Job
 from sgg.io.photos import as_photo, photo_size
-from sgg.models.detectors.outside import OutsideDetector
+from sgg.models.detectors.base import Detector
 from sgg.structures.errors import PhotoError
 from sgg.structures.graph import SceneGraph
 
@@ -16,10 +16,10 @@ from sgg.structures.graph import SceneGraph
 @dataclass(frozen=True, eq=False)
 class Decoded:
     sample: Sample  # whose graph has a size, and no objects yet
-    for_detector: Any = None
+    find: Callable[[], SceneGraph] | None = None  # runs the detector that was given
 
 
-def decode(job: Job, maker: SampleMaker, detector: OutsideDetector | None) -> Decoded:
+def decode(job: Job, maker: SampleMaker, detector: Detector | None) -> Decoded:
     """A model that needs no pixels reads at most a file's header, for a size that is not given."""
     graph = job.graph
     photo = _photo(job) if maker.needs_pixels or detector or job.pixels is not None else None
@@ -33,7 +33,7 @@ def decode(job: Job, maker: SampleMaker, detector: OutsideDetector | None) -> De
         raise PhotoError(f"image {graph.id}: has no size. Give its 'width' and 'height'.")
     blank = replace(SceneGraph.empty(graph.id, graph.image), width=width, height=height)
     sample = maker.for_test(blank, photo)
-    return Decoded(sample, detector.prepare(photo) if detector and photo else None)
+    return Decoded(sample, detector.prepare_find(photo, blank) if detector and photo else None)
 
 
 def _photo(job: Job) -> Image.Image:

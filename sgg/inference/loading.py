@@ -24,8 +24,8 @@ from sgg.inference.pipeline import Pipeline
 from sgg.inference.predictor import Predictor
 from sgg.inference.relating import Relater
 from sgg.io.hub import STARTER_DETECTOR
+from sgg.models.detectors.base import Detector, FunctionDetector
 from sgg.models.detectors.hub_objects import load_hub_detector
-from sgg.models.detectors.outside import FunctionDetector, OutsideDetector
 from sgg.models.relation.model import RelationModel
 from sgg.structures.errors import CheckpointError, ConfigError
 from sgg.structures.protocol import Protocol
@@ -74,11 +74,15 @@ def load(
         len(vocabulary.attributes) if has_attributes else "no",
     )
 
-    maker = SampleMaker(vocabulary, build_preprocessing(config), network.needs_pixels)
-    renames = {**network.detector.setup.intake.renames, **(rename or {})}
+    maker = SampleMaker(
+        vocabulary,
+        build_preprocessing(config),
+        network.needs_pixels,
+        needs_photos=network.detector.needs_photos,
+    )
     pipeline = Pipeline(
         Relater(network, maker, precision, has_attributes),
-        Admission(network, _protocols(checkpoint, network), renames),
+        Admission(network, _protocols(checkpoint, network), rename or {}),
         _detector_loader(network, precision, detector, names, detector_size),
         partial(_identity, checkpoint.path, config, network),
     )
@@ -122,7 +126,7 @@ def _detector_loader(
     detector: str | Path | Callable[..., Any] | None,
     names: Sequence[str],
     size: int | None,
-) -> Callable[[], OutsideDetector] | None:
+) -> Callable[[], Detector] | None:
     if isinstance(names, str):
         raise ConfigError(f"names is the text {names!r}. Give a list of names.")
     if size is not None and size < _SMALLEST_DETECTOR_SIZE:
@@ -132,10 +136,11 @@ def _detector_loader(
     if detector is None or callable(detector):
         if names or size:
             raise ConfigError("Names and a detector's size are for a hub detector. Name one.")
-        return partial(FunctionDetector, detector) if detector else None
+        return partial(FunctionDetector, model.detector.setup, detector) if detector else None
     if detector == STARTER_DETECTOR:
         size = size or STARTER_DETECTOR_SIZE
-    return partial(load_hub_detector, str(detector), precision.device, names, size, precision.dtype)
+    setup = model.detector.setup.for_finder(str(detector))
+    return partial(load_hub_detector, setup, precision.device, names, size, precision.dtype)
 
 
 def _identity(weights: Path, config: CfgNode, model: RelationModel) -> dict[str, str]:

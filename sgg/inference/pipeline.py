@@ -15,7 +15,8 @@ from sgg.inference.jobs import Job
 from sgg.inference.relating import Draft, Features, Relater
 from sgg.inference.selection import Selection
 from sgg.io.ahead import work_ahead
-from sgg.models.detectors.outside import UNLABELLED, OutsideDetector, only_objects
+from sgg.models.detectors.base import Detector
+from sgg.models.detectors.outside import UNLABELLED, only_objects
 from sgg.structures.errors import ConfigError, PhotoError
 from sgg.structures.graph import SceneGraph
 from sgg.structures.protocol import Protocol
@@ -35,11 +36,11 @@ class Result:
 class Pipeline:
     relater: Relater
     admission: Admission
-    load_detector: Callable[[], OutsideDetector] | None  # None leaves it to the model
+    load_detector: Callable[[], Detector] | None  # None leaves it to the model
     identity: Callable[[], dict[str, str]]  # of the weights and settings
 
     @cached_property
-    def detector(self) -> OutsideDetector | None:
+    def detector(self) -> Detector | None:
         """It loads when it is first needed, so that given boxes need no download."""
         if self.load_detector is not None:
             detector = self.load_detector()
@@ -50,8 +51,8 @@ class Pipeline:
             listed = model.detector.setup.listed
             raise ConfigError(
                 f"This model was trained for {model.protocol}"
-                f"{f' on the detections of {listed.name}' if listed else ''}, and finds no objects "
-                "itself. Give it --boxes or --detector (in Python, boxes= or detector=)."
+                f"{f' on the detections of {listed.setup.name}' if listed else ''}, and finds no "
+                "objects itself. Give it --boxes or --detector (in Python, boxes= or detector=)."
             )
         return None
 
@@ -106,9 +107,8 @@ class Pipeline:
         labels = np.where(objects.labels == UNLABELLED, draft.graph.labels, objects.labels)
         return replace(draft, graph=replace(draft.graph, labels=labels))
 
-    def _detect(
-        self, detector: OutsideDetector, decoded: Decoded, selection: Selection
-    ) -> SceneGraph:
-        found = detector.detect(decoded.for_detector, decoded.sample.graph)
-        found = only_objects(found, selection.objects(found, detector.min_score))
+    def _detect(self, detector: Detector, decoded: Decoded, selection: Selection) -> SceneGraph:
+        assert decoded.find is not None
+        found = decoded.find()
+        found = only_objects(found, selection.objects(found, detector.default_min_score))
         return self.admission.usable(found, detector)

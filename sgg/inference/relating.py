@@ -10,7 +10,7 @@ from torch import Tensor
 from sgg.data.samples import Sample, SampleMaker, collate
 from sgg.engine.devices import Precision
 from sgg.engine.testing import require_finite
-from sgg.inference.selection import OWN_DETECTOR_MIN_SCORE, Selection
+from sgg.inference.selection import Selection
 from sgg.models.detectors.outside import UNLABELLED, only_objects
 from sgg.models.prediction import Prediction
 from sgg.models.relation.model import RelationModel, Scenes
@@ -53,10 +53,10 @@ class Relater:
 
     def detect(self, photo: Sample, selection: Selection) -> Draft:
         """Relate what the model's own detector finds."""
-        wanted = _Shown(photo, selection, self.model.vocabulary)
+        wanted = _Shown(photo, selection, self.model)
         draft = self._run(photo, photo.graph, Protocol.SGDET, selection, wanted)
         graph = photo.restore(draft.graph, boxes_given=False)
-        rows = selection.objects(graph, OWN_DETECTOR_MIN_SCORE)
+        rows = selection.objects(graph, self.model.detector.default_min_score)
         return Draft(only_objects(graph, rows), draft.scenes, rows)
 
     def relate(self, photo: Sample, given: SceneGraph, selection: Selection) -> Draft:
@@ -104,7 +104,7 @@ class Relater:
     ) -> Draft:
         vocabulary = self.model.vocabulary  # it grows, where the head takes any label
         maker = replace(self.maker, vocabulary=vocabulary)
-        sample = maker.of_pixels(objects, photo.full_size, photo.size, photo.pixels)
+        sample = maker.of_pixels(objects, photo.full_size, photo.size, photo.pixels, photo.photo)
         if self.has_attributes:  # they are predicted, even where the given boxes list some
             sample = replace(sample, annotation=replace(sample.annotation, attributes=None))
         batch = collate([sample], maker.preprocessing).to(self.precision.device)
@@ -125,10 +125,10 @@ class _Shown(Wanted):
 
     photo: Sample
     selection: Selection
-    vocabulary: Vocabulary
+    model: RelationModel
 
     def objects(self, found: Prediction) -> Tensor:
-        rows = self.selection.objects(self._graph(found), OWN_DETECTOR_MIN_SCORE)
+        rows = self.selection.objects(self._graph(found), self.model.detector.default_min_score)
         return torch.from_numpy(np.isin(np.arange(len(found.boxes)), rows))
 
     def floor(self, scored: Prediction) -> float:
@@ -141,7 +141,7 @@ class _Shown(Wanted):
     def _graph(self, prediction: Prediction) -> SceneGraph:
         prediction = prediction.cpu()
         require_finite(prediction, self.photo)
-        graph = _every_pair(prediction, self.photo.graph.id, self.vocabulary)
+        graph = _every_pair(prediction, self.photo.graph.id, self.model.vocabulary)
         return self.photo.restore(graph, boxes_given=False)
 
 

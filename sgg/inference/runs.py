@@ -114,15 +114,15 @@ class Run:
         if self.work.boxes is not None:
             logger.info("The objects are the given boxes.")
         elif self.pipeline.detector:
-            logger.info("The objects are those that %s finds.", self.pipeline.detector.name)
+            logger.info("The objects are those that %s finds.", self.pipeline.detector.setup.name)
 
     def _identity(self) -> dict[str, str]:
         boxes = self.work.boxes
         detector = self.pipeline.detector if boxes is None else None
         options = {
             "boxes": None if boxes is None else boxes.digest(),
-            "detector": detector and detector.identity(),
-            "rename": sorted(self.pipeline.admission.renames.items()),
+            "detector": detector and detector.run_identity(),
+            "rename": sorted(self.pipeline.admission.label_map.renames.items()),
             **dataclasses.asdict(self.selection),
         }
         return self.pipeline.identity() | {name: str(value) for name, value in options.items()}

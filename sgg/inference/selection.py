@@ -14,7 +14,6 @@ from sgg.structures.boxes import iou, is_empty
 from sgg.structures.errors import ConfigError, suggest
 from sgg.structures.graph import SceneGraph
 
-OWN_DETECTOR_MIN_SCORE = 0.1  # a Faster R-CNN on Visual Genome is seldom sure of a label
 _COUNTS = ("top", "max_objects", "max_repeats", "max_attributes")
 _SWITCHES = ("keep_mirrored", "attributes")
 

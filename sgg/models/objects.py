@@ -29,6 +29,7 @@ class Objects:
     attributes: Tensor | None = None  # (N, A) 0 or 1 where given, else a detector's scores
     attribute_logits: Tensor | None = None  # (N, A) a detector's; None where they are given
     attribute_targets: Tensor | None = None  # (N, A) 0 or 1, in training only
+    embeddings: Tensor | None = None  # (N, D) a detector's own vector for each object
 
     @classmethod
     def given(cls, batch: Batch) -> Self:

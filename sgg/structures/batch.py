@@ -10,6 +10,7 @@ from sgg.structures.boxes import Boxes, clip, scale_boxes
 
 if TYPE_CHECKING:
     import torch
+    from PIL import Image
     from torch import Tensor
 
 Size = tuple[int, int]  # width, height
@@ -59,6 +60,8 @@ class Batch:
     seeds: tuple[int, ...]  # one an image, for the samplers
     origins: tuple[Origin, ...] = ()  # one an image
     keys: tuple[str, ...] = ()  # one an image: the digest of its pixels, where a cache needs it
+    # One an image, if the detector `needs_photos`: resized and augmented, in RGB, on the host.
+    photos: tuple[Image.Image, ...] = ()
 
     def to(self, device: torch.device) -> Batch:
         pixels = None if self.pixels is None else self.pixels.to(device, non_blocking=True)

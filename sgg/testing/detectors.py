@@ -55,6 +55,8 @@ def check_detector(
 
     with torch.random.fork_rng(devices=[]):
         layers = [] if DETECTORS[name].feature_maps is not Detector.feature_maps else [_NO_MAPS]
+        if layers and build(0, *layers).detector.channels:  # its `detect` gives the maps
+            layers = []
         detector, twin = (build(seed, *layers).detector for seed in (0, 1))
         twin.load_state_dict(detector.state_dict())
         with torch.no_grad():
@@ -72,7 +74,7 @@ def _check_maps(detector: Detector) -> None:
         all(stride == strides[0] * 2**level for level, stride in enumerate(strides)),
         "Each of `strides` must be twice the one before.",
     )
-    maps = detector.feature_maps(batch)
+    _, maps = detector.detect(batch, Protocol.PREDCLS)
     require(len(maps) == len(strides), "`feature_maps` must return a map for each of `strides`.")
     for level, stride in zip(maps, strides, strict=True):
         cells = torch.tensor([_HEIGHT, _WIDTH]) / stride
@@ -84,7 +86,7 @@ def _check_maps(detector: Detector) -> None:
         )
         require(level.isfinite().all(), "`feature_maps` must be finite.")
     before = {name: tensor.clone() for name, tensor in detector.state_dict().items()}
-    in_training = detector.train().feature_maps(batch)
+    _, in_training = detector.train().detect(batch, Protocol.PREDCLS)
     require(
         _alike(maps, in_training) and _alike([*before.values()], [*detector.state_dict().values()]),
         "A frozen detector must neither act otherwise nor change in training.",
@@ -108,6 +110,10 @@ def _check_objects(detector: Detector, protocol: Protocol) -> None:
             objects.logits is None or objects.logits.shape == (count, classes),
             "`logits` must have a column for each class of the vocabulary, background first.",
         )
+        require(
+            objects.embeddings is None or objects.embeddings.shape[:-1] == (count,),
+            "`embeddings` must have a row for each object.",
+        )
         require((objects.targets is not None) == training, "`targets` are for training, only.")
         require(
             ((boxes >= 0) & (boxes < boxes.new_tensor(_SIZE * 2))).all(),
@@ -123,7 +129,13 @@ def _check_objects(detector: Detector, protocol: Protocol) -> None:
 def _check_repeatable(detector: Detector, reloaded: Detector, protocol: Protocol) -> None:
     def last_photo(of: Detector, batch: Batch) -> list[Tensor]:
         objects, maps = of.eval().detect(batch, protocol)
-        columns = (objects.boxes, objects.labels, objects.scores, objects.logits)
+        columns = (
+            objects.boxes,
+            objects.labels,
+            objects.scores,
+            objects.logits,
+            objects.embeddings,
+        )
         own = [column.split(objects.counts)[-1] for column in columns if column is not None]
         return [*own, *(level[-1] for level in maps)]
 
@@ -175,4 +187,5 @@ def _batch(*counts: int) -> Batch:
         tuple(batch.annotations[0] for batch in alone),
         counts,
         tuple(Origin(str(count), _SIZE) for count in counts),
+        photos=tuple(batch.photos[0] for batch in alone),
     )

@@ -80,6 +80,7 @@ def ignores_batch_and_chunks(trial: Trial) -> None:
         own = slice(image, image + 1)
         pixels = None if batch.pixels is None else batch.pixels[own]
         alone = Batch(pixels, batch.sizes[own], batch.annotations[own], batch.seeds[own])
+        alone = replace(alone, photos=batch.photos[own])
         _require_same(predict(model, alone)[0], expected, "An image by itself")
     model.rules = replace(model.rules, pairs_per_chunk=4)
     for chunked, expected in zip(predict(model, batch), together, strict=True):

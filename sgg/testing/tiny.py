@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+from PIL import Image
 
 from sgg.config.schema import HEAD, Settings
 from sgg.ops.permutation import seeded
@@ -57,4 +58,6 @@ def random_batch(
             Annotation(torch.cat([corners, ends], 1), 1 + rows % 5, relations, described)
         )
     pixels = torch.randn(len(counts), 3, size[1], size[0], generator=generator)
-    return Batch(pixels, (size,) * len(counts), tuple(annotations), tuple(range(len(counts))))
+    colours = (pixels.sigmoid() * 255).byte().permute(0, 2, 3, 1).numpy()
+    photos, seeds = tuple(map(Image.fromarray, colours)), tuple(range(len(counts)))
+    return Batch(pixels, (size,) * len(counts), tuple(annotations), seeds, photos=photos)

@@ -131,7 +131,7 @@ def test_a_fixed_class_that_the_model_lacks_is_named_once(hf, tmp_path, untraine
     model = sgg.load(untrained, detector=detector)
     for graph in model.predict_many([picture(0), picture(1)], **EVERYTHING):
         assert "tv" not in graph.labels
-    assert caplog.text.count("found 'tv'") == 1
+    assert caplog.text.count("left out: tv.") == 1
 
 
 def test_mistakes_show_on_loading(hf, fixed, open_ended, untrained, tmp_path):

@@ -1,6 +1,6 @@
-"""What the relation model asks of a detector."""
+"""The interface of every detector: a network, a hub model, a function or a file of detections."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -9,7 +9,6 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sgg.models.detectors.intake import Intake
-from sgg.models.detectors.listed import ListedDetections
 from sgg.models.detectors.outside import read_detections
 from sgg.models.detectors.photos import PixelFormat
 from sgg.models.objects import Objects
@@ -24,17 +23,24 @@ from sgg.structures.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class DetectorSetup:
-    name: str  # the registered one
+    name: str  # the registered one, a hub id, a function's or a file's
     vocabulary: Vocabulary
     pixel_format: PixelFormat
     intake: Intake
-    listed: ListedDetections | None = None  # these stand in for the detector's own in SGDet
+    listed: "Detector | None" = None  # a file of detections, which stand in for its own in SGDet
     needs_maps: bool = True  # False under a head that reads no appearance
     detects: bool = True  # False where the boxes are given
 
+    def for_finder(self, name: str) -> Self:
+        """Return the setup of a detector that only finds objects, for the same model."""
+        return replace(self, name=name, listed=None, needs_maps=False)
+
 
 class Detector(nn.Module):
-    """Frozen under a relation head. A new one implements `feature_maps`, `find` or both."""
+    """An object detector, frozen under a relation head.
+
+    A new one implements `feature_maps`, `find` or both; or `detect`, to do all in one pass.
+    """
 
     @dataclass(frozen=True)
     class NoOptions:
@@ -44,6 +50,9 @@ class Detector(nn.Module):
     # An outside detector brings its own weights, and tells classes by name.
     is_outside: ClassVar[bool] = True
     needs_pixels: ClassVar[bool] = True
+    needs_photos: bool = False  # if so, `Batch.photos` holds the images without normalisation
+    has_fixed_classes: bool = True  # if not, the model may call `add_labels`
+    default_min_score: float = 0.1  # of an object in a prediction; it differs among families
     sees_padding: ClassVar[bool] = True  # whether the padding of a batch changes a photo's maps
     channels: int = 0  # of its feature maps; 0 if it has none
     strides: tuple[int, ...] = ()  # of its feature maps; each is twice the one before
@@ -62,6 +71,33 @@ class Detector(nn.Module):
         """Return (boxes, class names, scores) for an RGB photo, the boxes in its pixels."""
         raise NotImplementedError
 
+    def prepare_find(self, photo: Image.Image, blank: SceneGraph) -> Callable[[], SceneGraph]:
+        """Return a call that gives `blank` with the photo's detections, checked.
+
+        A prediction runs this ahead of the call, in other threads, so preprocessing belongs here.
+        """
+        return lambda: read_detections(self.find(photo), blank, self.setup.name)
+
+    def find_in_batch(self, batch: Batch) -> list[SceneGraph]:
+        """Return each image's detections, in pixels of the resized photo."""
+        if not self.finds_objects:
+            raise finds_nothing(self.setup.name)
+        photos = batch.photos or self.setup.pixel_format.photos(batch)
+        ids = [origin.id for origin in batch.origins] or map(str, range(len(photos)))
+        blanks = map(SceneGraph.empty, ids)
+        return [self.prepare_find(*image)() for image in zip(photos, blanks, strict=True)]
+
+    def add_labels(self, labels: Sequence[str]) -> None:
+        """Give the next class ids to `labels`. An override calls this too."""
+        known = self.setup.vocabulary
+        vocabulary = replace(known, objects=(*known.objects, *labels))
+        intake = replace(self.setup.intake, vocabulary=vocabulary)
+        self.setup = replace(self.setup, vocabulary=vocabulary, intake=intake)
+
+    def run_identity(self) -> str:
+        """Return a text that changes when the detections would, for a run that resumes."""
+        return self.setup.name
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         """Return the named losses of training the detector alone."""
         raise ConfigError(
@@ -71,7 +107,7 @@ class Detector(nn.Module):
 
     @property
     def finds_objects(self) -> bool:
-        return type(self).find is not Detector.find
+        return type(self).find is not Detector.find or type(self).detect is not Detector.detect
 
     @property
     def predicts_attributes(self) -> bool:
@@ -81,18 +117,15 @@ class Detector(nn.Module):
     def outside_source(self) -> str | None:
         """Where the objects of SGDet come from, unless that is a detector trained here."""
         if self.setup.listed is not None:
-            return self.setup.listed.name
+            return self.setup.listed.setup.name
         return self.setup.name if self.is_outside else None
 
     def check_images(self, image_ids: Collection[str]) -> None:
         """Refuse, before any long work, images on which `detect` would fail."""
-        listed = self.setup.listed
-        if listed is not None:
-            listed.require(image_ids)
-        if self.outside_source and self.setup.detects:
-            labels = self.labels if listed is None else listed.labels
-            self.setup.intake.require_some(labels, self.outside_source)
-            self.setup.intake.report_unknown(labels, self.outside_source)
+        if self.setup.listed is not None:
+            self.setup.listed.check_images(image_ids)
+        elif self.outside_source and self.setup.detects:
+            self.setup.intake.check_labels(self.labels, self.outside_source)
 
     def train(self, mode: bool = True) -> Self:
         """Once frozen, its dropout stays off and its batch norms keep their statistics."""
@@ -101,10 +134,10 @@ class Detector(nn.Module):
         return self
 
     def detect(self, batch: Batch, protocol: Protocol) -> tuple[Objects, list[Tensor]]:
-        """Return the objects, and the feature maps.
+        """Return the objects, with `embeddings` if there are any, and the feature maps.
 
         Where the protocol gives boxes, they come back unchanged and in order. In training the
-        objects carry `targets`.
+        objects carry `targets`. This default calls `feature_maps` and `find`.
         """
         maps = self.feature_maps(batch) if self.setup.needs_maps else []
         if protocol.gives_boxes:
@@ -131,8 +164,8 @@ class Detector(nn.Module):
 
     def classify(self, batch: Batch, maps: list[Tensor], objects: Objects) -> Tensor:
         """Return (N, C) logits for the given boxes of SGCls."""
-        if self.finds_objects:
-            return self.setup.intake.hints(self._found(batch), batch)
+        if self.finds_objects and type(self).find is not Detector.find:
+            return self.setup.intake.hints(self.find_in_batch(batch), batch)
         return objects.boxes.new_zeros(len(objects.boxes), self.setup.vocabulary.num_classes)
 
     def with_attributes(self, objects: Objects, maps: list[Tensor]) -> Objects:
@@ -159,22 +192,26 @@ class Detector(nn.Module):
         return replace(objects, labels=None, logits=self.classify(batch, maps, objects))
 
     def _outside_objects(self, batch: Batch, source: str) -> Objects:
-        listed, intake = self.setup.listed, self.setup.intake
-        found = self._found(batch) if listed is None else listed.of(batch)
+        intake, found = self.setup.intake, (self.setup.listed or self).find_in_batch(batch)
         intake.report_unknown((label for graph in found for label in graph.labels), source)
         objects = intake.objects(found, batch, training=self.training)
         targets = self.attribute_targets(objects.boxes.split(objects.counts), batch)
         return replace(objects, attribute_targets=targets)
 
-    def _found(self, batch: Batch) -> list[SceneGraph]:
-        if not self.finds_objects:
-            raise finds_nothing(self.setup.name)
-        photos = self.setup.pixel_format.photos(batch)
-        ids = [origin.id for origin in batch.origins] or map(str, range(len(photos)))
-        return [
-            read_detections(self.find(photo), SceneGraph.empty(image_id), self.setup.name)
-            for photo, image_id in zip(photos, ids, strict=True)
-        ]
+
+class FunctionDetector(Detector):
+    """A function from an upright RGB photo to (boxes, labels[, scores]), or to a dict of them."""
+
+    has_fixed_classes = False
+    default_min_score = 0.0
+
+    def __init__(self, setup: DetectorSetup, function: Callable[[Image.Image], Any]) -> None:
+        name = getattr(function, "__name__", type(function).__name__)
+        super().__init__(setup.for_finder(name), self.NoOptions())
+        self._function = function
+
+    def find(self, photo: Image.Image) -> Any:
+        return self._function(photo)
 
 
 def true_attributes(truth: Annotation, labels: Tensor, rows: Tensor) -> Tensor:

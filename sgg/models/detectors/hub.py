@@ -1,6 +1,6 @@
 """A frozen detector, a frozen backbone or both, from the Hugging Face hub."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import msgspec
@@ -14,7 +14,6 @@ from sgg.models.detectors.hub_objects import load_hub_detector
 from sgg.models.pretrained import HubWeights
 from sgg.ops.nms import batched_nms
 from sgg.structures.batch import Batch
-from sgg.structures.graph import SceneGraph
 
 
 @DETECTORS.register("Hub")
@@ -41,17 +40,18 @@ class Hub(Detector):
             self.channels, self.strides = self.backbone.channels, self.backbone.strides
         repo = options.detector if setup.listed is None else ""
         self.detector_weights = HubWeights(repo)
-        self._finder = None
+        self._finder: Detector | None = None
         if repo:
             with torch.random.fork_rng(devices=[]):
-                self._finder = load_hub_detector(
-                    repo,
+                finder = load_hub_detector(
+                    setup.for_finder(repo),
                     torch.device("cpu"),
                     options.names,
                     options.size,
                     usual_names=setup.vocabulary.objects,
                 )
-            self.labels = self._finder.labels
+            vars(self)["_finder"] = finder  # as a submodule, it would enter the checkpoint
+            self.labels, self.needs_photos = finder.labels, True
 
     @property
     def finds_objects(self) -> bool:
@@ -69,11 +69,12 @@ class Hub(Detector):
     def find(self, photo: Image.Image) -> Any:
         assert self._finder is not None
         device = self.detector_weights.digest.device
-        blank = replace(SceneGraph.empty(""), width=photo.width, height=photo.height)
+        if next(self._finder.parameters()).device != device:
+            self._finder.to(device)
         # Half precision would move the boxes by pixels.
         with torch.autocast(device.type, enabled=False):
-            found = self._finder.to(device).detect(self._finder.prepare(photo), blank)
-        boxes, scores = torch.from_numpy(found.boxes), torch.from_numpy(found.object_scores)
+            boxes, labels, scores = self._finder.find(photo)
+        boxes, scores = torch.from_numpy(boxes), torch.from_numpy(scores)
         one_group = torch.zeros(len(boxes), dtype=torch.int64)
         kept = batched_nms(boxes, scores, one_group, self.options.duplicate_iou).numpy()
-        return boxes[kept], found.labels[kept], scores[kept]
+        return boxes[kept], labels[kept], scores[kept]

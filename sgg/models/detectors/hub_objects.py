@@ -3,9 +3,10 @@
 import hashlib
 import inspect
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import groupby
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,8 +14,9 @@ from PIL import Image
 from torch import Tensor
 
 from sgg.io.hub import hub_errors
+from sgg.models.detectors.base import Detector, DetectorSetup
 from sgg.models.detectors.hub_tuning import tune
-from sgg.models.detectors.outside import OutsideDetector, with_objects
+from sgg.models.detectors.outside import with_objects
 from sgg.models.pretrained import pretrained_source, quiet_transformers
 from sgg.structures.batch import Size
 from sgg.structures.boxes import clip, scale_boxes
@@ -30,16 +32,19 @@ Found = tuple[Tensor, list[str], Tensor]  # boxes, labels, scores
 
 
 def load_hub_detector(
-    repo: str,
+    setup: DetectorSetup,
     device: torch.device,
     names: Sequence[str] = (),
     size: int | None = None,
     dtype: torch.dtype = torch.float32,
     *,
     usual_names: Sequence[str] = (),
-) -> OutsideDetector:
-    """An open-vocabulary one looks for `names`, or else `usual_names`; `size` is a shorter side."""
-    source = pretrained_source(repo)
+) -> Detector:
+    """Return the hub's detector `setup.name`, which sees photos at the shorter side `size`.
+
+    An open-vocabulary one looks for `names`, or else `usual_names`.
+    """
+    repo, source = setup.name, pretrained_source(setup.name)
     import transformers
 
     with hub_errors(repo), quiet_transformers():
@@ -50,7 +55,7 @@ def load_hub_detector(
                 f"{repo}: is an open-vocabulary detector, and needs names to look for. "
                 'Give them, as in --names person horse "straw hat".'
             )
-        return _OpenDetector(repo, source, device, names, size, dtype)
+        return _OpenDetector(setup, source, device, names, size, dtype)
     if type(config) not in transformers.MODEL_FOR_OBJECT_DETECTION_MAPPING:
         raise ConfigError(f"{repo}: is a {config.model_type}, not an object detector. Name one.")
     if names:
@@ -58,17 +63,16 @@ def load_hub_detector(
             f"{repo}: has fixed classes, and takes no names. Leave them out, or name an "
             "open-vocabulary detector, such as google/owlv2-base-patch16-ensemble."
         )
-    return _HubDetector(repo, source, device, names, size, dtype)
+    return _HubDetector(setup, source, device, names, size, dtype)
 
 
-class _HubDetector(OutsideDetector):
-    min_score = 0.5
-    has_fixed_classes = True
+class _HubDetector(Detector):
+    default_min_score = 0.5
     _model_class, _processor_class = "AutoModelForObjectDetection", "AutoImageProcessor"
 
     def __init__(
         self,
-        repo: str,
+        setup: DetectorSetup,
         source: str,
         device: torch.device,
         names: Sequence[str],
@@ -77,7 +81,8 @@ class _HubDetector(OutsideDetector):
     ):
         import transformers
 
-        self.name, self._device, self._size = repo, device, size
+        super().__init__(setup, self.NoOptions())
+        repo, self._size = setup.name, size
         with hub_errors(repo), quiet_transformers():
             loader = getattr(transformers, self._processor_class)
             self._processor = loader.from_pretrained(source, trust_remote_code=False)
@@ -93,31 +98,28 @@ class _HubDetector(OutsideDetector):
         fixed = (name for name in model.config.id2label.values() if name != _NO_CLASS)
         self.labels = tuple(dict.fromkeys(names or fixed))
         if model.config.model_type == "detr":
-            self.min_score = _DETR_MIN_SCORE
+            self.default_min_score = _DETR_MIN_SCORE
         if size is not None:
             self._set_size(size)
 
-    def to(self, device: torch.device) -> Self:
-        if device != self._device:
-            self._model, self._device = self._model.to(device), device
-        return self
+    def find(self, photo: Image.Image) -> Any:
+        found = self.prepare_find(photo, SceneGraph.empty(""))()
+        return found.boxes, found.labels, found.object_scores
 
-    def prepare(self, photo: Image.Image) -> tuple[Any, Size]:
+    def prepare_find(self, photo: Image.Image, blank: SceneGraph) -> Callable[[], SceneGraph]:
+        size = (blank.width or photo.width, blank.height or photo.height)
         photo = _within_bounds(photo)
-        return self._inputs(photo), photo.size
+        return partial(self._run, self._inputs(photo), photo.size, size, blank)
 
-    def detect(self, prepared: tuple[Any, Size], blank: SceneGraph) -> SceneGraph:
-        inputs, shown = prepared
-        outputs = self._model(**inputs.to(self._device))
+    def _run(self, inputs: Any, shown: Size, size: Size, blank: SceneGraph) -> SceneGraph:
+        outputs = self._model(**inputs.to(self._model.device))
         boxes, labels, scores = self._decode(outputs, inputs, [shown[::-1]])
-        assert blank.width and blank.height
-        size = (blank.width, blank.height)
         corners = clip(scale_boxes(boxes.cpu().numpy(), shown, size), *size)
         real = np.array([label != _NO_CLASS for label in labels], bool)
         kept = [label for label in labels if label != _NO_CLASS]
         return with_objects(blank, corners[real], kept, scores.cpu().numpy()[real])
 
-    def identity(self) -> str:
+    def run_identity(self) -> str:
         digest = hashlib.sha256(repr((self.labels, self._size)).encode())
         for tensor in self._model.parameters():
             digest.update(tensor.detach().cpu().contiguous().numpy())
@@ -135,12 +137,14 @@ class _HubDetector(OutsideDetector):
     def _set_size(self, size: int) -> None:
         resizing = getattr(self._processor, "image_processor", self._processor).size
         if not resizing.get("shortest_edge"):
-            raise ConfigError(f"{self.name}: takes photos of one size only. Leave the size out.")
+            raise ConfigError(
+                f"{self.setup.name}: takes photos of one size only. Leave the size out."
+            )
         resizing["shortest_edge"] = size
 
 
 class _OpenDetector(_HubDetector):
-    min_score = 0.2
+    default_min_score = 0.2
     has_fixed_classes = False
     _model_class, _processor_class = "AutoModelForZeroShotObjectDetection", "AutoProcessor"
     _tokenizing = threading.Lock()  # a tokenizer changes its own settings as it runs
@@ -169,8 +173,9 @@ class _OpenDetector(_HubDetector):
         spans = [list(run) for is_stop, run in runs if not is_stop]
         if len(spans) != len(self.labels) or len(tokens) > outputs.logits.shape[-1]:
             raise ConfigError(
-                f"{self.name}: reads the names as one text of at most {outputs.logits.shape[-1]} "
-                "tokens, parted by full stops. Give fewer names, with no full stop in them."
+                f"{self.setup.name}: reads the names as one text of at most "
+                f"{outputs.logits.shape[-1]} tokens, parted by full stops. Give fewer names, with "
+                "no full stop in them."
             )
         by_name = torch.stack([outputs.logits[0][:, span].sigmoid().amax(1) for span in spans], 1)
         scores, best = by_name.max(1)

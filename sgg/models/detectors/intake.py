@@ -1,8 +1,7 @@
 """From an outside detector's boxes, class names and scores to the objects that heads take."""
 
-import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sgg.models.detectors.faster_rcnn.matcher import Matcher
+from sgg.models.detectors.labels import LabelMap
 from sgg.models.objects import Objects
 from sgg.structures.batch import Annotation, Batch, Size
 from sgg.structures.boxes import clip, is_empty
@@ -17,13 +17,7 @@ from sgg.structures.errors import DataError, list_some
 from sgg.structures.graph import SceneGraph
 from sgg.structures.vocabulary import Vocabulary
 
-logger = logging.getLogger(__name__)
-
 _MOST_CERTAIN = 0.99  # so that every class keeps a finite logit
-_CURE = (
-    "Map them to the model's names with MODEL.DETECTOR.RENAME.old new, or let the head name the "
-    "boxes with MODEL.DETECTOR.RELABEL True."
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,31 +35,25 @@ class Intake:
     """
 
     vocabulary: Vocabulary
-    renames: Mapping[str, str]
+    label_map: LabelMap
     relabel: bool
     min_score: float
     most: int  # detections in an image; 0 or less is no limit
     match_threshold: float  # the IoU from which a detection stands for a true box
     add_true_boxes: bool  # in training
-    _reported: set[str] = field(default_factory=set, init=False)
 
-    def require_some(self, labels: Collection[str], source: str) -> None:
-        """Refuse a detector all of whose classes would be left out."""
-        if labels and not self.relabel and not any(map(self._id, labels)):
+    def check_labels(self, labels: Collection[str], source: str) -> None:
+        """Refuse a detector all of whose classes would be left out, and warn if some are."""
+        if labels and not self.relabel and not any(self.label_map.ids(labels, self.vocabulary)):
             raise DataError(
                 f"{source}: none of its classes ({list_some([*labels])}) is among the model's "
-                f"({list_some(self.vocabulary.objects)}). {_CURE}"
+                f"({list_some(self.vocabulary.objects)}). {self.label_map.cure}"
             )
+        self.report_unknown(labels, source)
 
     def report_unknown(self, labels: Iterable[str], source: str) -> None:
-        """Warn, once for each, of the classes that are left out."""
-        new = sorted(label for label in {*labels} - self._reported if not self._id(label))
-        if new and not self.relabel:
-            self._reported.update(new)
-            logger.warning(
-                "%s: the model lacks %d of its classes, whose detections are left out: %s. %s",
-                *(source, len(new), list_some(new, 10), _CURE),
-            )
+        if not self.relabel:
+            self.label_map.report_unknown(labels, self.vocabulary, source)
 
     def objects(self, graphs: Sequence[SceneGraph], batch: Batch, *, training: bool) -> Objects:
         """`graphs` hold each image's detections, in pixels of the resized photo."""
@@ -117,7 +105,7 @@ class Intake:
 
     def _kept(self, graph: SceneGraph, size: Size, device: torch.device) -> _Found:
         boxes = clip(graph.boxes, *size)
-        labels = np.array([self._id(label) for label in graph.labels], np.int64)
+        labels = np.array(self.label_map.ids(graph.labels, self.vocabulary), np.int64)
         given = graph.object_scores
         scores = np.ones(len(boxes), np.float32) if given is None else given
         usable = (scores >= self.min_score) & ~is_empty(boxes) & ((labels > 0) | self.relabel)
@@ -135,6 +123,3 @@ class Intake:
         sure = (scores.clamp(max=_MOST_CERTAIN) * (labels > 0))[:, None]
         named = labels[:, None] == torch.arange(classes, device=labels.device)
         return (sure * named + (1 - sure) / classes).log()
-
-    def _id(self, label: str) -> int:
-        return self.vocabulary.object_ids.get(self.renames.get(label, label), 0)

@@ -1,11 +1,12 @@
 """Detections that were made beforehand, and lie in files."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 from sgg.formats.reading import read
 from sgg.formats.table import GraphTable
+from sgg.models.detectors.base import Detector, DetectorSetup
 from sgg.models.detectors.outside import check_corners
 from sgg.structures.batch import Batch, Origin, Size
 from sgg.structures.boxes import scale_boxes
@@ -13,29 +14,32 @@ from sgg.structures.errors import DataError, list_some, suggest
 from sgg.structures.graph import SceneGraph
 
 
-class ListedDetections:
-    """The files are read when first needed, so that a model can predict without them."""
+class ListedDetections(Detector):
+    """Files of detections, read when first needed, so that a model can predict without them."""
 
-    def __init__(self, files: Sequence[str], encoding: str) -> None:
+    finds_objects = True
+
+    def __init__(self, setup: DetectorSetup, files: Sequence[str], encoding: str) -> None:
+        super().__init__(setup.for_finder(", ".join(files)), self.NoOptions())
         self.files = tuple(files)
-        self.name = ", ".join(files)
         self._encoding = encoding
 
-    @property
-    def labels(self) -> list[str]:
-        return sorted({label for table in self._tables for label in table.vocabulary.objects})
+    def check_images(self, image_ids: Collection[str]) -> None:
+        self._require(image_ids)
+        labels = {label for table in self._tables for label in table.vocabulary.objects}
+        self.setup.intake.check_labels(sorted(labels), self.setup.name)
 
-    def require(self, image_ids: Iterable[str]) -> None:
+    def _require(self, image_ids: Iterable[str]) -> None:
         if missing := [image_id for image_id in image_ids if image_id not in self._places]:
             raise DataError(
-                f"{self.name}: has no detections for the images {list_some(missing)}."
+                f"{self.setup.name}: has no detections for the images {list_some(missing)}."
                 f"{suggest(missing[0], self._places)} Add a line with each one's id, with no "
                 "objects if none were found."
             )
 
-    def of(self, batch: Batch) -> list[SceneGraph]:
+    def find_in_batch(self, batch: Batch) -> list[SceneGraph]:
         """Return each image's detections, resized and flipped with it."""
-        self.require(origin.id for origin in batch.origins)
+        self._require(origin.id for origin in batch.origins)
         return [self._placed(*image) for image in zip(batch.origins, batch.sizes, strict=True)]
 
     def _placed(self, origin: Origin, size: Size) -> SceneGraph:

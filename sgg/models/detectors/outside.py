@@ -1,56 +1,17 @@
 """Objects that come from outside the model: a user's boxes, or a detector's."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image
 
 from sgg.formats.records import clean_name
 from sgg.structures.errors import DataError
 from sgg.structures.graph import OBJECT_COLUMNS, SceneGraph, names
 
 UNLABELLED = "__unlabelled__"  # stands for a label that the model is to predict
-
-
-class OutsideDetector(ABC):
-    name: str
-    min_score: float  # the default threshold, as scores mean different things in each family
-    labels: tuple[str, ...] = ()  # all that it can give, where that is known
-    has_fixed_classes = False  # which the user did not choose
-
-    def prepare(self, photo: Image.Image) -> Any:
-        """Return the input of `detect`. This runs ahead of it, in other threads."""
-        return photo
-
-    @abstractmethod
-    def detect(self, prepared: Any, blank: SceneGraph) -> SceneGraph:
-        """Return `blank`, which has the photo's size, with the objects that were found."""
-
-    def to(self, device: torch.device) -> Self:
-        """Move its network, if it has one."""
-        return self
-
-    def identity(self) -> str:
-        """Return a text that changes when the detections would."""
-        return self.name
-
-
-class FunctionDetector(OutsideDetector):
-    """A function from an upright RGB photo to (boxes, labels[, scores]), or to a dict of them."""
-
-    min_score = 0.0
-
-    def __init__(self, function: Callable[[Image.Image], Any]) -> None:
-        self._function = function
-        self.name = getattr(function, "__name__", type(function).__name__)
-
-    def detect(self, prepared: Image.Image, blank: SceneGraph) -> SceneGraph:
-        return read_detections(self._function(prepared), blank, self.name)
 
 
 def read_detections(found: Any, blank: SceneGraph, detector: str) -> SceneGraph:

@@ -132,9 +132,9 @@ class RelationModel(Model):
 
     def admit(self, labels: Iterable[str]) -> list[str]:
         new = super().admit(labels)
-        # A detector of the model's own has an output for each label.
-        if not new or self.needs_pixels or not self.head.takes_any_label:
+        if not new or self.detector.has_fixed_classes or not self.head.takes_any_label:
             return new
+        self.detector.add_labels(new)
         self.head.add_labels(new)
         self.vocabulary = replace(self.vocabulary, objects=(*self.vocabulary.objects, *new))
         return []
