@@ -4,9 +4,10 @@ import gc
 import json
 import logging
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,14 +24,116 @@ from sgg.visualize.training_plot import plot_training
 
 logger = logging.getLogger(__name__)
 
+# For what the console shows in another way: results on standard output, and progress as a bar.
+log_file_only = logging.getLogger("sgg.results")
+log_file_only.propagate = False
+
+_FIRST_LINE_SECONDS = 3.0
+_LINE_SECONDS = 20.0  # a line waits for the step in hand, so the gaps are somewhat longer
+_RECENT_STEPS = 50
+_BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}<%s, {rate_fmt}{postfix}]"
+
+
+class Heartbeat:
+    """The timer of the progress lines, which keep a log without a bar from falling silent."""
+
+    def __init__(self, activity: str = "Testing") -> None:
+        self.activity = activity  # what a pass over test images is called
+        self._due = time.monotonic() + _FIRST_LINE_SECONDS
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def postpone(self) -> None:
+        self._due = time.monotonic() + _LINE_SECONDS
+
+    def say(self, line: str, bar: tqdm) -> None:
+        (logger if bar.disable else log_file_only).info("%s", line)
+        self.postpone()
+
+
+@contextmanager
+def counting_images(
+    total: int, heartbeat: Heartbeat, *, shown: bool
+) -> Iterator[Callable[[int], None]]:
+    """Show the progress of a test loop. Call what this yields with the size of each batch."""
+    marks = deque([(time.monotonic(), 0)], maxlen=_RECENT_STEPS)
+
+    def advance(images: int) -> None:
+        now, done = time.monotonic(), marks[-1][1] + images
+        marks.append((now, done))
+        bar.update(images)
+        if shown and done < total and heartbeat.is_due:
+            # The first batch also starts the workers.
+            then, before = marks[1 if len(marks) > 2 else 0]
+            left = _duration((now - then) / (done - before) * (total - done))
+            heartbeat.say(f"{heartbeat.activity}: {done}/{total} images, about {left} left.", bar)
+
+    with tqdm(
+        None, heartbeat.activity, total, False, unit="image", disable=not shown or None
+    ) as bar:
+        yield advance
+
+
+@dataclass
+class TimeLeft:
+    """An estimate of the seconds until step `last`, from recent steps and validations.
+
+    Up to step `filled` the detector cache is filling, and steps say nothing of those to come.
+    """
+
+    last: int
+    filled: int = 0
+    val_period: int = 1
+    val_steps: float = 0.0  # the validation images, in training batches
+    _recent: deque[float] = field(default_factory=lambda: deque(maxlen=_RECENT_STEPS))
+    _step: int = 0
+    _uncached: float = 0.0  # the seconds of a step that fills the cache
+    _validations: list[float] = field(default_factory=list)
+
+    def note_step(self, step: int, seconds: float) -> None:
+        if step == self.filled + 1 and self._recent:
+            self._uncached = self._pace()
+            self._recent.clear()
+        self._step = step
+        self._recent.append(seconds)
+
+    def note_validation(self, seconds: float) -> None:
+        self._validations.append(seconds)
+
+    @property
+    def is_filling(self) -> bool:
+        """Whether `seconds` reaches only to the end of the first epoch."""
+        return self._step <= self.filled < self.last
+
+    @property
+    def is_known(self) -> bool:
+        return len(self._recent) > 1
+
+    def seconds(self) -> float:
+        end, pace = self.filled if self.is_filling else self.last, self._pace()
+        to_come = end // self.val_period - (self._step - 1) // self.val_period
+        # The first validation fills the cache with its own images, so the others are faster.
+        warm = self._validations[1:] if self.filled else self._validations
+        each = warm[-1] if warm else self.val_steps * pace
+        first = each if self._validations else max(each, self.val_steps * self._uncached)
+        return (end - self._step) * pace + (first + (to_come - 1) * each if to_come else 0.0)
+
+    def _pace(self) -> float:
+        """The slowest is left out, as it may have started the workers or saved a checkpoint."""
+        return fmean(sorted(self._recent)[:-1] or self._recent)
+
 
 class Monitor:
     """With no folder it shows and writes nothing, as suits every process but the first."""
 
-    def __init__(self, folder: Path | None, done: int, last: int, period: int) -> None:
-        self._folder, self._first, self._last, self._period = folder, done, last, period
+    def __init__(self, folder: Path | None, done: int, left: TimeLeft, period: int) -> None:
+        self._folder, self._first, self._left, self._period = folder, done, left, period
+        self._last = last = left.last
+        self.heartbeat = Heartbeat("Validating")
         self._window: dict[str, list[float]] = defaultdict(list)
-        self._began = self._step_ended = time.monotonic()
+        self._step_ended = time.monotonic()
         self._bar = tqdm(
             desc="Training", initial=done, total=last, unit="step", disable=folder is None or None
         )
@@ -60,28 +163,56 @@ class Monitor:
         now = time.monotonic()
         values = {"time": now - self._step_ended, "data": waited}
         self._step_ended = now
+        self._left.note_step(step, values["time"])
+        left, loss = self._left.seconds(), ""
         if not outcome.non_finite:
             total = sum(outcome.losses.values())
             values = {"loss": total, **outcome.losses, "grad_norm": outcome.gradient_norm} | values
-            self._bar.set_postfix(loss=f"{total:.3f}", refresh=False)
-        self._bar.update()
+            loss = f", loss {total:.3f}"
+        self._update_bar(loss, left)
         for name, value in values.items():
             self._window[name].append(value)
-        if step % self._period == 0 or step == self._last:
+        if logged := step % self._period == 0 or step == self._last:
             means = {name: fmean(values) for name, values in self._window.items()}
             self._window.clear()
-            left = (now - self._began) / (step - self._first) * (self._last - step)
             listed = "  ".join(f"{name}: {value:.4f}" for name, value in means.items())
-            eta = timedelta(seconds=round(left))
+            eta = _duration(left)
             logger.info(
                 "eta: %s  iter: %d  %s  lr: %.6f  skipped: %d", eta, step, listed, rate, skipped
             )
             self._record("train", step, means | {"lr": rate, "skipped": skipped})
+            self.heartbeat.postpone()
+        # The original's line has no room to say that its eta is only that of the first epoch.
+        if self._folder is not None and (
+            self._left.is_filling if logged else self.heartbeat.is_due
+        ):
+            line = f"Training: step {step}/{self._last}{loss}, {self._outlook(left)}."
+            self.heartbeat.say(line, self._bar)
+
+    def _update_bar(self, loss: str, left: float) -> None:
+        shown = tqdm.format_interval(left) if self._left.is_known else "?"
+        filling = f", filling the cache for {shown}" if self._left.is_filling else ""
+        self._bar.bar_format = _BAR % ("?" if filling else shown)
+        self._bar.set_postfix_str(f"{loss}{filling}".removeprefix(", "), refresh=False)
+        self._bar.update()
+
+    def _outlook(self, left: float) -> str:
+        if not self._left.is_known:
+            return "too early to tell the time left"
+        if self._left.is_filling:
+            return (
+                f"about {_duration(left)} left of the first epoch, which fills the detector "
+                "cache. Later epochs are faster, and not yet counted"
+            )
+        return f"about {_duration(left)} left"
 
     def validation(self, step: int, figures: Mapping[str, float]) -> None:
         self._record("val", step, figures)
         self.plot()
-        self._step_ended = time.monotonic()
+        now = time.monotonic()
+        self._left.note_validation(now - self._step_ended)
+        self._step_ended = now
+        self.heartbeat.postpone()
 
     def plot(self) -> None:
         if self._folder is not None and (rows := self._rows()):
@@ -109,6 +240,10 @@ class Monitor:
         return [
             json.loads(line) for line in lines if line.endswith("\n")
         ]  # a kill can cut the last
+
+
+def _duration(seconds: float) -> timedelta:
+    return timedelta(seconds=round(seconds))
 
 
 def _line(row: Mapping[str, Any]) -> str:

@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from sgg.engine.datasets import Dataset, Datasets
 from sgg.engine.distributed import World
+from sgg.engine.monitor import log_file_only
 from sgg.engine.testing import Tester
 from sgg.evaluation.coco_summary import coco_summary
 from sgg.evaluation.plugin_options import plugin_arguments
@@ -25,10 +26,6 @@ from sgg.models.relation.model import RelationModel
 from sgg.structures.errors import OutputError
 
 logger = logging.getLogger(__name__)
-
-# Results go to standard output, so their copy for a run's log file must not reach the console.
-log_file_only = logging.getLogger("sgg.results")
-log_file_only.propagate = False
 
 
 def score_and_report(tester: Tester, dataset: Dataset, datasets: Datasets) -> Scores:

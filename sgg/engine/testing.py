@@ -8,7 +8,6 @@ from functools import partial
 from itertools import islice
 
 import torch
-from tqdm import tqdm
 from yacs.config import CfgNode
 
 from sgg.config.inputs import build_preprocessing
@@ -18,6 +17,7 @@ from sgg.engine.cache import attach_cache, keyed
 from sgg.engine.datasets import Dataset, require_known_names
 from sgg.engine.devices import Precision, explaining_memory
 from sgg.engine.distributed import World
+from sgg.engine.monitor import Heartbeat, counting_images
 from sgg.engine.uploading import uploading
 from sgg.evaluation.evaluator import Evaluator
 from sgg.evaluation.rules import DEFAULT_KS
@@ -61,6 +61,7 @@ class Tester:
         *,
         keep: Callable[[SceneGraph], object] = lambda graph: None,
         interrupted: Callable[[], bool] = lambda: False,
+        heartbeat: Heartbeat | None = None,
     ) -> Scores | None:
         """Return the whole data set's scores in every process, or None if one was interrupted."""
         model = self.model
@@ -73,7 +74,9 @@ class Tester:
         boxes_given = model.protocol is not None and model.protocol.gives_boxes
         # With given boxes, pair accuracy reads the annotated pairs whatever their rank.
         wanted = None if boxes_given else Best(max(DEFAULT_KS))
-        predictions = self.predict(dataset.table, as_original=dataset.as_original, wanted=wanted)
+        predictions = self.predict(
+            dataset.table, as_original=dataset.as_original, wanted=wanted, heartbeat=heartbeat
+        )
         with closing(predictions):
             for sample, prediction in predictions:
                 truth = sample.graph
@@ -94,7 +97,12 @@ class Tester:
         return None if any(interruptions) else evaluators[0].compute()
 
     def predict(
-        self, graphs: Sequence[SceneGraph], *, as_original: bool, wanted: Wanted | None = None
+        self,
+        graphs: Sequence[SceneGraph],
+        *,
+        as_original: bool,
+        wanted: Wanted | None = None,
+        heartbeat: Heartbeat | None = None,
     ) -> Generator[tuple[Sample, Prediction], None, None]:
         """Yield this process's share, in order. The shares follow one another by rank."""
         model, world = self.model.eval(), self.world
@@ -108,23 +116,19 @@ class Tester:
         )
         share = range(*(len(graphs) * r // world.size for r in (world.rank, world.rank + 1)))
         workers = self.config.DATALOADER.NUM_WORKERS if model.needs_pixels else 0
-        with closing(load_ahead(partial(_test_sample, maker, graphs), share, workers)) as samples:
-            shown = tqdm(
-                samples,
-                "Testing",
-                len(share),
-                False,
-                unit="image",
-                disable=not world.is_main or None,
-            )
+        with (
+            closing(load_ahead(partial(_test_sample, maker, graphs), share, workers)) as samples,
+            counting_images(len(share), heartbeat or Heartbeat(), shown=world.is_main) as advance,
+        ):
             done: dict[int, tuple[Sample, Prediction]] = {}
             due = 0
-            for group, (batch,) in uploading(self._batches(shown, maker), self.precision.device):
+            for group, (batch,) in uploading(self._batches(samples, maker), self.precision.device):
                 with torch.no_grad(), self.precision.autocast(), explaining_memory(_MEMORY_CURE):
                     predictions = model.predict(batch, wanted=wanted)
                 for (number, sample), prediction in zip(group, predictions, strict=True):
                     require_finite(prediction, sample)
                     done[number] = sample, prediction
+                advance(len(group))
                 while due in done:
                     yield done.pop(due)
                     due += 1

@@ -1,6 +1,7 @@
 """The one training loop, for detectors and relation models alike."""
 
 import logging
+import math
 import signal
 import time
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from sgg.engine.datasets import Datasets
 from sgg.engine.devices import explaining_memory
 from sgg.engine.feeding import Feed, StepInput
 from sgg.engine.ledger import Ledger
-from sgg.engine.monitor import Monitor
+from sgg.engine.monitor import Monitor, TimeLeft
 from sgg.engine.signals import StopRequest, deferring_signals
 from sgg.engine.solver import Schedule, build_optimizer
 from sgg.engine.step import Outcome, Stepper
@@ -61,7 +62,7 @@ class Trainer:
     def run(self) -> None:
         solver, progress = self._solver, self._ledger.progress
         folder = Path(self._tester.config.OUTPUT_DIR) if self._world.is_main else None
-        monitor = Monitor(folder, progress.step, solver.MAX_ITER, solver.LOG_PERIOD)
+        monitor = Monitor(folder, progress.step, self._time_left(), solver.LOG_PERIOD)
         with monitor.running(progress.validated):
             if self._validates and solver.PRE_VAL and progress.step == 0:
                 self._validate(monitor, StopRequest())
@@ -74,6 +75,17 @@ class Trainer:
                 if any(self._world.gather(request())):
                     raise self._stopped(request)
             monitor.plot()
+
+    def _time_left(self) -> TimeLeft:
+        solver, model = self._solver, self._tester.model
+        validated = self._datasets.val if self._validates else []
+        epoch, validation = (
+            sum(len(dataset.table) for dataset in datasets) / solver.IMS_PER_BATCH
+            for datasets in (self._datasets.train, validated)
+        )
+        caches = self._tester.config.CACHE.DIR and model.protocol and model.needs_pixels
+        filled = math.ceil(epoch) if caches else 0
+        return TimeLeft(solver.MAX_ITER, filled, solver.VAL_PERIOD, validation)
 
     def _train(self, monitor: Monitor, request: StopRequest) -> None:
         tester, progress = self._tester, self._ledger.progress
@@ -162,7 +174,9 @@ class Trainer:
         figures: list[dict[str, float]] = []
         for dataset in self._datasets.val:
             zero_shot = self._datasets.zero_shot(dataset, self._tester.model.vocabulary)
-            scores = self._tester.score(dataset, zero_shot, interrupted=request)
+            scores = self._tester.score(
+                dataset, zero_shot, interrupted=request, heartbeat=monitor.heartbeat
+            )
             if scores is None:
                 return None
             step = self._ledger.progress.step
