@@ -3,6 +3,7 @@
 import logging
 import math
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from sgg.config.schema import Settings
 from sgg.engine.datasets import Datasets
 from sgg.engine.locating import pointed_checkpoint
 from sgg.engine.training_run import run_training
+from sgg.engine.verdict import Untuned, report_verdict
 from sgg.formats.reading import read
 from sgg.io.hub import STARTER_DETECTOR
 from sgg.models.detectors.base import DETECTORS
@@ -26,6 +28,7 @@ _PASSES = 24
 _LEAST_STEPS = 300
 _MOST_STEPS = 30_000
 _CACHE_GB = 4.0
+_VALIDATIONS = 4  # in each stage
 
 
 def scaled_schedule(images: int, batch: int, passes: int | None = None) -> Settings:
@@ -33,12 +36,15 @@ def scaled_schedule(images: int, batch: int, passes: int | None = None) -> Setti
     steps = math.ceil(images * (passes or _PASSES) / batch)
     if passes is None:
         steps = min(max(steps, _LEAST_STEPS), _MOST_STEPS)
-    period = min(math.ceil(steps / 4), 2000)
     return {
         "SOLVER.MAX_ITER": steps,
-        "SOLVER.VAL_PERIOD": period,
-        "SOLVER.CHECKPOINT_PERIOD": period,
+        "SOLVER.VAL_PERIOD": _val_period(steps),
+        "SOLVER.CHECKPOINT_PERIOD": min(math.ceil(steps / 4), 2000),
     }
+
+
+def _val_period(steps: int) -> int:
+    return max(1, math.ceil(steps / _VALIDATIONS))
 
 
 def scaled_sizes(sizes: CfgNode, photos: NDArray[np.int64]) -> Settings:
@@ -52,6 +58,7 @@ def scaled_sizes(sizes: CfgNode, photos: NDArray[np.int64]) -> Settings:
 
 def fit(data: str, out: Path, typed: Settings, passes: int | None) -> None:
     """`typed` outranks all that is worked out here, in both stages."""
+    logger.info("Reading %s.", data)
     splits = read(data, encoding=make_config(typed).DATASETS.ENCODING).splits
     named = {"DATASETS.TRAIN": (data,)}
     named |= {f"DATASETS.{split.upper()}": (data,) for split in ("val", "test") if split in splits}
@@ -67,6 +74,8 @@ def fit(data: str, out: Path, typed: Settings, passes: int | None) -> None:
     if not any("_SIZE_" in key for key in typed if key.startswith("INPUT.")):
         base |= scaled_sizes(config.INPUT, photos)
     base |= scaled_schedule(len(photos), config.SOLVER.IMS_PER_BATCH, passes) | typed
+    if "SOLVER.VAL_PERIOD" not in typed:  # the length may be the user's
+        base["SOLVER.VAL_PERIOD"] = _val_period(make_config(base).SOLVER.MAX_ITER)
 
     if is_outside(config):
         _fit_head(base, out, typed)
@@ -93,11 +102,13 @@ def _recipe(typed: Settings) -> Settings:
     return recipe
 
 
-def _fit_head(base: Settings, out: Path, typed: Settings) -> None:
+def _fit_head(base: Settings, out: Path, typed: Settings, untuned: Untuned | None = None) -> None:
     """The frozen networks are most of a step, so their outputs are kept until the run ends."""
     cache = out / ".detector-cache"
     cached = {} if "CACHE.DIR" in typed else {"CACHE.DIR": str(cache), "CACHE.MAPS_GB": _CACHE_GB}
-    run_training(make_config(cached, base, {"OUTPUT_DIR": str(out)}), typed)
+    logger.info("Loading the frozen networks, to train for %d steps.", base["SOLVER.MAX_ITER"])
+    config = make_config(cached, base, {"OUTPUT_DIR": str(out)})
+    run_training(config, typed, watch=True, conclude=partial(report_verdict, untuned=untuned))
     shutil.rmtree(cache, ignore_errors=True)
 
 
@@ -106,8 +117,13 @@ def _fit_both(base: Settings, out: Path, typed: Settings) -> None:
     if pointed_checkpoint(out):
         logger.info("[1/2] The relation head has begun, so its detector stays as it is.")
     else:
-        logger.info("[1/2] Training the detector for %d steps.", base["SOLVER.MAX_ITER"])
-        run_training(make_config(base, {"MODEL.RELATION_ON": False, "OUTPUT_DIR": detector}), typed)
+        logger.info(
+            "[1/2] Training the detector for %d steps. The time left is that of this stage.",
+            base["SOLVER.MAX_ITER"],
+        )
+        config = make_config(base, {"MODEL.RELATION_ON": False, "OUTPUT_DIR": detector})
+        run_training(config, typed, watch=True)
     logger.info("[2/2] Training the relation head on its detections.")
     on_detector = {"MODEL.WEIGHT": "", "MODEL.PRETRAINED_DETECTOR_CKPT": detector}
-    run_training(make_config(base, on_detector, {"OUTPUT_DIR": str(out)}), typed)
+    config = make_config(base, on_detector, {"OUTPUT_DIR": str(out)})
+    run_training(config, typed, watch=True, conclude=report_verdict)

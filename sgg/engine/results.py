@@ -28,12 +28,21 @@ from sgg.structures.errors import OutputError
 logger = logging.getLogger(__name__)
 
 
-def score_and_report(tester: Tester, dataset: Dataset, datasets: Datasets) -> Scores:
-    folder = Path(tester.config.OUTPUT_DIR) / "inference" / dataset.name
-    predictions, saves = folder / "predictions.jsonl", tester.config.TEST.SAVE_PREDICTIONS
+def predictions_file(tester: Tester, dataset: Dataset) -> Path:
+    """Return where a test writes its graphs: a hidden file, if they are not to be saved."""
+    name = "predictions.jsonl" if tester.config.TEST.SAVE_PREDICTIONS else ".predictions.jsonl"
+    return Path(tester.config.OUTPUT_DIR) / "inference" / dataset.name / name
+
+
+def score_and_report(
+    tester: Tester, dataset: Dataset, datasets: Datasets, *, needs_graphs: bool = False
+) -> Scores:
+    """Test on a data set. A caller that `needs_graphs` finds them in `predictions_file`."""
+    predictions, saves = predictions_file(tester, dataset), tester.config.TEST.SAVE_PREDICTIONS
+    folder = predictions.parent
     zero_shot = datasets.zero_shot(dataset, tester.model.vocabulary)
     logger.info("Testing on %s (%d images).", dataset.source, len(dataset.table))
-    if saves:
+    if saves or needs_graphs:
         with joined_by_rank(predictions, tester.world) as file:
             scores = tester.score(
                 dataset, zero_shot, keep=lambda graph: file.write(encode_line(graph, folder))
@@ -56,7 +65,8 @@ def score_and_report(tester: Tester, dataset: Dataset, datasets: Datasets) -> Sc
         command = _rescoring_command(folder, dataset, scores)
         logger.info("Wrote %s. To make it again:\n%s", folder / "metrics.json", command)
     else:
-        predictions.unlink(missing_ok=True)  # an earlier test's would pass for this one's
+        # An earlier test's would pass for this one's.
+        (folder / "predictions.jsonl").unlink(missing_ok=True)
         logger.info("Wrote %s.", folder / "metrics.json")
     return scores
 

@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -13,17 +14,18 @@ import torch
 
 from sgg.engine.cache import check_cached_training
 from sgg.engine.checkpoint import Checkpoint
-from sgg.engine.datasets import Datasets
+from sgg.engine.datasets import Dataset, Datasets
 from sgg.engine.devices import explaining_memory
 from sgg.engine.feeding import Feed, StepInput
 from sgg.engine.ledger import Ledger
-from sgg.engine.monitor import Monitor, TimeLeft
+from sgg.engine.monitor import Monitor, TimeLeft, log_file_only
 from sgg.engine.signals import StopRequest, deferring_signals
 from sgg.engine.solver import Schedule, build_optimizer
 from sgg.engine.step import Outcome, Stepper
 from sgg.engine.testing import Tester
 from sgg.engine.uploading import uploading
 from sgg.evaluation.report import original_report
+from sgg.evaluation.scores import Scores
 from sgg.ops.permutation import derive_seed
 from sgg.structures.errors import CheckpointError, PhotoError, Stopped, TrainingError
 
@@ -31,6 +33,8 @@ logger = logging.getLogger(__name__)
 
 MOST_BAD_STEPS = 10
 _MOST_BAD_LAST_STEPS = 3
+_MOST_WATCHED = 500  # images of a test set
+_BRIEF_METRICS = ("R@20", "R@50", "mAP50")
 _MEMORY_CURE = (
     "Raise SOLVER.ACCUMULATION_STEPS, which keeps the batch size, or lower SOLVER.IMS_PER_BATCH, "
     "INPUT.MIN_SIZE_TRAIN or the BATCH_SIZE_PER_IMAGE of the head. On a GPU, set DTYPE float16."
@@ -38,12 +42,24 @@ _MEMORY_CURE = (
 
 
 class Trainer:
-    def __init__(self, tester: Tester, datasets: Datasets, template: Checkpoint) -> None:
+    """The training loop, with its validations and checkpoints.
+
+    With `watch`, a validation is one line, and the test set stands in for a missing validation
+    set. Its scores are only shown: they reach neither the schedule nor the best checkpoint.
+    """
+
+    def __init__(
+        self, tester: Tester, datasets: Datasets, template: Checkpoint, *, watch: bool = False
+    ) -> None:
         self._tester, self._datasets = tester, datasets
         config, model = tester.config, tester.model
         check_cached_training(config, model.protocol)
         self._solver, self._world = config.SOLVER, tester.world
-        self._validates = config.SOLVER.TO_VAL and bool(datasets.val)
+        self._is_brief = watch
+        self._val = datasets.val if config.SOLVER.TO_VAL else []
+        self._only_watches = watch and config.SOLVER.TO_VAL and not self._val
+        if self._only_watches:
+            self._val = [replace(each, table=each.table[:_MOST_WATCHED]) for each in datasets.test]
         relations = model.protocol is not None
         self._score_name = "R@100" if relations else "mAP50"
         self._schedule = Schedule(config.SOLVER, lag=int(relations))
@@ -63,8 +79,16 @@ class Trainer:
         solver, progress = self._solver, self._ledger.progress
         folder = Path(self._tester.config.OUTPUT_DIR) if self._world.is_main else None
         monitor = Monitor(folder, progress.step, self._time_left(), solver.LOG_PERIOD)
+        if self._only_watches and progress.step >= solver.MAX_ITER:
+            self._val = []  # all that is left is the test, on the same images
+        if self._only_watches and self._val:
+            logger.info(
+                "There is no validation split, so validation watches %d test images. It decides "
+                "nothing: not the learning rate, when to stop, or which checkpoint is kept.",
+                sum(len(dataset.table) for dataset in self._val),
+            )
         with monitor.running(progress.validated):
-            if self._validates and solver.PRE_VAL and progress.step == 0:
+            if self._val and solver.PRE_VAL and progress.step == 0:
                 self._validate(monitor, StopRequest())
             with deferring_signals() as request:
                 with explaining_memory(_MEMORY_CURE):
@@ -78,10 +102,9 @@ class Trainer:
 
     def _time_left(self) -> TimeLeft:
         solver, model = self._solver, self._tester.model
-        validated = self._datasets.val if self._validates else []
         epoch, validation = (
             sum(len(dataset.table) for dataset in datasets) / solver.IMS_PER_BATCH
-            for datasets in (self._datasets.train, validated)
+            for datasets in (self._datasets.train, self._val)
         )
         caches = self._tester.config.CACHE.DIR and model.protocol and model.needs_pixels
         filled = math.ceil(epoch) if caches else 0
@@ -133,7 +156,7 @@ class Trainer:
         solver, progress = self._solver, self._ledger.progress
         if self._is_due(self._ledger.saved_step, solver.CHECKPOINT_PERIOD):
             self._ledger.save_numbered()
-        if self._validates and self._is_due(progress.validated, solver.VAL_PERIOD) and not stop:
+        if self._val and self._is_due(progress.validated, solver.VAL_PERIOD) and not stop:
             try:
                 with self._saving_on_failure():
                     score = self._validate(monitor, request)
@@ -141,6 +164,8 @@ class Trainer:
                 raise self._diverged(str(error)) from error
             if score is None:
                 stop = True
+            elif self._only_watches:
+                progress.validated = progress.step
             else:
                 self._schedule.observe(score)
                 self._ledger.note_score(score)
@@ -172,21 +197,36 @@ class Trainer:
     def _validate(self, monitor: Monitor, request: StopRequest) -> float | None:
         """Return the mean score over the validation sets, or None if asked to stop meanwhile."""
         figures: list[dict[str, float]] = []
-        for dataset in self._datasets.val:
+        for dataset in self._val:
             zero_shot = self._datasets.zero_shot(dataset, self._tester.model.vocabulary)
             scores = self._tester.score(
                 dataset, zero_shot, interrupted=request, heartbeat=monitor.heartbeat
             )
             if scores is None:
                 return None
-            step = self._ledger.progress.step
-            logger.info(
-                "Validation on %s after step %d:%s", dataset.source, step, original_report(scores)
-            )
+            self._log_validation(dataset, scores)
             figures.append(scores.figures)
         means = _means(figures)
         monitor.validation(self._ledger.progress.step, means)
         return means.get(self._score_name, 0.0)
+
+    def _log_validation(self, dataset: Dataset, scores: Scores) -> None:
+        step = self._ledger.progress.step
+        if not self._only_watches:
+            (log_file_only if self._is_brief else logger).info(
+                "Validation on %s after step %d:%s", dataset.source, step, original_report(scores)
+            )
+        if self._is_brief:
+            shown = [f"{key} {100 * scores[key]:.1f}%" for key in _BRIEF_METRICS if key in scores]
+            logger.info(
+                "Validation at step %d/%d on %s: %s.",
+                *(
+                    step,
+                    self._solver.MAX_ITER,
+                    dataset.name,
+                    ", ".join(shown) or "nothing to score",
+                ),
+            )
 
     def _diverged(self, how: str) -> TrainingError:
         kept = self._ledger.fall_back()

@@ -1,7 +1,7 @@
 """A whole training run: check everything, start or resume, train, then test."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import timedelta
@@ -24,7 +24,7 @@ from sgg.engine.distributed import World, join_world
 from sgg.engine.feeding import check_batch_size
 from sgg.engine.loading import adopt_backbone, fill_model, place
 from sgg.engine.locating import FINAL
-from sgg.engine.results import score_and_report
+from sgg.engine.results import predictions_file, score_and_report
 from sgg.engine.resuming import (
     check_same_data,
     check_same_detector,
@@ -51,6 +51,9 @@ from sgg.structures.errors import OutputError
 
 logger = logging.getLogger(__name__)
 
+# Gets the config, the data and each test set's file of predictions.
+Conclusion = Callable[[CfgNode, Datasets, Sequence[Path]], None]
+
 _START_KEYS = (
     "MODEL.WEIGHT",
     "MODEL.PRETRAINED_DETECTOR_CKPT",
@@ -60,11 +63,18 @@ _START_KEYS = (
 
 
 def run_training(
-    config: CfgNode, typed: Mapping[str, Any], *, test: bool = True, tested_later: bool = False
+    config: CfgNode,
+    typed: Mapping[str, Any],
+    *,
+    test: bool = True,
+    tested_later: bool = False,
+    watch: bool = False,
+    conclude: Conclusion | None = None,
 ) -> list[Scores]:
     """`typed` holds the settings of the command line, which no checkpoint's may replace.
 
     A model that is `tested_later` knows the test set's names, as one that is tested here does.
+    `watch` is as in `Trainer`. The first process calls `conclude` after the test.
     """
     check_head(config)
     check_debias(config)
@@ -102,10 +112,8 @@ def run_training(
             keep_originals(folder)
         _describe(tester, datasets, template)
         world.barrier()  # every process has chosen its checkpoint before the folder changes
-        _train(tester, datasets, template, resumed)
-        return [
-            score_and_report(tester, each, datasets) for each in (datasets.test if test else [])
-        ]
+        _train(tester, datasets, template, resumed, watch=watch)
+        return _test(tester, datasets, conclude) if test else []
 
 
 def _prepare(
@@ -148,7 +156,12 @@ def _prepare(
 
 
 def _train(
-    tester: Tester, datasets: Datasets, template: Checkpoint, resumed: Checkpoint | None
+    tester: Tester,
+    datasets: Datasets,
+    template: Checkpoint,
+    resumed: Checkpoint | None,
+    *,
+    watch: bool,
 ) -> None:
     config, model, world = tester.config, tester.model, tester.world
     if not any(tensor.requires_grad for tensor in model.parameters()):
@@ -158,10 +171,25 @@ def _train(
             save_as_newest(replace(template, path=final, tensors=dict(model.state_dict())))
         return
     _synchronise_norms(model, config, world)
-    trainer = Trainer(tester, datasets, template)
+    trainer = Trainer(tester, datasets, template, watch=watch)
     if resumed is not None:
         trainer.resume(resumed)
     trainer.run()
+
+
+def _test(tester: Tester, datasets: Datasets, conclude: Conclusion | None) -> list[Scores]:
+    scores = [
+        score_and_report(tester, each, datasets, needs_graphs=conclude is not None)
+        for each in datasets.test
+    ]
+    if conclude is not None and tester.world.is_main:
+        files = [predictions_file(tester, each) for each in datasets.test]
+        try:
+            conclude(tester.config, datasets, files)
+        finally:
+            for path in [] if tester.config.TEST.SAVE_PREDICTIONS else files:
+                path.unlink()
+    return scores
 
 
 def _describe(tester: Tester, datasets: Datasets, template: Checkpoint) -> None:

@@ -1,0 +1,295 @@
+"""The verdict of `sgg fit`: a model beside its baselines on the test set, with intervals."""
+
+import json
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from yacs.config import CfgNode
+
+from sgg.data.statistics import unrelated_pairs
+from sgg.engine.datasets import Datasets
+from sgg.engine.monitor import log_file_only
+from sgg.evaluation.comparison import FEW_IMAGES, Bootstrap, compare
+from sgg.evaluation.influence import RARE_BELOW
+from sgg.evaluation.loading import Graphs, opened
+from sgg.evaluation.metrics import METRICS
+from sgg.evaluation.metrics.misses import Outcome
+from sgg.evaluation.scores import Scores
+from sgg.evaluation.scoring import DETECTION, Scorer
+from sgg.evaluation.tables import Cell, Spelled, Table, as_text
+from sgg.formats.table import GraphTable
+from sgg.io.atomic import write_text
+from sgg.structures.graph import SceneGraph, names
+from sgg.structures.plugins import is_plugged_in
+
+logger = logging.getLogger(__name__)
+
+# Gives the untuned model's graphs for a test set, with its ids and in its photos' pixels.
+Untuned = Callable[[GraphTable], Iterable[SceneGraph]]
+
+MODEL, UNTUNED, FREQUENCY = "this model", "untuned model", "frequency table"
+_NOTHING = "nothing"
+_KS = (20, 50)
+_METRICS = ("R@20", "R@50", "mR@50", "mAP50")
+_SMOOTHING = 20.0  # as in the frequency bias of the recipes
+_UNDETECTED = (Outcome.SUBJECT_NOT_FOUND, Outcome.OBJECT_NOT_FOUND, Outcome.WRONG_LABEL)
+_BETTER, _UNPROVEN, _WORSE = "better than", "not shown to be better than", "worse than"
+
+
+class FrequencyTable:
+    """The frequency baseline: P(predicate | subject label, object label), from training counts.
+
+    It is smoothed as `log_prior` smooths, but stores only the pairs of labels that occur.
+    """
+
+    def __init__(self, train: Sequence[GraphTable]) -> None:
+        vocabulary = train[0].vocabulary
+        for table in train[1:]:
+            vocabulary = vocabulary.union(table.vocabulary)
+        self._vocabulary, classes = vocabulary, vocabulary.num_classes
+        self._unrelated: Counter[int] = Counter()  # by subject × classes + object
+        self._related: dict[int, Counter[int]] = defaultdict(Counter)
+        by_end = np.zeros((2, classes, vocabulary.num_predicates))
+        for graph in (graph for table in train for graph in table):
+            labels = self._ids(graph.labels)
+            self._unrelated.update(self._keys(labels)[unrelated_pairs(graph)].tolist())
+            for (first, second), name in zip(labels[graph.pairs], graph.predicates, strict=True):
+                predicate = vocabulary.predicate_ids[name]
+                self._related[int(first * classes + second)][predicate] += 1
+                by_end[[0, 1], [first, second], predicate] += 1
+        for end, labels in enumerate(np.divmod(np.fromiter(self._unrelated, np.int64), classes)):
+            by_end[end, :, 0] = np.bincount(labels, [*self._unrelated.values()], classes)
+        overall = _shares(by_end[0].sum(0) + 1e-9)
+        self._as_subject, self._as_object = _shares(by_end + _SMOOTHING * overall)
+
+    def probabilities(self, labels: Iterable[str]) -> NDArray[np.float64]:
+        """Return (N, N, K) for each subject and object, with "no relation" first."""
+        ids = self._ids(labels)
+        counts = _SMOOTHING / 2 * (self._as_subject[ids, None] + self._as_object[ids])
+        for (first, second), key in np.ndenumerate(self._keys(ids)):
+            counts[first, second, 0] += self._unrelated[int(key)]
+            for predicate, count in self._related.get(int(key), {}).items():
+                counts[first, second, predicate] += count
+        return _shares(counts)
+
+    def relate(self, graph: SceneGraph) -> SceneGraph:
+        """Return the graph's objects with the table's best triplets in place of its own."""
+        pairs = np.argwhere(~np.eye(len(graph.boxes), dtype=bool))
+        shares = self.probabilities(graph.labels)[pairs[:, 0], pairs[:, 1], 1:]
+        related = replace(
+            graph,
+            pairs=pairs,
+            predicates=names(self._vocabulary.predicates)[shares.argmax(1)],
+            relation_scores=shares.max(1).astype(np.float32),
+            ranks=None,
+            extras=None,
+        )
+        return related.with_relations(related.best_first(max(_KS)))
+
+    def _ids(self, labels: Iterable[str]) -> NDArray[np.int64]:
+        """A label that training lacks takes the background's id, which has no counts."""
+        return np.array([self._vocabulary.object_ids.get(name, 0) for name in labels], np.int64)
+
+    def _keys(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
+        return ids[:, None] * self._vocabulary.num_classes + ids
+
+
+def _shares(counts: NDArray[np.float64]) -> NDArray[np.float64]:
+    return counts / counts.sum(-1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A metric or a difference, with its 95% interval if there are photos enough for one."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+
+Rows = dict[str, dict[str, Estimate]]  # by model, then by metric
+
+
+@dataclass(frozen=True)
+class Verdict:
+    photos: int
+    sentences: list[str]
+    scores: Rows = field(default_factory=dict)
+    differences: Rows = field(default_factory=dict)  # this model minus each baseline
+
+    def to_text(self, source: str) -> str:
+        if not self.scores:
+            return " ".join(self.sentences)
+        rows = [[name, *_cells(row, "")] for name, row in self.scores.items()]
+        rows += [[f"gain over {name}", *_cells(row, "+")] for name, row in self.differences.items()]
+        title = f"{_photos(self.photos)} of {source}" + ", with 95% intervals" * _has_intervals(
+            self.scores
+        )
+        protocol = "sgdet" if self.differences else DETECTION
+        table = Table(title, ["", *self.scores[MODEL]], rows, protocol, "vg150")
+        # The test's own report counts the predicates that these photos lack, as 0.
+        notes = ["mR@50 is the mean over the predicates of these photos."] * bool(self.differences)
+        return "\n".join([as_text(table), *notes, "", *self.sentences])
+
+
+def report_verdict(
+    config: CfgNode, datasets: Datasets, predictions: Sequence[Path], untuned: Untuned | None = None
+) -> None:
+    """Print the verdict on each test set, from its `predictions`, and save it in the run folder."""
+    texts, records = [], {}
+    for dataset, path in zip(datasets.test, predictions, strict=True):
+        logger.info("Comparing the model with its baselines on %s.", dataset.name)
+        train, iou = [each.table for each in datasets.train], config.TEST.RELATION.IOU_THRESHOLD
+        verdict = judge(dataset.table, train, path, untuned, iou_threshold=iou)
+        texts.append(verdict.to_text(dataset.name))
+        records[dataset.name] = asdict(verdict)
+    text = "\n\n".join(texts) or (
+        "No photo was held out, so there is no verdict. For one, fit into another folder with "
+        "--hold-out 0.2."
+    )
+    print(f"\n{text}", flush=True)
+    log_file_only.info("\n%s", text)
+    folder = Path(config.OUTPUT_DIR)
+    write_text(folder / "verdict.txt", text + "\n")
+    record = {"format_version": 1, "test_sets": records}
+    write_text(folder / "verdict.json", json.dumps(record, indent=1) + "\n")
+
+
+def judge(
+    truth: GraphTable,
+    train: Sequence[GraphTable],
+    predictions: Graphs,
+    untuned: Untuned | None = None,
+    *,
+    iou_threshold: float = 0.5,
+) -> Verdict:
+    """Compare SGDet predictions with the baselines'. They are read twice, so give no iterator."""
+    related = int(np.count_nonzero(truth.counts("pairs")))
+    photos = related or int(np.count_nonzero(truth.counts("boxes")))
+    if not photos:
+        return Verdict(0, ["No test photo has an object, so there is no verdict. Label them."])
+    models: dict[str, Graphs] = {}
+    if related:
+        models[FREQUENCY] = map(FrequencyTable(train).relate, opened(predictions))
+        if untuned is not None:
+            models[UNTUNED] = list(untuned(truth))
+    models[MODEL] = predictions
+    scorer = Scorer(
+        iter(truth),  # without its vocabulary, so that mR is over the predicates that occur
+        "sgdet" if related else DETECTION,
+        ks=_KS,
+        iou_threshold=iou_threshold,
+        without=[name for name in METRICS if is_plugged_in(METRICS[name])],
+    )
+    with _without_scoring_warnings():
+        scores, gains = _gains(scorer, models, has_intervals=photos > 1)
+    rows = {name: gains[name, _NOTHING] for name in reversed(models)}
+    differences = {name: gains[MODEL, name] for name in rows if name != MODEL}
+    if related:
+        sentences = [_finding(differences, photos), _advice(differences, photos, scores[MODEL])]
+    else:
+        sentences = ["No test photo has a relation, so there is no verdict. Label some."]
+    return Verdict(photos, sentences, rows, differences)
+
+
+def _gains(
+    scorer: Scorer, models: Mapping[str, Graphs], *, has_intervals: bool
+) -> tuple[Mapping[str, Scores], dict[tuple[str, str], dict[str, Estimate]]]:
+    """Return the scores, and by (model, baseline) the differences in each metric.
+
+    A model's own interval is that of its gain over one that predicts nothing.
+    """
+    models = {_NOTHING: map(SceneGraph.empty, scorer.truth.rows), **models}
+    ends = {}
+    if has_intervals:
+        comparison = compare(scorer, models, Bootstrap())
+        scores = comparison.scores
+        for each in comparison.differences:
+            low = max(each.low, 0.0) if each.baseline == _NOTHING else each.low
+            ends[each.model, each.baseline, each.metric] = low, each.high
+    else:
+        scores = {name: scorer.run(graphs).compute() for name, graphs in models.items()}
+    return scores, {
+        (model, baseline): {
+            key: Estimate(own[key] - other[key], *ends.get((model, baseline, key), ()))
+            for key in _METRICS
+            if key in own
+        }
+        for model, own in scores.items()
+        for baseline, other in scores.items()
+    }
+
+
+@contextmanager
+def _without_scoring_warnings() -> Iterator[None]:
+    """They suspect mistakes in files from elsewhere, and name options that `sgg fit` lacks."""
+    scoring = logging.getLogger("sgg.evaluation")
+    level = scoring.level
+    scoring.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        scoring.setLevel(level)
+
+
+def _standing(gain: Estimate, photos: int) -> str:
+    # A handful of photos can agree by chance, which leaves an interval of no width.
+    if photos < RARE_BELOW or gain.low is None or gain.high is None:
+        return _UNPROVEN
+    return _BETTER if gain.low > 0 else _WORSE if gain.high < 0 else _UNPROVEN
+
+
+def _finding(differences: Rows, photos: int) -> str:
+    plain, mean = (
+        ", and ".join(
+            f"{_standing(row[key], photos)} the {name}" for name, row in differences.items()
+        )
+        for key in ("R@50", "mR@50")
+    )
+    if plain == mean:
+        return f"By R@50 and mR@50, this model is {plain}."
+    return f"By R@50, this model is {plain}; by mR@50, it is {mean}."
+
+
+def _advice(differences: Rows, photos: int, scores: Scores) -> str:
+    outcomes = scores["outcomes"]
+    total = sum(outcomes.values())
+    found = total - sum(outcomes[each.key] for each in _UNDETECTED)
+    standings = {_standing(row["R@50"], photos) for row in differences.values()}
+    steps = []
+    if found < total / 2:
+        steps.append(
+            f"the detector finds both objects in {found:,} of the {total:,} true relations, "
+            "so label more boxes or try another detector"
+        )
+    if photos < FEW_IMAGES:
+        steps.append(
+            f"with relations in only {_photos(photos)}, the result is less sure than it looks, so "
+            f"label more until {FEW_IMAGES} are tested"
+        )
+    if not steps and standings != {_BETTER}:
+        steps.append("label more relations, or fit into another folder with more --epochs")
+    advice = "; ".join(steps) or "try it on new photos, and label those that it gets wrong"
+    return f"{advice[0].upper()}{advice[1:]}."
+
+
+def _photos(count: int) -> str:
+    return f"{count:,} test photo{'s' * (count != 1)}"
+
+
+def _has_intervals(rows: Rows) -> bool:
+    return any(each.low is not None for each in rows[MODEL].values())
+
+
+def _cells(row: Mapping[str, Estimate], sign: str) -> Iterator[Cell]:
+    for each in row.values():
+        text = f"{100 * each.value:{sign}.1f}"
+        if each.low is not None and each.high is not None:
+            text += f" [{100 * each.low:.1f}, {100 * each.high:.1f}]"
+        yield Spelled(text, each.value, in_percent=True)
