@@ -13,7 +13,6 @@ from tabulate import tabulate
 
 import sgg
 from sgg.config.loading import make_config, read_config_file
-from sgg.inference.loading import STARTER_DETECTOR_SIZE
 from sgg.structures.boxes import iou
 from sgg.structures.graph import SceneGraph, names
 
@@ -59,7 +58,8 @@ def main(truth_file: str, *settings: str) -> None:
         for labels, wanted in (("GQA's labels", truth), ("COCO's names", renamed)):
             predicted = list(model.predict_many(boxes=wanted))
             add(f"True boxes, {labels}, {dtype}", wanted, predicted, "predcls")
-    for setting in settings or [f"{STARTER_DETECTOR_SIZE}:float32"]:
+    usual = read_config_file("starter.yaml")["PREDICT.DETECTOR_SIZE"]
+    for setting in settings or [f"{usual}:float32"]:
         size, dtype = setting.split(":")
         model = sgg.load("starter", detector_size=int(size), settings={"DTYPE": dtype})
         detected = list(model.predict_many(truth))

@@ -121,3 +121,7 @@ SOLVER:
 TEST:
   RELATION:
     PAIRS_PER_CHUNK: 4096
+PREDICT:  # the shipped starter reads this section from here
+  DETECTOR: facebook/detr-resnet-50
+  DETECTOR_SIZE: 512  # DETR was trained from 480 to 800 pixels. Its usual 800 is slow without a GPU.
+  SHOW_FROM: 0.05  # below this score, what the starter says of its detections is mostly wrong

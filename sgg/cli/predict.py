@@ -21,7 +21,7 @@ from sgg.formats.source import Source
 from sgg.inference.given_boxes import read_boxes
 from sgg.inference.jobs import JobList, boxes_of, photos_under
 from sgg.inference.journal import nameable
-from sgg.inference.listing import LISTED, STARTER_GUESSES, listing
+from sgg.inference.listing import LISTED, listing
 from sgg.inference.loading import load
 from sgg.inference.runs import Pictures, Run
 from sgg.inference.selection import Selection
@@ -74,16 +74,16 @@ def _add_output_arguments(group: Any) -> None:
         "--show-from",
         type=float,
         metavar="X",
-        help=f"the least score that is listed or drawn (default: 0; {STARTER_GUESSES} for starter)",
+        help="the least score that is listed or drawn (default: the model's PREDICT.SHOW_FROM)",
     )
 
 
 def _add_selection_arguments(group: Any) -> None:
     for name, kind, summary in (
         ("top", _count, "triplets a photo"),
-        ("min_score", float, "of a triplet"),
+        ("min_score", float, "of a triplet (default: the model's PREDICT.MIN_SCORE)"),
         ("max_repeats", _count, "triplets of detections with the same three names"),
-        ("min_object_score", float, "of a detection; the default suits the detector"),
+        ("min_object_score", float, "of a detection (default: the model's, or its detector's)"),
         ("max_objects", _count, "detections a photo"),
         ("same_label_iou", float, "detections that overlap by more are one"),
         ("any_label_iou", float, "likewise, whatever their labels"),
@@ -96,7 +96,7 @@ def _add_selection_arguments(group: Any) -> None:
             type=kind,
             default=argparse.SUPPRESS,
             metavar="X" if kind is float else "K",
-            help=summary if default is None else f"{summary} (default: {default})",
+            help=summary if "(default" in summary else f"{summary} (default: {default})",
         )
     group.add_argument(
         "--keep-mirrored", action="store_true", help="keep both directions of a pair"
@@ -121,7 +121,8 @@ def _count(text: str) -> int | None:
 def run(args: argparse.Namespace) -> int:
     _check_arguments(args)
     options = {field.name for field in dataclasses.fields(Selection)} & vars(args).keys()
-    selection = Selection(**{name: getattr(args, name) for name in options})
+    chosen = {name: getattr(args, name) for name in options}
+    Selection.of(chosen)  # a bad value is refused before the model loads
     work = _work(args)
     pipeline = load(
         args.model,
@@ -133,9 +134,13 @@ def run(args: argparse.Namespace) -> int:
         config_file=args.config_file,
         settings=read_overrides([word for pair in args.set for word in pair]),
     ).pipeline
-    least = _least_shown(args)
+    selection = pipeline.thresholds.selection(chosen, detected=not args.boxes)
+    least = _least_shown(args, pipeline.thresholds.show_from)
     pictures = Pictures(args.draw, args.draw_format, args.draw_top, least) if args.draw else None
-    job = Run(pipeline, work, selection, pictures, args.features, args.overwrite)
+    is_shown = pictures or (not args.out and sys.stdout.isatty())
+    job = Run(
+        pipeline, work, selection, pictures, args.features, args.overwrite, least if is_shown else 0
+    )
     with join_world(pipeline.relater.precision.device) as world:
         if args.out:
             failures = job.into(args.out, world)
@@ -151,11 +156,10 @@ def run(args: argparse.Namespace) -> int:
     return 1 if failures else 0
 
 
-def _least_shown(args: argparse.Namespace) -> float:
+def _least_shown(args: argparse.Namespace, default: float) -> float:
     if args.show_from is not None:
         return args.show_from
-    guesses = args.model == "starter" and not args.boxes and "min_score" not in args
-    return STARTER_GUESSES if guesses else 0.0
+    return 0.0 if args.boxes or "min_score" in args else default
 
 
 def _check_arguments(args: argparse.Namespace) -> None:

@@ -88,6 +88,11 @@ def read_config_file(name: str | Path, _built_on_it: Sequence[Path] = ()) -> Set
     return merge_settings(read_config_file(start, [*_built_on_it, path.resolve()]), settings)
 
 
+def read_shipped_config(name: str) -> Settings:
+    """Return a shipped config, even if the working directory has a file of that name."""
+    return read_config_file(_shipped(name) or name)
+
+
 def read_yaml(path: Path) -> dict[Any, Any]:
     if path.stat().st_size > _MOST_BYTES:
         raise ConfigError(f"{path}: is over 1 MB, so it is not a config. Give a YAML file.")

@@ -15,6 +15,7 @@ from sgg.structures.errors import suggest
 Settings = dict[str, Any]  # by dotted key
 HEAD = "MODEL.ROI_RELATION_HEAD"
 OPTIONS = f"{HEAD}.OPTIONS"
+SMALLEST_DETECTOR_SIZE = 32
 # Any key may lie below these nodes. Each belongs to the part that another key names.
 OPEN_NODES = {
     OPTIONS: f"{HEAD}.PREDICTOR",
@@ -72,10 +73,13 @@ _BOUNDS: list[tuple[float, float, str]] = [
     (0, 0.5, "INPUT.HUE"),
     (0, 0.99, "DATASETS.HOLD_OUT *DROPOUT_RATE SOLVER.MOMENTUM"),
     (0, 1, "*_FRACTION *_PROB_TRAIN *_THRESH *_THRES *IOU_THRESHOLD *.NMS"),
+    (0, 1, "PREDICT.*_SCORE PREDICT.SHOW_FROM"),
+    (SMALLEST_DETECTOR_SIZE, math.inf, "PREDICT.DETECTOR_SIZE"),
     (1, math.inf, "*_PER_BATCH *_PER_IMAGE *_PERIOD *_DIM *_CHANNEL* *_LAYER *GROUP *GROUPS"),
     (1, math.inf, "INPUT.M*_SIZE_* *.PRE_NMS_* *.FPN_POST_* *_RESOLUTION *_CHUNK *_STEPS *_HEAD"),
     (1e-9, math.inf, "*.PIXEL_STD *_RATIOS *_SCALES *_SIZES *_REG_WEIGHTS *_MINUTES"),
 ]
+_NUMBERS_OR_NULL = {"PREDICT.DETECTOR_SIZE": int, "PREDICT.MIN_OBJECT_SCORE": float}
 _LENGTHS = {"INPUT.PIXEL_MEAN": 3, "INPUT.PIXEL_STD": 3, "MODEL.ROI_HEADS.BBOX_REG_WEIGHTS": 4}
 
 
@@ -87,6 +91,8 @@ def convert(key: str, given: Any) -> Any:
             choices = [str(choice) for choice in CHOICES[key]]
             raise ValueError(f"must be one of {', '.join(choices)}.{suggest(str(given), choices)}")
         return value
+    if key in _NUMBERS_OR_NULL:
+        return None if value in (None, "null") else _number(key, value, _NUMBERS_OR_NULL[key])
     if isinstance(default, bool):
         if not isinstance(value, bool):
             raise ValueError("must be True or False.")

@@ -21,11 +21,11 @@ from sgg.structures.errors import DataError, OutputError
 from sgg.structures.plugin_code import code_digest
 
 _DIGITS = 12
-# These say where, how loudly and in how much memory to run, not what.
+# These say where, how loudly and in how much memory to run, not what. No table reads PREDICT.
 MACHINE_KEYS = """OUTPUT_DIR DETECTED_SGG_DIR CACHE.* MODEL.DEVICE DATALOADER.NUM_WORKERS
     SOLVER.LOG_PERIOD SOLVER.CHECKPOINT_PERIOD SOLVER.KEEP_CHECKPOINTS SOLVER.TIMEOUT_MINUTES
     SOLVER.ACCUMULATION_STEPS TEST.IMS_PER_BATCH TEST.SAVE_PREDICTIONS
-    TEST.RELATION.PAIRS_PER_CHUNK"""
+    TEST.RELATION.PAIRS_PER_CHUNK PREDICT.*"""
 # Files count by their content, so that they may move.
 _DATA_KEYS = "DATASETS.TRAIN DATASETS.VAL DATASETS.TEST DATASETS.IMAGES DATASETS.VOCABULARY"
 _WEIGHTS_KEYS = ("MODEL.WEIGHT", "MODEL.PRETRAINED_DETECTOR_CKPT")

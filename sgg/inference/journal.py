@@ -75,8 +75,7 @@ class Journal:
     ) -> set[str]:
         """Return the ids that earlier runs have finished. `is_whole` can reject any of them."""
         with self._explained():
-            earlier = [file for file in (self.path, *self._parts()) if _has_content(file)]
-            if earlier and not overwrite:
+            if self._has_graphs() and not overwrite:
                 self._require_same(identity)
             else:
                 for file in {self.path, self._stamps, *self._parts()}:
@@ -102,6 +101,12 @@ class Journal:
             write_text(self._stamps, msgspec.json.encode(before | stamps).decode())
         return lines.keys() & photos.keys()
 
+    def was_begun_with(self, identity: Mapping[str, str]) -> bool:
+        """Whether it holds graphs of a run with this identity."""
+        if not self.record.is_file() or not self._has_graphs():
+            return False
+        return identity.items() <= read_json(self.record, dict[str, str]).items()
+
     def append(self, graph: SceneGraph, rank: int) -> None:
         with self._explained(), self._part(rank).open("ab") as file:
             file.write(encode_line(nameable(graph), self.path.parent))
@@ -120,6 +125,9 @@ class Journal:
                     shutil.copyfileobj(lines, zipped)
                 self._main.unlink()
         return ids
+
+    def _has_graphs(self) -> bool:
+        return any(map(_has_content, (self.path, *self._parts())))
 
     def _require_same(self, identity: Mapping[str, str]) -> None:
         if not self.record.is_file():

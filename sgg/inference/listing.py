@@ -8,7 +8,6 @@ from sgg.structures.errors import list_some
 from sgg.structures.graph import SceneGraph, Triplet
 
 LISTED = 10  # triplets, unless the user asks for a number
-STARTER_GUESSES = 0.05  # below this score, what the starter says of its detections is mostly wrong
 
 
 def without_guesses(graph: SceneGraph, least: float) -> SceneGraph:

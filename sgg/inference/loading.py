@@ -12,18 +12,19 @@ from yacs.config import CfgNode
 
 from sgg.config.heads import check_head, protocol_of
 from sgg.config.inputs import build_preprocessing
-from sgg.config.loading import check_settings, make_config, settings_of
+from sgg.config.loading import check_settings, make_config, read_shipped_config, settings_of
 from sgg.config.model import head_predicts_attributes
+from sgg.config.schema import DEFAULTS, SMALLEST_DETECTOR_SIZE, Settings
 from sgg.data.samples import SampleMaker
 from sgg.engine.checkpoint import DETECTION, Checkpoint, read_checkpoint
 from sgg.engine.devices import Precision, resolve_device
 from sgg.engine.loading import adopt_backbone, key_matches, load_model, stored_settings
-from sgg.engine.locating import locate_checkpoint
+from sgg.engine.locating import STARTER, locate_checkpoint
 from sgg.inference.admission import Admission
 from sgg.inference.pipeline import Pipeline
 from sgg.inference.predictor import Predictor
 from sgg.inference.relating import Relater
-from sgg.io.hub import STARTER_DETECTOR
+from sgg.inference.selection import Thresholds
 from sgg.models.detectors.base import Detector, FunctionDetector
 from sgg.models.detectors.hub_objects import load_hub_detector
 from sgg.models.relation.model import RelationModel
@@ -32,11 +33,9 @@ from sgg.structures.protocol import Protocol
 
 logger = logging.getLogger(__name__)
 
-# DETR was trained from 480 to 800 pixels. Its usual 800 is slow without a GPU.
-STARTER_DETECTOR_SIZE = 512
-_SMALLEST_DETECTOR_SIZE = 32
+# What PREDICT decides enters a run's identity as its detector and its `Selection`.
 _NO_EFFECT_ON_GRAPHS = """SOLVER.* DATASETS.* CACHE.* *_DIR MODEL.DEVICE *.NUM_WORKERS
-    *.IMS_PER_BATCH"""
+    *.IMS_PER_BATCH PREDICT.*"""
 
 
 def load(
@@ -60,7 +59,9 @@ def load(
     typed = check_settings(settings or {}, "settings")
     place = resolve_device(str(device or typed.get("MODEL.DEVICE", "auto")))
     checkpoint = read_checkpoint(locate_checkpoint(model))
-    config = _config_of(checkpoint, config_file, typed)
+    config = _config_of(
+        checkpoint, config_file, typed, _starter_defaults() if model == STARTER else {}
+    )
     precision = Precision.resolve(config.DTYPE, place)
     network = load_model(config, checkpoint, place)
     assert isinstance(network, RelationModel)
@@ -83,18 +84,30 @@ def load(
     pipeline = Pipeline(
         Relater(network, maker, precision, has_attributes),
         Admission(network, _protocols(checkpoint, network), rename or {}),
-        _detector_loader(network, precision, detector, names, detector_size),
+        _detector_loader(network, config.PREDICT, precision, detector, names, detector_size),
         partial(_identity, checkpoint.path, config, network),
+        Thresholds(
+            config.PREDICT.MIN_SCORE, config.PREDICT.MIN_OBJECT_SCORE, config.PREDICT.SHOW_FROM
+        ),
     )
     if detector is not None:
         _ = pipeline.detector  # so that a mistake shows here, and not at the first photo
     return Predictor(pipeline)
 
 
+def _starter_defaults() -> Settings:
+    """Its checkpoint lacks these keys, and must not change: its hash identifies stopped runs."""
+    shipped = read_shipped_config("starter.yaml")
+    return {key: value for key, value in shipped.items() if key_matches(key, "PREDICT.*")}
+
+
 def _config_of(
-    checkpoint: Checkpoint, config_file: str | Path | None, typed: Mapping[str, Any]
+    checkpoint: Checkpoint,
+    config_file: str | Path | None,
+    typed: Mapping[str, Any],
+    defaults: Settings,
 ) -> CfgNode:
-    config = make_config(stored_settings(checkpoint, config_file), typed)
+    config = make_config(defaults, stored_settings(checkpoint, config_file), typed)
     if protocol_of(config) is None:
         raise CheckpointError(
             f"{checkpoint.path}: its config is that of a detector alone (MODEL.RELATION_ON is "
@@ -122,6 +135,7 @@ def _protocols(checkpoint: Checkpoint, model: RelationModel) -> list[Protocol]:
 
 def _detector_loader(
     model: RelationModel,
+    defaults: CfgNode,
     precision: Precision,
     detector: str | Path | Callable[..., Any] | None,
     names: Sequence[str],
@@ -129,16 +143,18 @@ def _detector_loader(
 ) -> Callable[[], Detector] | None:
     if isinstance(names, str):
         raise ConfigError(f"names is the text {names!r}. Give a list of names.")
-    if size is not None and size < _SMALLEST_DETECTOR_SIZE:
-        raise ConfigError(f"The detector's size is {size}. Give {_SMALLEST_DETECTOR_SIZE} or more.")
-    if detector is None and model.head.takes_any_label and not model.needs_pixels and not names:
-        detector = STARTER_DETECTOR
+    if size is not None and size < SMALLEST_DETECTOR_SIZE:
+        raise ConfigError(f"The detector's size is {size}. Give {SMALLEST_DETECTOR_SIZE} or more.")
+    if detector is None and model.head.takes_any_label and not model.needs_pixels:
+        # DETR takes no names, and saying so needs no download.
+        is_useless = names and DEFAULTS["PREDICT.DETECTOR"] == defaults.DETECTOR
+        detector = None if is_useless else defaults.DETECTOR or None
     if detector is None or callable(detector):
         if names or size:
             raise ConfigError("Names and a detector's size are for a hub detector. Name one.")
         return partial(FunctionDetector, model.detector.setup, detector) if detector else None
-    if detector == STARTER_DETECTOR:
-        size = size or STARTER_DETECTOR_SIZE
+    if str(detector) == defaults.DETECTOR:
+        size = size or defaults.DETECTOR_SIZE
     setup = model.detector.setup.for_finder(str(detector))
     return partial(load_hub_detector, setup, precision.device, names, size, precision.dtype)
 

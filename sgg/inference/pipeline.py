@@ -13,7 +13,7 @@ from sgg.inference.admission import Admission
 from sgg.inference.decoding import Decoded, decode
 from sgg.inference.jobs import Job
 from sgg.inference.relating import Draft, Features, Relater
-from sgg.inference.selection import Selection
+from sgg.inference.selection import Selection, Thresholds
 from sgg.io.ahead import work_ahead
 from sgg.models.detectors.base import Detector
 from sgg.models.detectors.outside import UNLABELLED, only_objects
@@ -30,6 +30,7 @@ _MEMORY_CURE = "Lower TEST.RELATION.PAIRS_PER_CHUNK or INPUT.MIN_SIZE_TEST with 
 class Result:
     graph: SceneGraph
     features: Features | None = None
+    emptied_by: str | None = None  # the threshold of `Selection` that left it no relation
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +39,7 @@ class Pipeline:
     admission: Admission
     load_detector: Callable[[], Detector] | None  # None leaves it to the model
     identity: Callable[[], dict[str, str]]  # of the weights and settings
+    thresholds: Thresholds
 
     @cached_property
     def detector(self) -> Detector | None:
@@ -94,11 +96,19 @@ class Pipeline:
             elif self.detector is None:
                 draft = self.relater.detect(decoded.sample, selection)
             else:
-                found = self._detect(self.detector, decoded, selection)
-                draft = self._relate(decoded, found, selection)
+                draft = self._detect(self.detector, decoded, selection)
             rows = selection.relations(draft.graph, detected=not job.has_boxes)
             graph = draft.graph.with_relations(rows)
-            return Result(graph, self.relater.features(draft, graph.pairs) if features else None)
+            emptied_by = "min_object_score" if draft.starved else None
+            if (
+                selection.min_score
+                and selection.top != 0
+                and len(graph.boxes) > 1
+                and not len(rows)
+            ):
+                emptied_by = "min_score"
+            computed = self.relater.features(draft, graph.pairs) if features else None
+            return Result(graph, computed, emptied_by)
 
     def _relate(self, decoded: Decoded, objects: SceneGraph, selection: Selection) -> Draft:
         """The objects keep their own labels, whatever the model calls them."""
@@ -107,8 +117,10 @@ class Pipeline:
         labels = np.where(objects.labels == UNLABELLED, draft.graph.labels, objects.labels)
         return replace(draft, graph=replace(draft.graph, labels=labels))
 
-    def _detect(self, detector: Detector, decoded: Decoded, selection: Selection) -> SceneGraph:
+    def _detect(self, detector: Detector, decoded: Decoded, selection: Selection) -> Draft:
         assert decoded.find is not None
         found = decoded.find()
-        found = only_objects(found, selection.objects(found, detector.default_min_score))
-        return self.admission.usable(found, detector)
+        rows = selection.objects(found, detector.default_min_score)
+        usable = self.admission.usable(only_objects(found, rows), detector)
+        draft = self._relate(decoded, usable, selection)
+        return replace(draft, starved=selection.leaves_no_pair(found, rows))

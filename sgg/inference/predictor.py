@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from sgg.inference.jobs import Job, PathLike, job_of, jobs_of
 from sgg.inference.pipeline import OnError, Pipeline
-from sgg.inference.selection import Selection
 from sgg.io.photos import PhotoLike
 from sgg.models.detectors.outside import with_objects
 from sgg.structures.errors import ConfigError
@@ -47,7 +46,8 @@ class Predictor:
             job = replace(job, graph=given, has_boxes=True)
         elif not all(column is None for column in (labels, scores, object_ids)):
             raise ConfigError("labels, scores and object_ids describe boxes. Give boxes too.")
-        (result,) = self.pipeline.run([job], Selection.of(selection))
+        chosen = self.pipeline.thresholds.selection(selection, detected=boxes is None)
+        (result,) = self.pipeline.run([job], chosen)
         return result.graph
 
     def predict_many(
@@ -68,7 +68,8 @@ class Predictor:
             jobs = jobs_of(photos)
         else:
             raise ConfigError("Give photos, or else boxes: graphs that name their own photos.")
-        results = self.pipeline.run(jobs, Selection.of(selection), on_error=on_error)
+        chosen = self.pipeline.thresholds.selection(selection, detected=boxes is None)
+        results = self.pipeline.run(jobs, chosen, on_error=on_error)
         return (result.graph for result in results)
 
 

@@ -37,6 +37,7 @@ class Draft:
     graph: SceneGraph
     scenes: Scenes
     rows: NDArray[np.int64]  # of the graph's objects in `scenes`
+    starved: bool = False  # whether the objects' threshold left fewer than two
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ class Relater:
         draft = self._run(photo, photo.graph, Protocol.SGDET, selection, wanted)
         graph = photo.restore(draft.graph, boxes_given=False)
         rows = selection.objects(graph, self.model.detector.default_min_score)
-        return Draft(only_objects(graph, rows), draft.scenes, rows)
+        return Draft(
+            only_objects(graph, rows), draft.scenes, rows, selection.leaves_no_pair(graph, rows)
+        )
 
     def relate(self, photo: Sample, given: SceneGraph, selection: Selection) -> Draft:
         """Relate these objects. A label that is predicted brings its confidence into the score."""

@@ -4,9 +4,10 @@ import dataclasses
 import json
 import logging
 import sys
+from collections import Counter
 from collections.abc import Callable, Collection, Generator
-from contextlib import AbstractContextManager, ExitStack, closing
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -64,29 +65,37 @@ class Run:
     pictures: Pictures | None = None
     features: Path | None = None
     overwrite: bool = False
+    show_from: float = 0.0  # the least score of a triplet that the user is shown
+    # How many graphs each threshold left empty; the others count under None.
+    _emptied: Counter[str | None] = field(default_factory=Counter, init=False)
 
     def stream(self, show: Callable[[SceneGraph], object]) -> Failures:
         """Hand each graph to `show`. Nothing is kept for a later run to go on with."""
         self._check()
         failures: Failures = {}
-        features = FeatureFile(self.features, self._identity()) if self.features else None
+        identity, selection = self._settled(None) if self.features else ({}, self.selection)
+        features = FeatureFile(self.features, identity) if self.features else None
         if features:
             features.begin(self.work.photos, overwrite=self.overwrite)
         with ExitStack() as stack:
             gallery = stack.enter_context(self.pictures.gallery()) if self.pictures else None
-            graphs = self._graphs(self.work.photos, features, failures)
+            graphs = self._graphs(self.work.photos, selection, features, failures)
             for graph in stack.enter_context(closing(graphs)):
                 show(graph)
                 if gallery and self.pictures:
                     gallery.add(self.pictures.shown(graph))
         if features:
             features.finish(image_id for image_id in self.work.photos if image_id not in failures)
+        self._warn_if_mostly_empty(self._emptied, selection)
         return failures
 
     def into(self, path: Path, world: World) -> Failures:
         """Write the graph file, going on from what it holds. Every process calls this."""
         self._check()
-        identity, journal = self._identity(), Journal(path)
+        journal = Journal(path)
+        # The first process decides, as it alone changes the files.
+        settled = self._settled(journal) if world.is_main else ({}, self.selection)
+        identity, selection = world.gather(settled)[0]
         features = FeatureFile(self.features, identity) if self.features else None
         with ExitStack() as stack:
             left: list[str] = []
@@ -96,14 +105,17 @@ class Run:
             left = world.gather(left)[0]
             own: Failures = {}
             share = set(left[world.rank :: world.size])
-            for graph in stack.enter_context(closing(self._graphs(share, features, own, world))):
+            graphs = self._graphs(share, selection, features, own, world)
+            for graph in stack.enter_context(closing(graphs)):
                 if self.pictures:
                     shown = self.pictures.shown(graph)
                     draw(shown, self.pictures.path(graph), top=self.pictures.top)
                 journal.append(graph, world.rank)  # last, as it marks the photo done
             failures = {key: why for each in world.gather(own) for key, why in each.items()}
+            emptied: Counter[str | None] = sum(world.gather(self._emptied), Counter())
             if world.is_main:
                 self._finish(journal, features, failures)
+                self._warn_if_mostly_empty(emptied, selection)
         return failures
 
     def _check(self) -> None:
@@ -126,6 +138,51 @@ class Run:
             **dataclasses.asdict(self.selection),
         }
         return self.pipeline.identity() | {name: str(value) for name, value in options.items()}
+
+    def _settled(self, journal: Journal | None) -> tuple[dict[str, str], Selection]:
+        """Return the run's identity, and its selection.
+
+        Where a detector's default threshold has changed, a new run records its number. A run that
+        recorded none began under the former one, and resumes with it.
+        """
+        identity, selection = self._identity(), self.selection
+        detector = self.pipeline.detector if self.work.boxes is None else None
+        former = detector.former_min_score if detector else None
+        if detector is None or former is None or selection.min_object_score is not None:
+            return identity, selection
+        if self.overwrite or not self._was_begun_with(identity, journal):
+            return identity | {"min_object_score": str(detector.default_min_score)}, selection
+        logger.warning(
+            "This run began when %s's default --min-object-score was %g, and resumes with that. "
+            "Add --overwrite to start again with %g.",
+            *(detector.setup.name, former, detector.default_min_score),
+        )
+        return identity, replace(selection, min_object_score=former)
+
+    def _was_begun_with(self, identity: dict[str, str], journal: Journal | None) -> bool:
+        if self.features and self.features.is_file():
+            with suppress(OutputError):  # it holds another run's
+                FeatureFile(self.features, identity).begin({}, overwrite=False)
+                return True
+        return journal is not None and journal.was_begun_with(identity)
+
+    def _warn_if_mostly_empty(self, emptied: Counter[str | None], selection: Selection) -> None:
+        if 2 * emptied[None] >= emptied.total():
+            return
+        of_objects = selection.min_object_score
+        if of_objects is None and self.work.boxes is None:
+            detector = self.pipeline.detector or self.pipeline.relater.model.detector
+            of_objects = detector.default_min_score
+        for name, kind, least, effect in (
+            ("min_object_score", "object", of_objects, "fewer than two objects"),
+            ("min_score", "triplet", selection.min_score, "no relation"),
+            ("show_from", "triplet", self.show_from, "no relation to show"),
+        ):
+            if emptied[name]:
+                logger.warning(
+                    "The %s threshold of %g left %d of %d photos with %s. Lower it with --%s.",
+                    *(kind, least, emptied[name], emptied.total(), effect, name.replace("_", "-")),
+                )
 
     def _begin(
         self, journal: Journal, identity: dict[str, str], features: FeatureFile | None
@@ -150,6 +207,7 @@ class Run:
     def _graphs(
         self,
         ids: Collection[str],
+        selection: Selection,
         features: FeatureFile | None,
         failures: Failures,
         world: World | None = None,
@@ -166,11 +224,14 @@ class Run:
             mininterval=0.1 if sys.stderr.isatty() else _SECONDS_BETWEEN_BARS_IN_A_LOG,
         )
         jobs = self.work.jobs(ids)
-        results = self.pipeline.run(jobs, self.selection, features=bool(features), on_error=skip)
+        results = self.pipeline.run(jobs, selection, features=bool(features), on_error=skip)
         with bar, logging_redirect_tqdm([logging.getLogger("sgg")]), closing(results):
             for result in results:
                 if features and result.features:
                     features.add(result.graph.id, result.graph.image, result.features)
+                scores = result.graph.triplet_scores()
+                is_hidden = len(scores) and scores.max() < self.show_from
+                self._emptied["show_from" if is_hidden else result.emptied_by] += 1
                 yield result.graph
                 bar.update()
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -67,6 +67,12 @@ class Selection:
                 kept.append(row)
         return np.array(kept, np.int64)
 
+    def leaves_no_pair(self, found: SceneGraph, kept: NDArray[np.int64]) -> bool:
+        """Whether the objects' threshold is why `objects` kept fewer than two."""
+        if len(kept) >= 2 or self.max_objects in (0, 1):
+            return False
+        return len(replace(self, min_object_score=0, max_objects=2).objects(found, 0)) == 2
+
     def relations(self, graph: SceneGraph, *, detected: bool) -> NDArray[np.int64]:
         """Return the rows of the triplets to keep, best first."""
         order = graph.best_first()
@@ -84,6 +90,24 @@ class Selection:
                 shown.add((subject, target))
                 repeats[spelled] += 1
         return np.array(kept, np.int64)
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """A model's default thresholds for detections, from the PREDICT section of its config."""
+
+    min_score: float = 0.0
+    min_object_score: float | None = None
+    show_from: float = 0.0
+
+    def selection(self, options: Mapping[str, Any], *, detected: bool) -> Selection:
+        """Return the user's `options`, laid over these defaults unless the boxes are given."""
+        chosen = dict(options)
+        if detected:
+            chosen.setdefault("min_score", self.min_score)
+            if chosen.get("min_object_score") is None:
+                chosen["min_object_score"] = self.min_object_score
+        return Selection.of(chosen)
 
 
 def _is_share(value: object) -> bool:

@@ -53,6 +53,7 @@ class Detector(nn.Module):
     needs_photos: bool = False  # if so, `Batch.photos` holds the images without normalisation
     has_fixed_classes: bool = True  # if not, the model may call `add_labels`
     default_min_score: float = 0.1  # of an object in a prediction; it differs among families
+    former_min_score: float | None = None  # its default in sgg 0.1.0, if that was another
     sees_padding: ClassVar[bool] = True  # whether the padding of a batch changes a photo's maps
     channels: int = 0  # of its feature maps; 0 if it has none
     strides: tuple[int, ...] = ()  # of its feature maps; each is twice the one before

@@ -25,8 +25,16 @@ from sgg.structures.graph import SceneGraph
 
 _LONGEST_SIDE = 2048  # a processor makes float copies of a photo before it shrinks them
 _LONGEST_SHAPE = 16  # a thinner strip would be resized to nothing, so it is stretched
-_DETR_MIN_SCORE = 0.8  # it gives even its second guesses at one object a score above a half
 _NO_CLASS = "N/A"  # pads COCO's 80 classes to its 91 ids
+# The default thresholds, by `model_type`. Scores mean different things in each family.
+_MIN_SCORES = {
+    "detr": 0.8,  # it gives even its second guesses at one object a score above a half
+    "owlvit": 0.08,  # people who are plain to see score from here to 0.2
+    # These are the defaults of their processors in `transformers`.
+    "owlv2": 0.1,
+    "grounding-dino": 0.25,
+    "mm-grounding-dino": 0.25,
+}
 
 Found = tuple[Tensor, list[str], Tensor]  # boxes, labels, scores
 
@@ -97,8 +105,10 @@ class _HubDetector(Detector):
         self._model = model.to(device).eval()
         fixed = (name for name in model.config.id2label.values() if name != _NO_CLASS)
         self.labels = tuple(dict.fromkeys(names or fixed))
-        if model.config.model_type == "detr":
-            self.default_min_score = _DETR_MIN_SCORE
+        usual = self.default_min_score
+        self.default_min_score = _MIN_SCORES.get(model.config.model_type, usual)
+        if not self.has_fixed_classes and self.default_min_score != usual:
+            self.former_min_score = usual
         if size is not None:
             self._set_size(size)
 
