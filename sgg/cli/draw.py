@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from sgg.cli.reading_options import add_reading_arguments, open_data, positive
-from sgg.structures.errors import DataError, list_some, suggest
+from sgg.structures.errors import ConfigError, DataError, list_some, suggest
 from sgg.structures.graph import SceneGraph
 from sgg.visualize.gallery import PAGE_NAME, open_gallery
 
@@ -24,6 +25,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="DIR", help=f"for the pictures and {PAGE_NAME}")
     add("--format", type=str.lower, choices=("png", "svg"), default="png", help="(default: png)")
     add("--top", type=positive, default=10, metavar="K", help="triplets a picture (default: 10)")
+    add(
+        "--show-from",
+        type=float,
+        default=0.0,
+        metavar="X",
+        help="the least score of a triplet that is drawn (default: 0)",
+    )
     many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add("--without", **many, metavar="PREDICATE", help="leave out these predicates")
     add("--id", **many, help="draw only these images")
@@ -32,6 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if not 0 <= args.show_from <= 1:
+        raise ConfigError(f"--show-from is {args.show_from}. Give a number from 0 to 1.")
     graphs: Iterable[SceneGraph]
     graphs = open_data(args, args.data, args.split)
     if args.id:
@@ -43,6 +53,10 @@ def run(args: argparse.Namespace) -> int:
     ):
         for graph in tqdm(itertools.islice(graphs, args.limit), unit=" graphs", disable=None):
             predicates.update(graph.predicates)
+            if args.show_from:
+                graph = graph.with_relations(
+                    np.flatnonzero(graph.triplet_scores() >= args.show_from)
+                )
             gallery.add(graph.without_predicates(args.without))
     for name in sorted(set(args.without) - predicates):
         logger.warning(

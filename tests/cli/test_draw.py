@@ -66,6 +66,15 @@ def test_some_images_can_be_chosen(run, tmp_path, capsys):
     assert sorted(pictures(tmp_path)) == ["b.graph.svg", "c.graph.svg"]
 
 
+def test_triplets_below_a_score_are_left_out(run, tmp_path, capsys):
+    scored = scene(relation_scores=np.array([0.6, 0.2], np.float32)).to_dict()
+    assert run([scored], "--show-from", "0.5") == 0
+    (svg,) = pictures(tmp_path).values()
+    assert "riding" in svg and ">near<" not in svg
+    assert run([scored]) == 0 and ">near<" in pictures(tmp_path)["scene.graph.svg"]
+    assert run([scored], "--show-from", "5") == 2 and "0 to 1" in capsys.readouterr().err
+
+
 def test_bad_usage_is_refused(run, capsys):
     assert run([{}], "--out", "graphs.jsonl") == 2
     assert "cannot be written" in capsys.readouterr().err
