@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor, nn
 
 from sgg import plugins
-from sgg.plugins import Encoding, Feature, HeadSetup, Objects, Pairs, PairScores
+from sgg.plugins import Encoding, Feature, HeadSetup, Objects, Pairs, PairScores, PerClassLinear
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,8 @@ class ProductHead(plugins.RelationHead[Roles]):
         super().__init__(setup, options)
         self.roles = nn.Linear(setup.feature_dim, 2 * options.width)
         self.union = nn.Linear(setup.feature_dim, options.width)
-        self.classify = nn.Linear(options.width, setup.vocabulary.num_predicates)
+        # Unlike those of nn.Linear, its rows follow their names in fine-tuning.
+        self.classify = PerClassLinear(options.width, setup.vocabulary.num_predicates, "predicates")
 
     def encode(self, objects: Objects, appearance: Tensor | None) -> Roles:
         """Runs once for all objects. With no object logits, their labels are the detector's."""

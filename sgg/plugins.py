@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from sgg.models.features.frequency import FrequencyBias as FrequencyBias
     from sgg.models.features.geometry import PAIR_CODE_WIDTH as PAIR_CODE_WIDTH
     from sgg.models.features.geometry import pair_code as pair_code
+    from sgg.models.features.words import WordEmbedding as WordEmbedding
+    from sgg.models.layers import PerClassLinear as PerClassLinear
     from sgg.models.objects import Objects as Objects
     from sgg.models.relation.head import Encoding as Encoding
     from sgg.models.relation.head import Feature as Feature
@@ -50,6 +52,8 @@ _NAMES = {
     "sgg.models.detectors.base": "Detector DetectorSetup",
     "sgg.models.features.frequency": "FrequencyBias",
     "sgg.models.features.geometry": "PAIR_CODE_WIDTH pair_code",
+    "sgg.models.features.words": "WordEmbedding",
+    "sgg.models.layers": "PerClassLinear",
     "sgg.models.objects": "Objects",
     "sgg.models.relation.head": "Encoding Feature HeadSetup Pairs PairScores RelationHead",
     "sgg.structures.plugins": "load_plugin",

@@ -16,7 +16,7 @@ EXPORTS = {
     "sgg.plugins": """Contents DEBIAS_METHODS DETECTORS Debias DebiasSetup Detector DetectorSetup
         Encoding FORMATS Feature Format FrequencyBias HEADS HeadSetup METRICS Matches Metric Objects
         PAIR_CODE_WIDTH PairScores Pairs RelationHead Setup Source TrainingImage WritableFormat
-        load_plugin pair_code set_options""",
+        PerClassLinear WordEmbedding load_plugin pair_code set_options""",
     "sgg.testing": "check_debias check_detector check_format check_head check_metric",
 }
 PARAMETERS = {

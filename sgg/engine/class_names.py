@@ -2,8 +2,12 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 from yacs.config import CfgNode
 
@@ -15,14 +19,18 @@ from sgg.formats.reading import read
 from sgg.formats.vocabulary_file import read_vocabulary, vg150
 from sgg.io.text import read_json
 from sgg.io.torch_files import load_torch_file
+from sgg.models.detectors.base import Detector
 from sgg.models.features.frequency import FrequencyBias
 from sgg.models.features.open_words import OpenWords
 from sgg.models.features.words import WordEmbedding
-from sgg.models.layers import PerClassLinear
+from sgg.models.layers import NameKind, PerClassLinear
+from sgg.models.relation.head import RelationHead
 from sgg.structures.errors import CheckpointError, DataError
 from sgg.structures.vocabulary import BACKGROUND, Vocabulary
 
 logger = logging.getLogger(__name__)
+
+_DECLARED = (FrequencyBias, OpenWords, PerClassLinear, WordEmbedding)  # `rows_by_name` knows these
 
 
 def vocabulary_of(checkpoint: Checkpoint, config: CfgNode) -> Vocabulary:
@@ -110,6 +118,27 @@ def rows_by_name(
     return moved
 
 
+def undeclared_tensors(
+    part: RelationHead[Any] | Detector, kind: NameKind, *, by_size: bool = False
+) -> list[str]:
+    """Return the tensors whose shape follows a list of classes, but whose rows have no names.
+
+    They are found by building `part` again with one more class. With `by_size`, so is any tensor
+    with an axis as long as the list, in case that length is written into the code.
+    """
+    vocabulary, own = part.setup.vocabulary, part.state_dict()
+    names = getattr(vocabulary, kind)
+    found = {name for name, tensor in own.items() if by_size and len(names) + 1 in tensor.shape}
+    longer = replace(vocabulary, **{kind: (*names, "one more class")})
+    # A plug-in may refuse any other list, in any way. Building must not change a seeded run.
+    with suppress(Exception), torch.random.fork_rng(devices=[]):
+        build: Any = type(part)
+        twin = build(replace(part.setup, vocabulary=longer), part.options).state_dict()
+        found |= {name for name in own.keys() & twin.keys() if own[name].shape != twin[name].shape}
+    layers = tuple(f"{n}." for n, module in part.named_modules() if isinstance(module, _DECLARED))
+    return sorted(name for name in found if not name.startswith(layers))
+
+
 def _move_rows(stored: Tensor, before: Sequence[str], own: Tensor, after: Sequence[str]) -> Tensor:
     rows = own.clone().view(len(after), -1)
     if stored.numel() != len(before) * rows.shape[1]:
@@ -118,5 +147,6 @@ def _move_rows(stored: Tensor, before: Sequence[str], own: Tensor, after: Sequen
     old_rows = {name: row for row, name in enumerate(before)}
     for row, name in enumerate(after):
         if name in old_rows:
-            rows[row] = stored.reshape(len(before), -1)[old_rows[name] if row else 0]
+            source = 0 if (row, name) == (0, before[0]) else old_rows[name]
+            rows[row] = stored.reshape(len(before), -1)[source]
     return rows.view_as(own)

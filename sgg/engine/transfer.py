@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import get_args
 
 import torch
 import torch.nn.functional as F
@@ -10,11 +11,14 @@ from torch import Tensor
 
 from sgg.compat.names import is_attribute_head, is_backbone_body
 from sgg.engine.checkpoint import DETECTION
-from sgg.engine.class_names import rows_by_name
+from sgg.engine.class_names import rows_by_name, undeclared_tensors
 from sgg.engine.loading import is_detector_tensor
 from sgg.engine.weights import Matched, running_means
+from sgg.models.layers import NameKind
 from sgg.models.model import Model
+from sgg.models.relation.model import RelationModel
 from sgg.structures.errors import list_some
+from sgg.structures.plugins import is_plugged_in
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
 
@@ -90,7 +94,7 @@ def with_new_names(model: Model, matched: Matched, old: Vocabulary) -> Matched:
     tensors = rows_by_name(model, matched.tensors, old, model.vocabulary)
     has_head = any(name.startswith("head.") for name in tensors)
     is_own = model.detector.outside_source is None
-    for kind in ("objects", "predicates", "attributes"):
+    for kind in get_args(NameKind):
         names = getattr(model.vocabulary, kind)
         if not names or (kind == "predicates" and not has_head):
             continue
@@ -99,12 +103,35 @@ def with_new_names(model: Model, matched: Matched, old: Vocabulary) -> Matched:
             "%d of %d %s keep the checkpoint's weights, by name. New: %s.",
             *(len(names) - len(new), len(names), kind, list_some(new, 20) or "none"),
         )
+        if unnamed := sorted(_unnamed(model, kind, old) & tensors.keys()):
+            logger.warning(
+                "The %s differ from the checkpoint's, so these tensors are not copied: %s. They "
+                "have an axis of classes, but no names for it. Make such a layer a PerClassLinear "
+                "or a WordEmbedding, whose rows follow their names.",
+                *(kind, list_some(unnamed, 20)),
+            )
+            # The detector must be whole, so it keeps what it was built with.
+            built = model.detector.state_dict(prefix="detector.")
+            tensors = {name: tensor for name, tensor in tensors.items() if name not in unnamed}
+            tensors |= {name: built[name] for name in unnamed if name in built}
         if new and kind == "objects" and model.protocol is Protocol.SGDET and is_own:
             logger.warning(
                 "The frozen detector cannot find the %d new classes. Train it on this data first.",
                 len(new),
             )
     return replace(matched, tensors=tensors)
+
+
+def _unnamed(model: Model, kind: NameKind, old: Vocabulary) -> set[str]:
+    """Return the plug-ins' tensors that would give classes one another's weights."""
+    before, after = getattr(old, kind), getattr(model.vocabulary, kind)
+    found: set[str] = set()
+    if before != after and is_plugged_in(type(model.detector)):
+        found |= {f"detector.{name}" for name in undeclared_tensors(model.detector, kind)}
+    if before != after and isinstance(model, RelationModel) and is_plugged_in(type(model.head)):
+        names = undeclared_tensors(model.head, kind, by_size=len(before) == len(after))
+        found |= {f"head.{name}" for name in names}
+    return found
 
 
 def _copies(tensors: Mapping[str, Tensor], wanted: Collection[str]) -> dict[str, Tensor]:

@@ -1,11 +1,12 @@
 """What every relation head promises, in every protocol."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, get_args
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +15,9 @@ from torch import Tensor, nn
 from sgg.config.heads import check_head as check_head_settings
 from sgg.config.loading import settings_of
 from sgg.engine.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from sgg.engine.class_names import undeclared_tensors
 from sgg.engine.loading import load_model
+from sgg.models.layers import NameKind
 from sgg.models.prediction import Prediction
 from sgg.models.relation.model import RelationModel
 from sgg.ops.permutation import permutation, seeded
@@ -34,12 +37,35 @@ def check_head(
     """Raise an AssertionError that says how the registered head `name` breaks its contract.
 
     It is built with its `options` in a tiny model. `settings` are config keys with their values.
+    A layer that fine-tuning on other classes cannot keep is only a warning.
     """
+    unnamed: set[str] = set()
     for protocol in Protocol:
         trial = Trial(name, protocol, options or {}, settings or {})
         check_head_settings(trial.config)  # a wrong name or option is the caller's fault
         for check in CHECKS:
             run_check(check, trial)
+        unnamed.update(unnamed_tensors(trial))
+    if unnamed:
+        warnings.warn(
+            f"{name}: {', '.join(sorted(unnamed))} have an axis of classes, but no names for it, "
+            "so fine-tuning on other classes starts them fresh. Make such a layer a PerClassLinear "
+            "or a WordEmbedding.",
+            stacklevel=2,
+        )
+
+
+def unnamed_tensors(trial: Trial) -> list[str]:
+    """Return the head's tensors whose rows cannot follow their class names in fine-tuning."""
+    with torch.random.fork_rng(devices=[]):
+        head = trial.model().head
+    # Of the trial's class counts, only the predicates' is too odd to be some layer's width.
+    return [
+        name
+        for kind in get_args(NameKind)
+        if getattr(head.setup.vocabulary, kind)
+        for name in undeclared_tensors(head, kind, by_size=kind == "predicates")
+    ]
 
 
 def run_check(check: Callable[[Trial], None], trial: Trial) -> None:

@@ -54,6 +54,11 @@ def test_contract(model, protocol):
 
 
 @pytest.mark.parametrize("model", REGISTERED | VARIANTS)
+def test_every_axis_of_classes_has_names(model):
+    assert heads.unnamed_tensors(trial_of(model, "sgcls")) == []
+
+
+@pytest.mark.parametrize("model", REGISTERED | VARIANTS)
 def test_waits_do_not_grow_with_the_objects(model):
     trial, counted = trial_of(model, "sgcls"), []
     network = trial.model()
@@ -164,7 +169,8 @@ def register(monkeypatch):
 
 def test_a_sound_head_passes_and_the_callers_generator_is_left_alone(register):
     before = torch.get_rng_state()
-    check_head(register(Sound))
+    with pytest.warns(UserWarning, match=r"classify.2.bias, classify.2.weight, embed.weight have"):
+        check_head(register(Sound))
     assert torch.equal(before, torch.get_rng_state())
 
 
