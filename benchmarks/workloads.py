@@ -120,6 +120,25 @@ def starter(folder: Path, device: torch.device, dtype: str) -> Job:
     return Job(run, stages)
 
 
+def open_vocab(folder: Path, device: torch.device, dtype: str, *, times: int = 1) -> Job:
+    """With `times` as many names as it looks for by default; the others are made up."""
+    usual = sgg.load("open-vocab", device="cpu").pipeline.relater.model.detector.labels
+    kinds = ("", "small ", "large ", "old ", "new ", "red ", "blue ", "toy ", "broken ", "wet ")
+    wanted = list(dict.fromkeys(kind + name for kind in kinds[:times] for name in usual))
+    model = sgg.load("open-vocab", device=device, names=wanted, settings={"DTYPE": dtype})
+    network = model.pipeline.relater.model
+
+    def run() -> str:
+        return f"{len(wanted):,} names, {len(model.predict(folder / 'small.jpg').boxes)} objects"
+
+    stages = {
+        "backbone": [(network.detector.owl_vit, "feature_map")],
+        "box head": [(network.detector.rescorer, "forward")],
+        "head": [(network.head, "encode"), (network, "relate")],
+    }
+    return Job(run, stages)
+
+
 @dataclass(frozen=True)
 class Workload:
     title: str
@@ -137,6 +156,8 @@ WORKLOADS = {
     "step": Workload("PredCls training step", partial(training, cached=False), False, 3.5, 2.0),
     "cached-step": Workload("The same from a cache", partial(training, cached=True), target=0.6),
     "starter": Workload("starter, file to graph", starter, True, None, 0.12),
+    "open-vocab": Workload("open-vocab, file to graph", open_vocab, target=0.2),
+    "more-names": Workload("The same with ten times the names", partial(open_vocab, times=10)),
     "batches": Workload(
         "SGDet, TDE, batches of 16", partial(testing, SGDET | TDE, photos=16), True
     ),

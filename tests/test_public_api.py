@@ -21,7 +21,8 @@ EXPORTS = {
 }
 PARAMETERS = {
     "draw": "graph path top photo",
-    "load": "model device detector names detector_size rename config_file settings",
+    "load": """model device detector names detector_size rename config_file settings predicates
+        verify verify_budget""",
     "read": "source images",
     "score": "truth predictions protocol",
     "write": "path graphs to",

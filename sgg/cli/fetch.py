@@ -11,13 +11,18 @@ from sgg.structures.errors import ConfigError, SggError
 
 logger = logging.getLogger(__name__)
 
+_HUB_MODELS = {
+    "open-vocab": (hub.OPEN_VOCAB_DETECTOR, hub.STARTER_TEXT_MODEL),
+    "starter": (hub.STARTER_DETECTOR, hub.STARTER_TEXT_MODEL),
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "what",
         type=str.lower,
-        choices=("vg150", "starter"),
-        help="Visual Genome, into $SGG_DATA_DIR/vg; or the starter's models, into the hub's cache",
+        choices=("vg150", *_HUB_MODELS),
+        help="Visual Genome, into $SGG_DATA_DIR/vg; or what a model needs, into the hub's cache",
     )
     parser.add_argument(
         "--from",
@@ -28,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="take these files, or those in these folders, and download nothing",
     )
+    parser.add_argument("--verify", action="store_true", help="also SigLIP, for predict --verify")
     parser.add_argument("--mirror", metavar="URL", help="an address that serves vg150's files")
     parser.add_argument(
         "--no-photos", action="store_true", help="leave out vg150's 14 GB of photos"
@@ -35,19 +41,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    return _vg150(args) if args.what == "vg150" else _starter(args)
+    return _vg150(args) if args.what == "vg150" else _model(args)
 
 
-def _starter(args: argparse.Namespace) -> int:
+def _model(args: argparse.Namespace) -> int:
     if args.mirror or args.no_photos:
         raise ConfigError("--mirror and --no-photos are for vg150. HF_ENDPOINT names a hub mirror.")
-    for repo in (hub.STARTER_DETECTOR, hub.STARTER_TEXT_MODEL):
+    for repo in (*_HUB_MODELS[args.what], *[hub.VERIFIER] * args.verify):
         folder = hub.adopt_snapshot(repo, args.copies) if args.copies else hub.snapshot(repo)
         print(f"{repo}: {folder}")
     return 0
 
 
 def _vg150(args: argparse.Namespace) -> int:
+    if args.verify:
+        raise ConfigError("--verify is for open-vocab and starter. Leave it out.")
     remotes = fetching.ANNOTATIONS + (() if args.no_photos else fetching.PHOTOS)
     for path in args.copies:
         if not any(fetching.copy_at_hand(remote, [path]) for remote in remotes):

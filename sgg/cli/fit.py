@@ -21,6 +21,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     objects = parser.add_mutually_exclusive_group()
     objects.add_argument(
+        "--model",
+        metavar="MODEL",
+        help="fine-tune open-vocab, or a model fitted from it; the best choice for real photos",
+    )
+    objects.add_argument(
         "--detector",
         metavar="HUB_ID",
         help="train no detector, and use this one of the hub, such as facebook/detr-resnet-50",
@@ -47,5 +52,5 @@ def run(args: argparse.Namespace) -> int:
         typed["DATASETS.DETECTIONS"] = (args.detections,)
     if args.attributes:
         typed["MODEL.ATTRIBUTE_ON"] = True
-    fit(args.data, args.out, typed, args.epochs)
+    fit(args.data, args.out, typed, args.epochs, args.model)
     return 0

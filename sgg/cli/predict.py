@@ -12,9 +12,10 @@ from typing import Any
 import msgspec
 from tqdm import tqdm
 
-from sgg.cli.reading_options import add_reading_arguments, open_data
-from sgg.config.loading import read_overrides
+from sgg.cli.reading_options import add_reading_arguments, open_data, positive
+from sgg.config.loading import make_config, read_overrides, read_shipped_config
 from sgg.engine.distributed import join_world
+from sgg.engine.locating import STARTER
 from sgg.formats.catalog import is_catalog_name
 from sgg.formats.reading import FORMATS
 from sgg.formats.source import Source
@@ -23,9 +24,12 @@ from sgg.inference.jobs import JobList, boxes_of, photos_under
 from sgg.inference.journal import nameable
 from sgg.inference.listing import LISTED, listing
 from sgg.inference.loading import load
-from sgg.inference.runs import Pictures, Run
-from sgg.inference.selection import Selection
+from sgg.inference.runs import Pictures, Run, model_begun_with
+from sgg.inference.selection import Selection, Thresholds
+from sgg.inference.verification import BUDGET
+from sgg.inference.word_lists import read_words
 from sgg.io.photo_paths import PHOTO_SUFFIXES
+from sgg.structures.attributes import MIN_ATTRIBUTE_SCORE
 from sgg.structures.errors import ConfigError, PhotoError, SggError
 from sgg.structures.graph import SceneGraph
 from sgg.visualize.drawing import MOST_TRIPLETS
@@ -34,6 +38,10 @@ from sgg.visualize.gallery import PAGE_NAME
 logger = logging.getLogger(__name__)
 
 _DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".gz", ".h5", ".csv", ".tsv")
+_DETECTOR_THRESHOLDS = (
+    "0.1 for Faster R-CNN, 0.8 for DETR, 0.08 for OWL-ViT, 0.1 for OWLv2, 0.25 for Grounding DINO "
+    "and 0.5 for other hub detectors"
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +55,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _add_model_arguments(group: Any) -> None:
     add = group.add_argument
-    add("--model", default="starter", help="starter, a checkpoint, a run folder or a hub id")
+    add("--model", help="open-vocab (the default), starter, a checkpoint, a run folder or a hub id")
+    words: dict[str, Any] = {"nargs": "+", "metavar": "WORD"}
+    add("--names", **words, help="the only labels to look for; @FILE has one a line")
+    add("--predicates", **words, help="the only predicates to write, in any wording; or @FILE")
+    add("--verify", action="store_true", help="have SigLIP look at pairs whose verb is in doubt")
+    add(
+        "--verify-budget",
+        type=positive,
+        metavar="K",
+        help=f"the most pairs of a photo that it looks at (default: {BUDGET})",
+    )
     add("--config-file", metavar="YAML", help="for a checkpoint with no config in or beside it")
     add("--set", **_pairs("KEY", "VALUE"), help="override a setting of the config")
     add("--device", metavar="D", help="cpu, cuda, cuda:1 or mps (default: CUDA if there is one)")
@@ -57,7 +75,6 @@ def _add_object_arguments(group: Any) -> None:
     add = group.add_argument
     add("--boxes", metavar="GRAPHS", help="take the objects, with labels or without, from here")
     add("--detector", metavar="HUB_ID", help="an object detector of the hub, or its folder")
-    add("--names", nargs="+", default=[], metavar="NAME", help="for an open-vocabulary detector")
     add("--detector-size", type=int, metavar="PIXELS", help="the shorter side that it sees")
     add("--rename", **_pairs("OLD", "NEW"), help="the model's name for one of your labels")
 
@@ -74,20 +91,32 @@ def _add_output_arguments(group: Any) -> None:
         "--show-from",
         type=float,
         metavar="X",
-        help="the least score that is listed or drawn (default: the model's PREDICT.SHOW_FROM)",
+        help="the least score that is listed or drawn (default: 0; "
+        f"{read_shipped_config('starter.yaml')['PREDICT.SHOW_FROM']} for starter with DETR)",
     )
 
 
 def _add_selection_arguments(group: Any) -> None:
+    usual = Thresholds.of(make_config(read_shipped_config("open_vocab.yaml")).PREDICT)
+
+    def default_of(name: str, otherwise: object) -> str:
+        return f"(default: {getattr(usual, name)} for open-vocab; {otherwise})"
+
+    top = default_of("top", f"{Selection.top} with --min-score, --boxes or another model")
+    least = default_of("min_score", "0 with --boxes, --detector or another model")
+    parts = default_of("max_parts", "all with --min-score 0 or another model")
+    of_objects = default_of("min_object_score", _DETECTOR_THRESHOLDS)
+    of_attributes = default_of("min_attribute_score", f"{MIN_ATTRIBUTE_SCORE} for other models")
     for name, kind, summary in (
-        ("top", _count, "triplets a photo"),
-        ("min_score", float, "of a triplet (default: the model's PREDICT.MIN_SCORE)"),
+        ("top", _count, f"triplets a photo {top}"),
+        ("min_score", float, f"of a triplet {least}"),
+        ("max_parts", _count, f"triplets such as 'leg of elephant' {parts}"),
         ("max_repeats", _count, "triplets of detections with the same three names"),
-        ("min_object_score", float, "of a detection (default: the model's, or its detector's)"),
+        ("min_object_score", float, f"of a detection {of_objects}"),
         ("max_objects", _count, "detections a photo"),
         ("same_label_iou", float, "detections that overlap by more are one"),
         ("any_label_iou", float, "likewise, whatever their labels"),
-        ("min_attribute_score", float, "of an attribute"),
+        ("min_attribute_score", float, f"of an attribute {of_attributes}"),
         ("max_attributes", _count, "attributes an object"),
     ):
         default = getattr(Selection, name)
@@ -123,12 +152,17 @@ def run(args: argparse.Namespace) -> int:
     options = {field.name for field in dataclasses.fields(Selection)} & vars(args).keys()
     chosen = {name: getattr(args, name) for name in options}
     Selection.of(chosen)  # a bad value is refused before the model loads
+    names = read_words(args.names, "names", args.encoding) if args.names else ()
+    predicates = args.predicates and read_words(args.predicates, "predicates", args.encoding)
     work = _work(args)
     pipeline = load(
-        args.model,
+        args.model or _earlier_model(args),
         device=args.device,
         detector=args.detector,
-        names=args.names,
+        names=names,
+        predicates=predicates,
+        verify=args.verify or args.verify_budget is not None,
+        verify_budget=args.verify_budget or BUDGET,
         detector_size=args.detector_size,
         rename=dict(args.rename),
         config_file=args.config_file,
@@ -154,6 +188,18 @@ def run(args: argparse.Namespace) -> int:
     if failures:
         logger.warning("Skipped %d of %d photos.", len(failures), len(work.photos))
     return 1 if failures else 0
+
+
+def _earlier_model(args: argparse.Namespace) -> str | None:
+    """A stopped run resumes with the model that it began with, whatever the default is now."""
+    if args.overwrite or args.names or args.detector:
+        return None
+    model = model_begun_with(args.out, args.features)
+    if model == STARTER:
+        logger.info(
+            "This run did not begin with open-vocab. Add --overwrite to start again with it."
+        )
+    return model
 
 
 def _least_shown(args: argparse.Namespace, default: float) -> float:

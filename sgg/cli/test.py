@@ -13,7 +13,9 @@ from sgg.structures.errors import ConfigError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
-    parser.add_argument("--model", help="starter, a checkpoint, a run folder or a hub id")
+    parser.add_argument(
+        "--model", help="open-vocab, starter, a checkpoint, a run folder or a hub id"
+    )
     parser.add_argument("--out", metavar="DIR", help="with --model: the only folder written to")
 
 

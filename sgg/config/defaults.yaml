@@ -203,9 +203,13 @@ TEST:
     NMS: 0.0  # above 0, the IoU at which duplicate pairs must take different predicates
     PAIRS_PER_CHUNK: 512  # bounds memory, and changes no result
 
-PREDICT:  # the defaults of `sgg predict` and `sgg.load` for detections; none acts on given boxes
+PREDICT:  # the defaults of `sgg predict` and `sgg.load` for detections, and not for given boxes
   DETECTOR: facebook/detr-resnet-50  # finds the objects for a model that reads no pixels and takes any label
   DETECTOR_SIZE: 512  # the shorter side at which that detector sees a photo; null is its own
   MIN_SCORE: 0.0  # the least score of a triplet that is kept; also --min-score
   MIN_OBJECT_SCORE: null  # the least score of an object; null is the detector's own; also --min-object-score
   SHOW_FROM: 0.0  # the least score of a triplet that `sgg predict` lists or draws; also --show-from
+  MIN_ATTRIBUTE_SCORE: 0.5  # an attribute must score above this, on given boxes too; also --min-attribute-score
+  TOP: 100  # the most triplets of a photo, unless --top or --min-score is given
+  MAX_PARTS: null  # the most triplets of a photo that only name a part; null is no limit; also --max-parts
+  PARTS: []  # the labels and predicates that make a triplet such, as in "leg of elephant"

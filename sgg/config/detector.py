@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from yacs.config import CfgNode
 
-import sgg.models.detectors.hub  # noqa: F401
+import sgg.models.detectors.hub
+import sgg.models.detectors.open_vocab  # noqa: F401
 from sgg.config.faster_rcnn import build_faster_rcnn
 from sgg.config.heads import protocol_of
 from sgg.config.options import read_options
@@ -40,6 +41,8 @@ def is_outside(config: CfgNode) -> bool:
 def head_protocol(config: CfgNode) -> Protocol | None:
     """Return the task as the head sees it. To a head, outside detections are given boxes."""
     protocol = protocol_of(config)
+    if protocol and _classifies_boxes(config):
+        return Protocol.PREDCLS
     if protocol is Protocol.SGDET and (config.DATASETS.DETECTIONS or is_outside(config)):
         return Protocol.SGCLS if config.MODEL.DETECTOR.RELABEL else Protocol.PREDCLS
     return protocol
@@ -48,6 +51,8 @@ def head_protocol(config: CfgNode) -> Protocol | None:
 def needs_detector(config: CfgNode) -> bool:
     """A head that reads no appearance needs no detector, and no photos, once labels are given."""
     protocol = protocol_of(config)
+    if protocol is Protocol.PREDCLS and _classifies_boxes(config):
+        return _reads_appearance(config)
     if head_protocol(config) is not Protocol.PREDCLS or config.MODEL.ATTRIBUTE_ON:
         return True
     return _reads_appearance(config) or not (protocol is Protocol.PREDCLS or _is_listed(config))
@@ -133,6 +138,10 @@ def _renames(config: CfgNode, vocabulary: Vocabulary) -> dict[str, str]:
                 f"{suggest(new, vocabulary.objects)} Give a name that the data has."
             )
     return renames
+
+
+def _classifies_boxes(config: CfgNode) -> bool:
+    return DETECTORS[config.MODEL.DETECTOR.NAME].classifies_boxes
 
 
 def _detects(config: CfgNode) -> bool:

@@ -79,7 +79,11 @@ _BOUNDS: list[tuple[float, float, str]] = [
     (1, math.inf, "INPUT.M*_SIZE_* *.PRE_NMS_* *.FPN_POST_* *_RESOLUTION *_CHUNK *_STEPS *_HEAD"),
     (1e-9, math.inf, "*.PIXEL_STD *_RATIOS *_SCALES *_SIZES *_REG_WEIGHTS *_MINUTES"),
 ]
-_NUMBERS_OR_NULL = {"PREDICT.DETECTOR_SIZE": int, "PREDICT.MIN_OBJECT_SCORE": float}
+_NUMBERS_OR_NULL = {
+    "PREDICT.DETECTOR_SIZE": int,
+    "PREDICT.MAX_PARTS": int,
+    "PREDICT.MIN_OBJECT_SCORE": float,
+}
 _LENGTHS = {"INPUT.PIXEL_MEAN": 3, "INPUT.PIXEL_STD": 3, "MODEL.ROI_HEADS.BBOX_REG_WEIGHTS": 4}
 
 
@@ -102,7 +106,7 @@ def convert(key: str, given: Any) -> Any:
     if not isinstance(default, tuple):
         return _number(key, value, type(default))
     items = value if isinstance(value, tuple) else () if value in (None, "") else (value,)
-    if key.startswith("DATASETS."):
+    if key.startswith(("DATASETS.", "PREDICT.")):
         return tuple(_text(item) for item in items)
     if len(items) != _LENGTHS.get(key, len(items)) or (not items and key != "SOLVER.STEPS"):
         raise ValueError(f"must be a list of {_LENGTHS.get(key, 'one or more')} numbers.")

@@ -46,6 +46,13 @@ def predicate_counts(table: GraphTable, vocabulary: Vocabulary) -> NDArray[np.fl
     return np.bincount(ids, 1 / relations[pair], vocabulary.num_predicates).astype(np.float64)
 
 
+def label_counts(table: GraphTable, vocabulary: Vocabulary) -> NDArray[np.int64]:
+    """Return (2, labels): each label's objects, and the relations that it is an end of."""
+    ids = _ids(table.vocabulary.objects, vocabulary.object_ids)
+    columns = (table.column("labels"), table.triplet_positions()[:, ::2].ravel())
+    return np.stack([np.bincount(ids[c], minlength=vocabulary.num_classes)[1:] for c in columns])
+
+
 def predicates_by_image(table: GraphTable, vocabulary: Vocabulary) -> list[list[int]]:
     parts = np.split(_predicate_ids(table, vocabulary), table.counts("pairs").cumsum())
     return [part.tolist() for part in parts[:-1]]

@@ -6,10 +6,11 @@ that went in. After any change it is never asked for again, so it cannot be read
 
 import hashlib
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,6 +22,7 @@ from sgg.engine.loading import key_matches
 from sgg.engine.shelf import LimitedShelf, Shelf
 from sgg.io.cache import files_named
 from sgg.models.detectors.base import Detector
+from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.models.model import Model
 from sgg.models.objects import Objects
 from sgg.models.relation.model import RelationModel
@@ -59,6 +61,11 @@ def attach_cache(model: Model, config: CfgNode, precision: Precision) -> None:
     if not config.CACHE.DIR:
         if config.CACHE.MAPS_GB:
             raise ConfigError("CACHE.MAPS_GB is set, but CACHE.DIR names no folder. Name one.")
+    elif isinstance(detector := model.detector, OpenVocabDetector):
+        device = precision.device
+        frozen = (FORMAT_VERSION, version("sgg"), precision.dtype, device.type)
+        owner = _digest([*frozen, detector.run_identity(), detector.setup.pixel_format])[:16]
+        detector.frozen_features = _TokenCache(detector.owl_vit.feature_map, config, owner)
     elif isinstance(model, RelationModel) and model.needs_pixels:
         owner = _digest(_detector_identity(model, config, precision))[:16]
         model.detect = DetectorCache(model.detector, config, owner, precision.device)
@@ -95,14 +102,13 @@ class DetectorCache:
     def __call__(self, batch: Batch, protocol: Protocol) -> tuple[Objects, list[Tensor]]:
         if not batch.keys:
             return self._detector.detect(batch, protocol)
-        photos = [_alone(batch, image) for image in range(len(batch.keys))]
+        photos = [batch.of_image(image) for image in range(len(batch.keys))]
         found, maps = zip(*(self._of_photo(photo, protocol) for photo in photos), strict=True)
-        columns = {name: torch.cat([each[name] for each in found]) for name in found[0]}
-        objects = Objects(
-            counts=tuple(len(each["boxes"]) for each in found),
-            sizes=batch.sizes,
-            **{name: column.to(self._device) for name, column in columns.items()},
-        )
+        columns: dict[str, Any] = {
+            name: torch.cat([each[name] for each in found]).to(self._device) for name in found[0]
+        }
+        counts = tuple(len(each["boxes"]) for each in found)
+        objects = Objects(counts=counts, sizes=batch.sizes, **columns)
         return objects, _stack(maps, self._device)
 
     def _of_photo(self, photo: Batch, protocol: Protocol) -> tuple[Tensors, Tensors]:
@@ -137,9 +143,24 @@ class DetectorCache:
         return _digest((*seen, *given, *added)), _digest(padded)
 
 
-def _alone(batch: Batch, image: int) -> Batch:
-    columns = {field.name: getattr(batch, field.name) for field in fields(batch)}
-    return Batch(**{name: column[image : image + 1] for name, column in columns.items()})
+class _TokenCache:
+    """Keeps OWL-ViT's output for each photo, so that the layers above it are free to train."""
+
+    def __init__(self, compute: Callable[[Tensor], Tensor], config: CfgNode, owner: str) -> None:
+        root, limit = Path(config.CACHE.DIR).expanduser(), round(config.CACHE.MAPS_GB * 1e9)
+        self._compute = compute
+        # With no limit on maps, they count as its detections, which are always kept.
+        self._shelf = (
+            LimitedShelf(root / "maps", owner, limit) if limit else Shelf(root / "objects", owner)
+        )
+
+    def __call__(self, photo: Batch, rgb: Tensor) -> Tensor:
+        if not photo.keys:
+            return self._compute(rgb)
+        if (entry := self._shelf.get(photo.keys[0])) is None:
+            entry = {"tokens": self._compute(rgb).permute(1, 2, 0)}
+            self._shelf.put(photo.keys[0], entry)
+        return entry["tokens"].to(rgb.device).permute(2, 0, 1)
 
 
 def _columns(objects: Objects) -> Tensors:

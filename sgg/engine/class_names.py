@@ -20,6 +20,7 @@ from sgg.formats.vocabulary_file import read_vocabulary, vg150
 from sgg.io.text import read_json
 from sgg.io.torch_files import load_torch_file
 from sgg.models.detectors.base import Detector
+from sgg.models.detectors.open_vocab_layers import AttributeHead, NameTable
 from sgg.models.features.frequency import FrequencyBias
 from sgg.models.features.open_words import OpenWords
 from sgg.models.features.words import WordEmbedding
@@ -105,7 +106,13 @@ def rows_by_name(
         if isinstance(module, OpenWords):
             moved[f"{prefix}.stored"] = module.stored  # it was encoded for the new names
             continue
-        if isinstance(module, PerClassLinear):
+        if isinstance(module, NameTable):
+            moved[f"{prefix}.statistics"] = module.statistics  # they are those of the new data
+            before, after = old.objects, new.objects
+        elif isinstance(module, AttributeHead):
+            moved[f"{prefix}.queries"] = module.queries
+            continue
+        elif isinstance(module, PerClassLinear):
             before, after = ((BACKGROUND, *getattr(each, module.kind)) for each in (old, new))
         elif isinstance(module, WordEmbedding):
             after = module.words

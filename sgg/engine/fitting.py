@@ -1,8 +1,9 @@
-"""From a data set to an SGDet model: a detector, new or borrowed, then a relation head."""
+"""From a data set to an SGDet model: by fine-tuning `open-vocab`, or a detector and then a head."""
 
 import logging
 import math
 import shutil
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,30 +13,44 @@ from yacs.config import CfgNode
 
 from sgg.config.detector import DETECTOR, check_detector, is_outside
 from sgg.config.heads import check_head
-from sgg.config.loading import make_config, read_config_file
+from sgg.config.loading import make_config, read_config_file, read_shipped_config
 from sgg.config.schema import Settings
-from sgg.engine.datasets import Datasets
-from sgg.engine.locating import pointed_checkpoint
+from sgg.engine.checkpoint import Checkpoint, read_checkpoint
+from sgg.engine.datasets import Dataset, Datasets
+from sgg.engine.devices import Precision, resolve_device
+from sgg.engine.distributed import World
+from sgg.engine.loading import key_matches, load_model, stored_settings
+from sgg.engine.locating import OPEN_VOCAB, locate_checkpoint, pointed_checkpoint
+from sgg.engine.testing import Tester
 from sgg.engine.training_run import run_training
 from sgg.engine.verdict import Untuned, report_verdict
 from sgg.formats.reading import read
+from sgg.formats.table import GraphTable
+from sgg.formats.vocabulary_file import write_vocabulary
 from sgg.io.hub import STARTER_DETECTOR
 from sgg.models.detectors.base import DETECTORS
+from sgg.models.detectors.open_vocab import OpenVocabDetector
+from sgg.models.relation.model import RelationModel
+from sgg.structures.errors import ConfigError
+from sgg.structures.graph import SceneGraph
+from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-_PASSES = 24
-_LEAST_STEPS = 300
+_FROM_SCRATCH, _FINE_TUNING = (24, 300), (12, 200)  # epochs, and the fewest steps
 _MOST_STEPS = 30_000
-_CACHE_GB = 4.0
+_CACHE, _CACHE_GB = ".detector-cache", 4.0
 _VALIDATIONS = 4  # in each stage
 
 
-def scaled_schedule(images: int, batch: int, passes: int | None = None) -> Settings:
+def scaled_schedule(
+    images: int, batch: int, passes: int | None = None, usual: tuple[int, int] = _FROM_SCRATCH
+) -> Settings:
     """By default, a tiny data set still gets enough steps, and a huge one no more than a day's."""
-    steps = math.ceil(images * (passes or _PASSES) / batch)
+    usual_passes, least_steps = usual
+    steps = math.ceil(images * (passes or usual_passes) / batch)
     if passes is None:
-        steps = min(max(steps, _LEAST_STEPS), _MOST_STEPS)
+        steps = min(max(steps, least_steps), _MOST_STEPS)
     return {
         "SOLVER.MAX_ITER": steps,
         "SOLVER.VAL_PERIOD": _val_period(steps),
@@ -56,13 +71,19 @@ def scaled_sizes(sizes: CfgNode, photos: NDArray[np.int64]) -> Settings:
     }
 
 
-def fit(data: str, out: Path, typed: Settings, passes: int | None) -> None:
-    """`typed` outranks all that is worked out here, in both stages."""
+def fit(
+    data: str, out: Path, typed: Settings, passes: int | None, model: str | None = None
+) -> None:
+    """Train a new model, or fine-tune an open-vocabulary `model`.
+
+    `typed` outranks all that is worked out here, in both stages.
+    """
+    start = _open_vocab_checkpoint(model) if model else None
     logger.info("Reading %s.", data)
     splits = read(data, encoding=make_config(typed).DATASETS.ENCODING).splits
     named = {"DATASETS.TRAIN": (data,)}
     named |= {f"DATASETS.{split.upper()}": (data,) for split in ("val", "test") if split in splits}
-    base = _recipe(typed) | named | typed
+    base = (_fine_tuning_recipe(start) if start else _recipe(typed)) | named | typed
     config = make_config(base)
     check_head(config)
     check_detector(config)
@@ -71,13 +92,16 @@ def fit(data: str, out: Path, typed: Settings, passes: int | None) -> None:
     for dataset in datasets.train:
         dataset.require_images()
     photos = np.concatenate([dataset.table.sizes for dataset in datasets.train])
-    if not any("_SIZE_" in key for key in typed if key.startswith("INPUT.")):
+    if not start and not any("_SIZE_" in key for key in typed if key.startswith("INPUT.")):
         base |= scaled_sizes(config.INPUT, photos)
-    base |= scaled_schedule(len(photos), config.SOLVER.IMS_PER_BATCH, passes) | typed
+    usual = _FINE_TUNING if start else _FROM_SCRATCH
+    base |= scaled_schedule(len(photos), config.SOLVER.IMS_PER_BATCH, passes, usual) | typed
     if "SOLVER.VAL_PERIOD" not in typed:  # the length may be the user's
         base["SOLVER.VAL_PERIOD"] = _val_period(make_config(base).SOLVER.MAX_ITER)
 
-    if is_outside(config):
+    if start:
+        _fine_tune(start, base, datasets, out, typed)
+    elif is_outside(config):
         _fit_head(base, out, typed)
     else:
         _fit_both(base, out, typed)
@@ -102,14 +126,74 @@ def _recipe(typed: Settings) -> Settings:
     return recipe
 
 
+def _open_vocab_checkpoint(model: str) -> Checkpoint:
+    checkpoint = read_checkpoint(locate_checkpoint(model))
+    checkpoint.require_plugins()
+    if (
+        DETECTORS[make_config(checkpoint.settings or {}).MODEL.DETECTOR.NAME]
+        is not OpenVocabDetector
+    ):
+        raise ConfigError(
+            f"--model is {model}, and takes {OPEN_VOCAB} or a model that was fitted from it. To "
+            "start from other weights, use --set MODEL.WEIGHT in its place."
+        )
+    return checkpoint
+
+
+def _fine_tuning_recipe(start: Checkpoint) -> Settings:
+    stored = stored_settings(start).items()
+    own = {key: value for key, value in stored if not key_matches(key, "DATASETS.* SOLVER.*")}
+    return own | read_shipped_config("fit_open_vocab.yaml")
+
+
+def _fine_tune(
+    start: Checkpoint, base: Settings, datasets: Datasets, out: Path, typed: Settings
+) -> None:
+    """The model keeps its attributes, and gains the data's only if they are asked for."""
+    assert start.vocabulary is not None
+    vocabulary = datasets.vocabulary(*datasets.val, *datasets.test)
+    more = vocabulary.attributes if typed.get("MODEL.ATTRIBUTE_ON") else ()
+    attributes = tuple(dict.fromkeys((*start.vocabulary.attributes, *more)))
+    if "DATASETS.VOCABULARY" not in typed:
+        names = out / "fit_vocabulary.json"
+        if not pointed_checkpoint(out):
+            write_vocabulary(names, replace(vocabulary, attributes=attributes))
+        base = base | {"DATASETS.VOCABULARY": str(names)}
+    untuned = partial(_untuned_graphs, start, vocabulary, _with_cache(base, out))
+    _fit_head({**base, "MODEL.WEIGHT": str(start.path)}, out, typed, untuned)
+
+
+def _untuned_graphs(
+    start: Checkpoint, vocabulary: Vocabulary, settings: Settings, truth: GraphTable
+) -> list[SceneGraph]:
+    """Return what the model predicted before fine-tuning, given the same labels and predicates."""
+    machine = {
+        k: v for k, v in settings.items() if key_matches(k, "CACHE.* DTYPE *.DEVICE INPUT.*")
+    }
+    config = make_config(stored_settings(start), machine)
+    precision = Precision.resolve(config.DTYPE, resolve_device(config.MODEL.DEVICE))
+    model = load_model(config, start, precision.device)
+    assert isinstance(model, RelationModel)
+    model.admit(vocabulary.objects)
+    model.detector.look_for(vocabulary.objects)
+    model.use_predicates(vocabulary.predicates)
+    graphs: list[SceneGraph] = []
+    tester = Tester(config, model, precision, World())
+    tester.score(Dataset("", "", truth, as_original=False), None, keep=graphs.append)
+    return graphs
+
+
+def _with_cache(base: Settings, out: Path) -> Settings:
+    cache = {"CACHE.DIR": str(out / _CACHE), "CACHE.MAPS_GB": _CACHE_GB}
+    return base if "CACHE.DIR" in base else cache | base
+
+
 def _fit_head(base: Settings, out: Path, typed: Settings, untuned: Untuned | None = None) -> None:
     """The frozen networks are most of a step, so their outputs are kept until the run ends."""
-    cache = out / ".detector-cache"
-    cached = {} if "CACHE.DIR" in typed else {"CACHE.DIR": str(cache), "CACHE.MAPS_GB": _CACHE_GB}
     logger.info("Loading the frozen networks, to train for %d steps.", base["SOLVER.MAX_ITER"])
-    config = make_config(cached, base, {"OUTPUT_DIR": str(out)})
+    config = make_config(_with_cache(base, out), {"OUTPUT_DIR": str(out)})
     run_training(config, typed, watch=True, conclude=partial(report_verdict, untuned=untuned))
-    shutil.rmtree(cache, ignore_errors=True)
+    shutil.rmtree(out / _CACHE, ignore_errors=True)
 
 
 def _fit_both(base: Settings, out: Path, typed: Settings) -> None:

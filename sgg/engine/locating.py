@@ -11,7 +11,9 @@ from sgg.structures.errors import CheckpointError
 POINTER = "last_checkpoint"
 FINAL = "model_final.pth"
 STARTER = "starter"
-STARTER_WEIGHTS = Path(__file__).parents[1] / "models" / "starter.pth"
+OPEN_VOCAB = "open-vocab"
+_MODELS = Path(__file__).parents[1] / "models"
+SHIPPED_WEIGHTS = {STARTER: _MODELS / "starter.pth", OPEN_VOCAB: _MODELS / "open_vocab.pth"}
 
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*(?<!\.pth)", re.ASCII)
 
@@ -33,9 +35,9 @@ def pointed_checkpoint(folder: Path) -> Path | None:
 
 
 def locate_checkpoint(source: str | Path) -> Path:
-    """`source` is `starter`, a file, a run folder, a URL or a hub id."""
-    if source == STARTER:
-        return STARTER_WEIGHTS
+    """`source` is a shipped model's name, a file, a run folder, a URL or a hub id."""
+    if isinstance(source, str) and source in SHIPPED_WEIGHTS:
+        return SHIPPED_WEIGHTS[source]
     if str(source).startswith(("http://", "https://")):
         return download(str(source))
     path = Path(source).expanduser()

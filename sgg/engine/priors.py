@@ -11,8 +11,10 @@ from yacs.config import CfgNode
 
 from sgg.config.debias import debiases_at_test_time
 from sgg.config.schema import HEAD
+from sgg.data.statistics import label_counts
 from sgg.engine.checkpoint import Checkpoint
 from sgg.engine.datasets import Datasets
+from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.models.features.frequency import FrequencyBias, log_prior
 from sgg.models.features.open_words import OpenWords
 from sgg.models.features.words import WordEmbedding, glove_vectors, text_model_vectors
@@ -30,6 +32,15 @@ def start_frequencies(
         if isinstance(module, FrequencyBias) and f"{name}.table" not in given:
             counts = torch.from_numpy(datasets.frequency_counts(model.vocabulary))
             module.start_from(log_prior(counts, config.MODEL.ROI_RELATION_HEAD.FREQUENCY_SMOOTHING))
+
+
+def start_detector(model: Model, datasets: Datasets, given: Collection[str]) -> None:
+    """Give an open-vocabulary detector its labels' embeddings and training counts."""
+    if isinstance(model.detector, OpenVocabDetector) and "detector.digest" not in given:
+        tables = [dataset.table for dataset in datasets.train]
+        counts = [torch.from_numpy(label_counts(table, model.vocabulary)) for table in tables]
+        objects, relations = torch.stack(counts).sum(0)
+        model.detector.start(objects, relations, sum(map(len, tables)))
 
 
 def predicate_counts_of(

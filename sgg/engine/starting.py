@@ -19,7 +19,7 @@ from sgg.engine.class_names import vocabulary_of
 from sgg.engine.datasets import Datasets
 from sgg.engine.loading import adopt_backbone, check_attributes
 from sgg.engine.locating import locate_checkpoint
-from sgg.engine.priors import start_frequencies, start_word_vectors
+from sgg.engine.priors import start_detector, start_frequencies, start_word_vectors
 from sgg.engine.transfer import (
     backbone_tensors,
     trained_tensors,
@@ -121,6 +121,7 @@ def initialise(model: Model, start: Start, datasets: Datasets) -> None:
 def _start_priors(model: Model, start: Start, datasets: Datasets, given: Collection[str]) -> None:
     start_word_vectors(model, start.config, given)
     start_frequencies(model, start.config, datasets, given)
+    start_detector(model, datasets, given)
 
 
 def _read(source: str, typed: Mapping[str, Any]) -> tuple[Checkpoint, Settings | None]:

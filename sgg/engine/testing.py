@@ -1,5 +1,6 @@
 """The test loop: each process scores its share of a data set, and the states are merged."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -25,10 +26,13 @@ from sgg.evaluation.scores import Scores
 from sgg.evaluation.zero_shot import ZeroShot
 from sgg.models.model import Model
 from sgg.models.prediction import Prediction
+from sgg.models.relation.model import RelationModel
 from sgg.models.relation.search import Best, Wanted
 from sgg.structures.batch import Batch, Size
 from sgg.structures.errors import CheckpointError
 from sgg.structures.graph import SceneGraph
+
+logger = logging.getLogger(__name__)
 
 _MEMORY_CURE = "Lower TEST.IMS_PER_BATCH, TEST.RELATION.PAIRS_PER_CHUNK or INPUT.MIN_SIZE_TEST."
 _CPU_BATCH_PIXELS = 1 << 20  # a larger batch is no faster there, and takes gigabytes
@@ -53,6 +57,25 @@ class Tester:
         if self.model.protocol and self.model.protocol.gives_labels:
             self.model.admit(dataset.table.vocabulary.objects)
             require_known_names(dataset, self.model.vocabulary, owner="the model", predicates=False)
+
+    def use_names_of(self, dataset: Dataset) -> None:
+        """Have an open-vocabulary model predict the data set's own labels and predicates.
+
+        A model that was fitted to some labels keeps them, and gains the labels that it lacks.
+        """
+        model, vocabulary = self.model, dataset.table.vocabulary
+        if not isinstance(model, RelationModel) or not model.detector.takes_names:
+            return
+        is_general = bool(model.detector.options.names)
+        unknown = {*vocabulary.objects} - {*model.vocabulary.objects}
+        if (is_general or unknown) and vocabulary.objects and not model.admit(vocabulary.objects):
+            model.detector.look_for(vocabulary.objects if is_general else model.vocabulary.objects)
+        if is_general and vocabulary.predicates:
+            model.use_predicates(vocabulary.predicates)
+            logger.info(
+                "Predicting the %d labels and %d predicates of %s.",
+                *(len(vocabulary.objects), len(vocabulary.predicates), dataset.source),
+            )
 
     def score(
         self,

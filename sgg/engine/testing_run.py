@@ -22,6 +22,8 @@ from sgg.engine.testing import Tester
 from sgg.evaluation.scores import Scores
 from sgg.structures.errors import CheckpointError, ConfigError
 
+_NAMES = "MODEL.DETECTOR.OPTIONS.names"
+
 
 def run_test(
     config: CfgNode, typed: Mapping[str, Any], checkpoint: Checkpoint | None = None
@@ -50,7 +52,12 @@ def run_test(
             predict_custom_photos(tester, photos)
         for dataset in tested:
             tester.check(dataset)
-        return [score_and_report(tester, dataset, datasets) for dataset in tested]
+        scores = []
+        for dataset in tested:
+            if _NAMES not in typed:
+                tester.use_names_of(dataset)
+            scores.append(score_and_report(tester, dataset, datasets))
+        return scores
 
 
 def _trained_weights(config: CfgNode, typed: Mapping[str, Any]) -> Path:

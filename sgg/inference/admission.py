@@ -74,5 +74,5 @@ class Admission:
             raise DataError(
                 f"{place}: the model does not know {list_some([repr(n) for n in unknown], 10)}."
                 f"{suggest(unknown[0], known)} Its {len(known)} labels are {list_some(known)}. "
-                "Map yours to them with --rename OLD NEW, or use `starter`, which takes any."
+                "Map yours to them with --rename OLD NEW, or use `open-vocab`, which takes any."
             )

@@ -17,12 +17,16 @@ from sgg.structures.graph import SceneGraph
 class Decoded:
     sample: Sample  # whose graph has a size, and no objects yet
     find: Callable[[], SceneGraph] | None = None  # runs the detector that was given
+    photo: Image.Image | None = None  # at full size, if it was asked for
 
 
-def decode(job: Job, maker: SampleMaker, detector: Detector | None) -> Decoded:
+def decode(
+    job: Job, maker: SampleMaker, detector: Detector | None, *, keep_photo: bool = False
+) -> Decoded:
     """A model that needs no pixels reads at most a file's header, for a size that is not given."""
     graph = job.graph
-    photo = _photo(job) if maker.needs_pixels or detector or job.pixels is not None else None
+    opens = maker.needs_pixels or detector or keep_photo or job.pixels is not None
+    photo = _photo(job) if opens else None
     if graph.width and graph.height:
         width, height = graph.width, graph.height
     elif photo is not None:
@@ -33,7 +37,8 @@ def decode(job: Job, maker: SampleMaker, detector: Detector | None) -> Decoded:
         raise PhotoError(f"image {graph.id}: has no size. Give its 'width' and 'height'.")
     blank = replace(SceneGraph.empty(graph.id, graph.image), width=width, height=height)
     sample = maker.for_test(blank, photo)
-    return Decoded(sample, detector.prepare_find(photo, blank) if detector and photo else None)
+    find = detector.prepare_find(photo, blank) if detector and photo else None
+    return Decoded(sample, find, photo if keep_photo else None)
 
 
 def _photo(job: Job) -> Image.Image:

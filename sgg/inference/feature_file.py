@@ -18,6 +18,9 @@ from sgg.structures.errors import DataError, OutputError
 
 FORMAT_VERSION = 1
 _TABLES = ("objects", "relations")
+_EMBEDDINGS = "embeddings"  # a third table, where the detector gives them
+DETECTOR_KEY = "MODEL.DETECTOR.NAME"
+_DETECTOR = "sgg_detector"  # the attribute that holds it
 _VERSION = "format_version"  # the attribute; a file without it is version 1
 _RUN = "sgg_run"  # the attribute that tells one run's features from another's
 _STAMP = "sgg_photo"  # of a group: the state of the photo that it was made from
@@ -29,6 +32,7 @@ class FeatureFile:
     def __init__(self, path: Path, identity: Mapping[str, str]) -> None:
         self.path = path
         self._run = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()
+        self._detector = identity.get(DETECTOR_KEY, "")
         self._waiting = path.with_name(f".{path.name}.parts")
         self._finished: dict[str, str] = {}  # stamps, by id
 
@@ -57,9 +61,8 @@ class FeatureFile:
 
     def add(self, image_id: str, photo: Path | None, features: Features) -> None:
         with atomic_path(self._part(image_id)) as partial, partial.open("wb") as file:
-            np.savez(
-                file, objects=features.objects, relations=features.relations, sgg_photo=stamp(photo)
-            )
+            tables = {name: rows for name, rows in vars(features).items() if rows is not None}
+            np.savez(file, sgg_photo=stamp(photo), **tables)
 
     def finish(self, ids: Iterable[str]) -> None:
         with atomic_path(self.path) as partial, ExitStack() as stack:
@@ -78,6 +81,7 @@ class FeatureFile:
     def _write_header(self, file: h5py.File) -> None:
         file.attrs[_VERSION] = FORMAT_VERSION
         file.attrs[_RUN] = self._run
+        file.attrs[_DETECTOR] = self._detector
 
     def _stored_run(self) -> str | None:
         """Return the digest of the run that wrote the file, or None if it is no feature file."""
@@ -99,11 +103,21 @@ class FeatureFile:
         return self._waiting / f"{hashlib.sha256((self._run + image_id).encode()).hexdigest()}.npz"
 
 
+def stored_detector(path: Path) -> str | None:
+    """Return the registered detector of the model that wrote a feature file, if it is one."""
+    try:
+        with h5py.File(path) as file:
+            return file.attrs.get(_DETECTOR, "unrecorded") if _RUN in file.attrs else None
+    except OSError:
+        return None
+
+
 def _write(file: h5py.File, image_id: str, rows: Mapping[str, np.ndarray], photo: str) -> None:
     group = file.require_group(image_id)
     group.attrs[_STAMP] = photo
-    for table in _TABLES:
-        group[table] = rows[table][()]
+    for table in (*_TABLES, _EMBEDDINGS):
+        if table in rows:
+            group[table] = rows[table][()]
 
 
 def _require_distinct(ids: Iterable[str]) -> None:
@@ -115,7 +129,7 @@ def _require_distinct(ids: Iterable[str]) -> None:
             raise _clash(other, image_id)
     for name, image_id in taken.items():
         parts = name.split("/")
-        for depth in (depth for depth, part in enumerate(parts) if part in _TABLES):
+        for depth in (depth for depth, part in enumerate(parts) if part in (*_TABLES, _EMBEDDINGS)):
             if (other := taken.get("/".join(parts[:depth]), image_id)) != image_id:
                 raise _clash(other, image_id)
 

@@ -103,9 +103,13 @@ class Journal:
 
     def was_begun_with(self, identity: Mapping[str, str]) -> bool:
         """Whether it holds graphs of a run with this identity."""
+        return identity.items() <= self.recorded_identity().items()
+
+    def recorded_identity(self) -> dict[str, str]:
+        """Return the identity of the run whose graphs it holds; empty if it holds none."""
         if not self.record.is_file() or not self._has_graphs():
-            return False
-        return identity.items() <= read_json(self.record, dict[str, str]).items()
+            return {}
+        return read_json(self.record, dict[str, str])
 
     def append(self, graph: SceneGraph, rank: int) -> None:
         with self._explained(), self._part(rank).open("ab") as file:
@@ -135,7 +139,9 @@ class Journal:
                 f"{self.path}: exists, and nothing says which model made it. {_START_AGAIN}"
             )
         before = read_json(self.record, dict[str, str])
-        if changed := [key for key in identity if before.get(key) != identity[key]]:
+        if changed := [
+            key for key in {**identity, **before} if before.get(key) != identity.get(key)
+        ]:
             raise OutputError(
                 f"{self.path}: holds the results of another model or other options (what differs: "
                 f"{list_some(changed)}), and these would mix with them. {_START_AGAIN}"

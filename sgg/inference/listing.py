@@ -1,11 +1,12 @@
 """A graph as a few lines for a person at a terminal."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
 from sgg.structures.errors import list_some
-from sgg.structures.graph import SceneGraph, Triplet
+from sgg.structures.graph import SceneGraph
 
 LISTED = 10  # triplets, unless the user asks for a number
 
@@ -15,15 +16,16 @@ def without_guesses(graph: SceneGraph, least: float) -> SceneGraph:
 
 
 def listing(graph: SceneGraph, top: int | None, least: float = 0.0) -> str:
-    """Triplets with the same three names share a line, that of the best among them."""
+    """If not all fit, triplets with the same three names share the line of the best of them."""
     nothing = f"  no relation scores {least:g} or more" if len(graph.pairs) else "  no relations"
     graph = without_guesses(graph, least)
     triplets, scores = graph.triplets(), graph.triplet_scores()[graph.best_first()]
-    counts = Counter(triplets)
-    lines: dict[Triplet, str] = {}
-    for triplet, score, text in zip(triplets, scores, graph.to_text().splitlines(), strict=True):
-        more = f"  (and {counts[triplet] - 1} more like it)" if counts[triplet] > 1 else ""
-        lines.setdefault(triplet, f"  {score:.2f}  {text}{more}")
+    keys: Sequence[object] = range(len(triplets)) if len(triplets) <= (top or 0) else triplets
+    counts = Counter(keys)
+    lines: dict[object, str] = {}
+    for key, score, text in zip(keys, scores, graph.to_text().splitlines(), strict=True):
+        more = f"  (and {counts[key] - 1} more like it)" if counts[key] > 1 else ""
+        lines.setdefault(key, f"  {score:.2f}  {text}{more}")
     objects = [f"{n} × {label}" if n > 1 else label for label, n in Counter(graph.labels).items()]
     heading = f"{graph.id}: {list_some(objects, 8) or 'no objects'}"
     shown = list(lines.values())[:top] or [nothing]

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,13 +20,16 @@ from sgg.data.samples import SampleMaker
 from sgg.engine.checkpoint import DETECTION, Checkpoint, read_checkpoint
 from sgg.engine.devices import Precision, resolve_device
 from sgg.engine.loading import adopt_backbone, key_matches, load_model, stored_settings
-from sgg.engine.locating import STARTER, locate_checkpoint
+from sgg.engine.locating import OPEN_VOCAB, STARTER, locate_checkpoint
 from sgg.inference.admission import Admission
 from sgg.inference.pipeline import Pipeline
 from sgg.inference.predictor import Predictor
 from sgg.inference.relating import Relater
 from sgg.inference.selection import Thresholds
-from sgg.models.detectors.base import Detector, FunctionDetector
+from sgg.inference.verification import BUDGET, Verifier
+from sgg.inference.word_lists import look_for, read_words, use_predicates
+from sgg.io.hub import OPEN_VOCAB_DETECTOR, STARTER_DETECTOR, require_reachable, whole_copy
+from sgg.models.detectors.base import DETECTORS, Detector, FunctionDetector
 from sgg.models.detectors.hub_objects import load_hub_detector
 from sgg.models.relation.model import RelationModel
 from sgg.structures.errors import CheckpointError, ConfigError
@@ -39,24 +43,49 @@ _NO_EFFECT_ON_GRAPHS = """SOLVER.* DATASETS.* CACHE.* *_DIR MODEL.DEVICE *.NUM_W
 
 
 def load(
-    model: str | Path = "starter",
+    model: str | Path | None = None,
     *,
     device: str | torch.device | None = None,
     detector: str | Path | Callable[..., Any] | None = None,
-    names: Sequence[str] = (),
+    names: str | Sequence[str] = (),
     detector_size: int | None = None,
     rename: Mapping[str, str] | None = None,
     config_file: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
+    predicates: str | Sequence[str] | None = None,
+    verify: bool = False,
+    verify_budget: int = BUDGET,
 ) -> Predictor:
-    """Load `starter`, a checkpoint, a run folder or a hub id.
+    """Load a model, ready to predict.
 
-    `detector` finds the objects in place of the model's own: a hub id or its folder, or a function
-    from a PIL image to (boxes, labels, scores). An open-vocabulary one looks for `names`.
-    `detector_size` is the shorter side at which it sees a photo. `rename` maps given or detected
-    labels to the model's. `settings` maps config keys to values that override the checkpoint's.
+    Args:
+        model: `open-vocab`, `starter`, a checkpoint, a run folder or a hub id. The default is
+            `open-vocab`, or `starter` under another `detector`.
+        device: such as "cpu" or "cuda:1". The default is CUDA if there is one.
+        detector: finds the objects in place of the model's own: a hub id or its folder, or a
+            function from a PIL image to (boxes, labels, scores).
+        names: the labels that an open-vocabulary model or detector looks for. "@FILE" stands for
+            the lines of a file.
+        detector_size: the shorter side at which a hub detector sees a photo.
+        rename: maps given or detected labels to the model's.
+        config_file: for a checkpoint with no config in or beside it.
+        settings: maps config keys to values that override the checkpoint's.
+        predicates: the only predicates to write, in any wording. "@FILE" works here too.
+        verify: whether SigLIP looks at the pairs whose verb is in doubt.
+        verify_budget: the most pairs of a photo that it looks at.
+
+    Raises:
+        SggError: if the model cannot be found or read, or an argument does not suit it.
     """
     typed = check_settings(settings or {}, "settings")
+    is_empty_list = isinstance(names, list) and not names
+    names = read_words(names, "names") if isinstance(names, str) or len(names) else ()
+    predicates = None if predicates is None else read_words(predicates, "predicates")
+    if not isinstance(verify_budget, int) or verify_budget < 1:
+        raise ConfigError(f"verify_budget is {verify_budget!r}. Give a whole number of 1 or more.")
+    if model is None:
+        is_other = detector is not None or detector_size is not None
+        model = STARTER if is_other else OPEN_VOCAB if names else default_model()
     place = resolve_device(str(device or typed.get("MODEL.DEVICE", "auto")))
     checkpoint = read_checkpoint(locate_checkpoint(model))
     config = _config_of(
@@ -65,13 +94,29 @@ def load(
     precision = Precision.resolve(config.DTYPE, place)
     network = load_model(config, checkpoint, place)
     assert isinstance(network, RelationModel)
-    vocabulary = network.vocabulary
+    vocabulary, renames, spelling = network.vocabulary, dict(rename or {}), {}
+    thresholds = Thresholds.of(config.PREDICT)
+    if detector is not None:
+        thresholds = _for_detector(thresholds, detector, config)
+    elif network.detector.takes_names and (names or is_empty_list):
+        labels = look_for(network, read_words(names, "names"), renames)
+        spelling = {label: name for name, label in labels.items()}
+        renames |= {name: label for name, label in labels.items() if name != label}
+    if predicates:
+        use_predicates(network, predicates)
+    asked = {
+        "names": [*spelling.values()],
+        "predicates": predicates,
+        "verify": verify and verify_budget,
+    }
     by_detector = network.detector.predicts_attributes and DETECTION in checkpoint.tasks
     has_attributes = by_detector or head_predicts_attributes(config)
     logger.info(
         "%s on %s: %d labels, %d predicates, %s attributes.",
-        config.MODEL.ROI_RELATION_HEAD.PREDICTOR,
-        *(place, len(vocabulary.objects), len(vocabulary.predicates)),
+        model if model == OPEN_VOCAB else config.MODEL.ROI_RELATION_HEAD.PREDICTOR,
+        place,
+        len(network.detector.labels if network.detector.takes_names else vocabulary.objects),
+        len(network.vocabulary.predicates),
         len(vocabulary.attributes) if has_attributes else "no",
     )
 
@@ -82,17 +127,43 @@ def load(
         needs_photos=network.detector.needs_photos,
     )
     pipeline = Pipeline(
-        Relater(network, maker, precision, has_attributes),
-        Admission(network, _protocols(checkpoint, network), rename or {}),
-        _detector_loader(network, config.PREDICT, precision, detector, names, detector_size),
-        partial(_identity, checkpoint.path, config, network),
-        Thresholds(
-            config.PREDICT.MIN_SCORE, config.PREDICT.MIN_OBJECT_SCORE, config.PREDICT.SHOW_FROM
+        Relater(network, maker, precision, has_attributes, frozenset(thresholds.parts)),
+        Admission(network, _protocols(checkpoint, network), renames),
+        _detector_loader(
+            network, config.PREDICT, precision, detector, () if spelling else names, detector_size
         ),
+        partial(_identity, checkpoint.path, config, network, asked),
+        thresholds,
+        spelling,
+        Verifier(place, verify_budget) if verify else None,
     )
     if detector is not None:
         _ = pipeline.detector  # so that a mistake shows here, and not at the first photo
     return Predictor(pipeline)
+
+
+def default_model() -> str:
+    """Return `open-vocab`, unless the hub is out of reach and only the starter's files are here."""
+    if whole_copy(OPEN_VOCAB_DETECTOR) or not whole_copy(STARTER_DETECTOR):
+        return OPEN_VOCAB
+    try:
+        require_reachable(OPEN_VOCAB_DETECTOR)
+    except CheckpointError as error:
+        logger.warning(
+            "Using the older model `starter`, whose files are here. The default, `open-vocab`, "
+            "needs a download: run `sgg fetch open-vocab` with a network. %s",
+            error,
+        )
+        return STARTER
+    return OPEN_VOCAB
+
+
+def _for_detector(thresholds: Thresholds, detector: object, config: CfgNode) -> Thresholds:
+    """A model's thresholds suit the scores of its usual detector, which other families lack."""
+    if DETECTORS[config.MODEL.DETECTOR.NAME].classifies_boxes:
+        return replace(thresholds, min_score=0.0, min_object_score=None)
+    is_usual = str(detector) == config.PREDICT.DETECTOR
+    return thresholds if is_usual else replace(thresholds, show_from=0.0)
 
 
 def _starter_defaults() -> Settings:
@@ -124,6 +195,8 @@ def _protocols(checkpoint: Checkpoint, model: RelationModel) -> list[Protocol]:
     protocols = [protocol for protocol in most_given_first if protocol in checkpoint.tasks]
     if checkpoint.is_original or not model.needs_pixels:
         protocols = most_given_first[: most_given_first.index(model.head.setup.protocol) + 1]
+    if detector.classifies_boxes and model.needs_pixels:
+        return most_given_first
     if not detector.outside_source:
         return protocols
     # A file of detections says nothing of new photos.
@@ -141,8 +214,6 @@ def _detector_loader(
     names: Sequence[str],
     size: int | None,
 ) -> Callable[[], Detector] | None:
-    if isinstance(names, str):
-        raise ConfigError(f"names is the text {names!r}. Give a list of names.")
     if size is not None and size < SMALLEST_DETECTOR_SIZE:
         raise ConfigError(f"The detector's size is {size}. Give {SMALLEST_DETECTOR_SIZE} or more.")
     if detector is None and model.head.takes_any_label and not model.needs_pixels:
@@ -151,7 +222,10 @@ def _detector_loader(
         detector = None if is_useless else defaults.DETECTOR or None
     if detector is None or callable(detector):
         if names or size:
-            raise ConfigError("Names and a detector's size are for a hub detector. Name one.")
+            raise ConfigError(
+                "Names and a detector's size are for a hub detector. Name one with --detector, or "
+                "for names, use the model open-vocab."
+            )
         return partial(FunctionDetector, model.detector.setup, detector) if detector else None
     if str(detector) == defaults.DETECTOR:
         size = size or defaults.DETECTOR_SIZE
@@ -159,7 +233,10 @@ def _detector_loader(
     return partial(load_hub_detector, setup, precision.device, names, size, precision.dtype)
 
 
-def _identity(weights: Path, config: CfgNode, model: RelationModel) -> dict[str, str]:
+def _identity(
+    weights: Path, config: CfgNode, model: RelationModel, asked: Mapping[str, object]
+) -> dict[str, str]:
+    """Options that are not used stay out, so that the runs of earlier versions resume."""
     with weights.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256")
     digest.update(repr(model.head.setup.vocabulary).encode())
@@ -167,4 +244,4 @@ def _identity(weights: Path, config: CfgNode, model: RelationModel) -> dict[str,
     chosen = {
         key: str(value) for key, value in settings if not key_matches(key, _NO_EFFECT_ON_GRAPHS)
     }
-    return {"model": digest.hexdigest(), **chosen}
+    return {"model": digest.hexdigest(), **chosen} | {k: str(v) for k, v in asked.items() if v}

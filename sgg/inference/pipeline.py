@@ -1,8 +1,8 @@
 """Decoding, detecting, relating and selecting, for a stream of photos."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,11 +14,13 @@ from sgg.inference.decoding import Decoded, decode
 from sgg.inference.jobs import Job
 from sgg.inference.relating import Draft, Features, Relater
 from sgg.inference.selection import Selection, Thresholds
+from sgg.inference.verification import PAIRS, Verifier
 from sgg.io.ahead import work_ahead
 from sgg.models.detectors.base import Detector
+from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.models.detectors.outside import UNLABELLED, only_objects
 from sgg.structures.errors import ConfigError, PhotoError
-from sgg.structures.graph import SceneGraph
+from sgg.structures.graph import SceneGraph, names
 from sgg.structures.protocol import Protocol
 
 OnError = Callable[[str, PhotoError], object]  # takes the id of a photo that cannot be read
@@ -40,6 +42,8 @@ class Pipeline:
     load_detector: Callable[[], Detector] | None  # None leaves it to the model
     identity: Callable[[], dict[str, str]]  # of the weights and settings
     thresholds: Thresholds
+    spelling: Mapping[str, str] = field(default_factory=dict)  # the user's, by the model's label
+    verifier: Verifier | None = None
 
     @cached_property
     def detector(self) -> Detector | None:
@@ -56,6 +60,8 @@ class Pipeline:
                 f"{f' on the detections of {listed.setup.name}' if listed else ''}, and finds no "
                 "objects itself. Give it --boxes or --detector (in Python, boxes= or detector=)."
             )
+        if isinstance(own := self.relater.model.detector, OpenVocabDetector):
+            own.load()
         return None
 
     def run(
@@ -73,7 +79,7 @@ class Pipeline:
             )
         tasks = ((job, None if job.has_boxes else self.detector) for job in jobs)
         ahead = work_ahead(
-            lambda task: decode(task[0], self.relater.maker, task[1]),
+            lambda task: self._decode(*task, selection),
             tasks,
             may_wait=lambda task: task[0].pixels is None,
         )
@@ -89,16 +95,39 @@ class Pipeline:
                     yield self._infer(job, decoded, selection, features)
 
     @torch.no_grad()
+    def predicate_scores(self, job: Job, pair: tuple[int, int]) -> dict[str, float]:
+        """Return every predicate's probability for one pair of the job's boxes, best first."""
+        selection = Selection()
+        draft = self._relate(
+            self._decode(job, None, selection, verifies=False), job.graph, selection
+        )
+        (scores,) = self.relater.probabilities(draft, np.array([pair], np.int64)).tolist()
+        named = zip(self.relater.model.vocabulary.predicates, scores, strict=True)
+        return dict(sorted(named, key=lambda item: -item[1]))
+
+    def _decode(
+        self, job: Job, detector: Detector | None, selection: Selection, *, verifies: bool = True
+    ) -> Decoded:
+        """Objects that have their labels spare an open-vocabulary detector's pass and download."""
+        maker = self.relater.maker
+        are_labelled = (job.has_boxes or detector) and UNLABELLED not in job.graph.labels
+        if are_labelled and self.relater.model.detector.classifies_boxes:
+            maker = replace(maker, needs_pixels=bool(selection.attributes))
+        return decode(job, maker, detector, keep_photo=verifies and self.verifier is not None)
+
+    @torch.no_grad()
     def _infer(self, job: Job, decoded: Decoded, selection: Selection, features: bool) -> Result:
         with explaining_memory(_MEMORY_CURE):
             if job.has_boxes:
                 draft = self._relate(decoded, job.graph, selection)
             elif self.detector is None:
-                draft = self.relater.detect(decoded.sample, selection)
+                draft = self.relater.detect(decoded.sample, selection, prune=not self.verifier)
+                draft = replace(draft, graph=self._respelled(draft.graph))
             else:
                 draft = self._detect(self.detector, decoded, selection)
-            rows = selection.relations(draft.graph, detected=not job.has_boxes)
-            graph = draft.graph.with_relations(rows)
+            graph = self._verified(draft, decoded)
+            rows = selection.relations(graph, detected=not job.has_boxes, parts=self.relater.parts)
+            graph = graph.with_relations(rows)
             emptied_by = "min_object_score" if draft.starved else None
             if (
                 selection.min_score
@@ -114,8 +143,21 @@ class Pipeline:
         """The objects keep their own labels, whatever the model calls them."""
         self.admission.check(objects)
         draft = self.relater.relate(decoded.sample, self.admission.renamed(objects), selection)
-        labels = np.where(objects.labels == UNLABELLED, draft.graph.labels, objects.labels)
+        predicted = self._respelled(draft.graph).labels
+        labels = np.where(objects.labels == UNLABELLED, predicted, objects.labels)
         return replace(draft, graph=replace(draft.graph, labels=labels))
+
+    def _respelled(self, graph: SceneGraph) -> SceneGraph:
+        return replace(graph, labels=names(self.spelling.get(n, n) for n in graph.labels))
+
+    def _verified(self, draft: Draft, decoded: Decoded) -> SceneGraph:
+        graph = draft.graph
+        if self.verifier is None or not len(graph.pairs):
+            return graph
+        assert decoded.photo is not None
+        rows, predicates = graph.best_first(PAIRS), self.relater.model.vocabulary.predicates
+        probabilities = self.relater.probabilities(draft, graph.pairs[rows])
+        return self.verifier(graph, rows, probabilities, predicates, decoded.photo)
 
     def _detect(self, detector: Detector, decoded: Decoded, selection: Selection) -> Draft:
         assert decoded.find is not None

@@ -23,7 +23,9 @@ class Predictor:
 
     @property
     def vocabulary(self) -> Vocabulary:
-        return self.pipeline.relater.model.vocabulary
+        """The labels and predicates that it knows, or those that it was asked for."""
+        known, asked = self.pipeline.relater.model.vocabulary, self.pipeline.spelling.values()
+        return replace(known, objects=tuple(asked)) if asked else known
 
     def predict(
         self,
@@ -71,6 +73,28 @@ class Predictor:
         chosen = self.pipeline.thresholds.selection(selection, detected=boxes is None)
         results = self.pipeline.run(jobs, chosen, on_error=on_error)
         return (result.graph for result in results)
+
+    def predicate_scores(
+        self, graph: SceneGraph, subject: int, object: int, *, photo: PhotoLike | None = None
+    ) -> dict[str, float]:
+        """Return every predicate's probability for one pair of a graph's objects, best first.
+
+        These are the relation head's own, before any verification.
+
+        Args:
+            graph: a prediction, or any graph with boxes.
+            subject: a row of its objects, as in `graph.pairs`.
+            object: another row.
+            photo: stands in for `graph.image`, for a model that reads pixels.
+        """
+        rows = range(len(graph.boxes))
+        if subject not in rows or object not in rows or subject == object:
+            raise ConfigError(
+                f"image {graph.id}: subject is {subject} and object is {object}. Give two "
+                f"different rows of its {len(rows)} objects, counted from 0."
+            )
+        job = replace(_job_with_boxes(graph), pixels=photo)
+        return self.pipeline.predicate_scores(job, (subject, object))
 
 
 def _job_with_boxes(graph: object) -> Job:

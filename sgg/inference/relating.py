@@ -1,5 +1,6 @@
 """From one decoded photo, with or without its objects, to the graph that is shown."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +29,7 @@ class Features:
 
     objects: NDArray[np.float32]
     relations: NDArray[np.float32]
+    embeddings: NDArray[np.float32] | None = None  # the detector's own, of the objects
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +53,11 @@ class Relater:
     maker: SampleMaker
     precision: Precision
     has_attributes: bool = False  # whether a trained layer predicts them
+    parts: Collection[str] = ()  # as in `Selection.relations`
 
-    def detect(self, photo: Sample, selection: Selection) -> Draft:
-        """Relate what the model's own detector finds."""
-        wanted = _Shown(photo, selection, self.model)
+    def detect(self, photo: Sample, selection: Selection, *, prune: bool = True) -> Draft:
+        """Relate what the model's own detector finds. `prune` skips pairs that cannot be kept."""
+        wanted = _Shown(photo, selection, self.model, self.parts) if prune else None
         draft = self._run(photo, photo.graph, Protocol.SGDET, selection, wanted)
         graph = photo.restore(draft.graph, boxes_given=False)
         rows = selection.objects(graph, self.model.detector.default_min_score)
@@ -65,13 +68,17 @@ class Relater:
     def relate(self, photo: Sample, given: SceneGraph, selection: Selection) -> Draft:
         """Relate these objects. A label that is predicted brings its confidence into the score."""
         missing, labels, scores = given.labels == UNLABELLED, given.labels, given.object_scores
-        if missing.any():
+        in_one_pass = self.model.detector.classifies_boxes
+        if in_one_pass:
+            draft = self._run(photo, given, Protocol.PREDCLS, selection)
+            scores = draft.graph.object_scores if missing.any() else scores
+        elif missing.any():
             draft = self._run(photo, given, Protocol.SGCLS, selection)
             assert draft.graph.object_scores is not None
             labels = np.where(missing, draft.graph.labels, labels)
             confidence = np.where(missing, draft.graph.object_scores, np.float32(1))
             scores = confidence if scores is None else confidence * scores
-        if not missing.any() or not missing.all():
+        if not in_one_pass and (not missing.any() or not missing.all()):
             draft = self._run(photo, replace(given, labels=labels), Protocol.PREDCLS, selection)
         graph = replace(
             photo.restore(draft.graph, boxes_given=False),
@@ -95,7 +102,18 @@ class Relater:
             raise ConfigError(
                 "This model's head computes no features. Use another, or ask for none."
             )
-        return Features(objects.float().cpu().numpy()[draft.rows], relations.float().cpu().numpy())
+        embeddings = draft.scenes.objects.embeddings
+        return Features(
+            objects.float().cpu().numpy()[draft.rows],
+            relations.float().cpu().numpy(),
+            None if embeddings is None else embeddings.float().cpu().numpy()[draft.rows],
+        )
+
+    def probabilities(self, draft: Draft, pairs: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Return (M, K) the probability of each of the model's predicates, for each pair."""
+        chosen = torch.from_numpy(draft.rows[pairs]).to(self.precision.device)
+        with self.precision.autocast():
+            return self.model.pair_probabilities(draft.scenes, chosen)[:, 1:].cpu().numpy()
 
     def _run(
         self,
@@ -110,6 +128,9 @@ class Relater:
         sample = maker.of_pixels(objects, photo.full_size, photo.size, photo.pixels, photo.photo)
         if self.has_attributes:  # they are predicted, even where the given boxes list some
             sample = replace(sample, annotation=replace(sample.annotation, attributes=None))
+        if objects.object_scores is not None and self.model.detector.classifies_boxes:
+            scores = torch.from_numpy(objects.object_scores)
+            sample = replace(sample, annotation=replace(sample.annotation, scores=scores))
         batch = collate([sample], maker.preprocessing).to(self.precision.device)
         with self.precision.autocast():
             scenes = self.model.survey(batch, protocol)
@@ -129,6 +150,7 @@ class _Shown(Wanted):
     photo: Sample
     selection: Selection
     model: RelationModel
+    parts: Collection[str]
 
     def objects(self, found: Prediction) -> Tensor:
         rows = self.selection.objects(self._graph(found), self.model.detector.default_min_score)
@@ -136,7 +158,7 @@ class _Shown(Wanted):
 
     def floor(self, scored: Prediction) -> float:
         graph = self._graph(scored)
-        rows = self.selection.relations(graph, detected=True)
+        rows = self.selection.relations(graph, detected=True, parts=self.parts)
         if len(rows) and len(rows) == self.selection.top:
             return float(graph.triplet_scores()[rows[-1]])
         return self.selection.min_score

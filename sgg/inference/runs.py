@@ -14,8 +14,9 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from sgg.engine.distributed import World
+from sgg.engine.locating import OPEN_VOCAB, STARTER
 from sgg.formats.reading import read
-from sgg.inference.feature_file import FeatureFile
+from sgg.inference.feature_file import DETECTOR_KEY, FeatureFile, stored_detector
 from sgg.inference.jobs import JobList
 from sgg.inference.journal import Journal
 from sgg.inference.listing import without_guesses
@@ -137,6 +138,8 @@ class Run:
             "rename": sorted(self.pipeline.admission.label_map.renames.items()),
             **dataclasses.asdict(self.selection),
         }
+        if self.selection.max_parts is None:  # as in the runs of versions without that option
+            del options["max_parts"]
         return self.pipeline.identity() | {name: str(value) for name, value in options.items()}
 
     def _settled(self, journal: Journal | None) -> tuple[dict[str, str], Selection]:
@@ -263,6 +266,15 @@ class Run:
             logger.info("%s lists the photos that were skipped.", path)
         else:
             path.unlink(missing_ok=True)
+
+
+def model_begun_with(out: Path | None, features: Path | None) -> str | None:
+    """Return the shipped model that an earlier run into these files must have used, if any."""
+    recorded = Journal(out).recorded_identity() if out else {}
+    detector = recorded.get(DETECTOR_KEY) or (features and stored_detector(features))
+    if not detector:
+        return None
+    return OPEN_VOCAB if detector == "OpenVocab" else STARTER
 
 
 def _pictures_record(out: Path) -> Path:

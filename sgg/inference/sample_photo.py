@@ -1,4 +1,4 @@
-"""The starter on a real photo that comes with matplotlib, for the demo."""
+"""The default model on a real photo that comes with matplotlib, for the demo."""
 
 from pathlib import Path
 

@@ -1,7 +1,7 @@
 """Which of a model's objects and triplets are worth showing."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, Self
@@ -9,12 +9,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from sgg.models.relation.predicate_map import is_verb
 from sgg.structures.attributes import MIN_ATTRIBUTE_SCORE
 from sgg.structures.boxes import iou, is_empty
 from sgg.structures.errors import ConfigError, suggest
-from sgg.structures.graph import SceneGraph
+from sgg.structures.graph import SceneGraph, Triplet
 
-_COUNTS = ("top", "max_objects", "max_repeats", "max_attributes")
+_COUNTS = ("top", "max_objects", "max_repeats", "max_parts", "max_attributes")
 _SWITCHES = ("keep_mirrored", "attributes")
 
 
@@ -25,6 +26,7 @@ class Selection:
     top: int | None = 100  # triplets; None is all
     min_score: float = 0.0  # of a triplet
     max_repeats: int | None = 3  # triplets with the same three names
+    max_parts: int | None = None  # triplets that only name a part, as "leg of elephant" does
     keep_mirrored: bool = False  # "horse under man" after "man riding horse"
     min_object_score: float | None = None  # None leaves it to the kind of detector
     max_objects: int | None = 50
@@ -73,19 +75,27 @@ class Selection:
             return False
         return len(replace(self, min_object_score=0, max_objects=2).objects(found, 0)) == 2
 
-    def relations(self, graph: SceneGraph, *, detected: bool) -> NDArray[np.int64]:
-        """Return the rows of the triplets to keep, best first."""
+    def relations(
+        self, graph: SceneGraph, *, detected: bool, parts: Collection[str] = ()
+    ) -> NDArray[np.int64]:
+        """Return the rows of the triplets to keep, best first. `parts` is as in `names_a_part`."""
         order = graph.best_first()
         kept: list[int] = []
         shown: set[tuple[int, int]] = set()
         repeats: Counter[tuple[str, str, str]] = Counter()
+        parts_shown = 0
         for row in order[graph.triplet_scores()[order] >= self.min_score]:
             if len(kept) == self.top:
                 break
             (subject, target), predicate = graph.pairs[row].tolist(), graph.predicates[row]
             spelled = (graph.labels[subject], predicate, graph.labels[target])
             mirrored = not self.keep_mirrored and (target, subject) in shown
-            if not detected or not (mirrored or repeats[spelled] == self.max_repeats):
+            is_part = self.max_parts is not None and names_a_part(spelled, parts)
+            is_spare = repeats[spelled] == self.max_repeats or (
+                is_part and parts_shown == self.max_parts
+            )
+            if not detected or not (mirrored or is_spare):
+                parts_shown += is_part
                 kept.append(row)
                 shown.add((subject, target))
                 repeats[spelled] += 1
@@ -99,15 +109,41 @@ class Thresholds:
     min_score: float = 0.0
     min_object_score: float | None = None
     show_from: float = 0.0
+    min_attribute_score: float = MIN_ATTRIBUTE_SCORE
+    top: int = 100
+    max_parts: int | None = None
+    parts: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, section: Mapping[str, Any]) -> Self:
+        return cls(**{field.name: section[field.name.upper()] for field in fields(cls)})
 
     def selection(self, options: Mapping[str, Any], *, detected: bool) -> Selection:
         """Return the user's `options`, laid over these defaults unless the boxes are given."""
-        chosen = dict(options)
+        chosen = {"min_attribute_score": self.min_attribute_score, **options}
         if detected:
-            chosen.setdefault("min_score", self.min_score)
+            # The limits for reading give way to a user who chooses by score, or wants everything.
+            if "min_score" not in options:
+                chosen = {"min_score": self.min_score, "top": self.top} | chosen
+            if options.get("min_score") != 0:
+                chosen.setdefault("max_parts", self.max_parts)
+            elif self.min_score:
+                chosen = {"max_repeats": None, "max_objects": None} | chosen
             if chosen.get("min_object_score") is None:
                 chosen["min_object_score"] = self.min_object_score
         return Selection.of(chosen)
+
+
+def names_a_part(triplet: Triplet, parts: Collection[str]) -> bool:
+    """Return whether a triplet says no more than that one thing is a part of another.
+
+    It does if its predicate is among `parts`, or if a label is and the predicate is no verb.
+    """
+    subject, predicate, target = (word.casefold().replace("_", " ") for word in triplet)
+    labels = (subject, target, subject.removesuffix("s"), target.removesuffix("s"))
+    return predicate in parts or (
+        any(label in parts for label in labels) and not is_verb(predicate)
+    )
 
 
 def _is_share(value: object) -> bool:

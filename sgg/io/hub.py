@@ -9,12 +9,21 @@ from sgg.structures.errors import CheckpointError
 
 STARTER_DETECTOR = "facebook/detr-resnet-50"
 STARTER_TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+OPEN_VOCAB_DETECTOR = "google/owlvit-base-patch32"
+VERIFIER = "google/siglip-base-patch16-224"
 
 _WEIGHTS = "model.safetensors"
+_PATIENCE_SECONDS = 5
 _MODEL_FILES = [_WEIGHTS, "*.json", "vocab.txt"]  # no pickles, and no exports to other runtimes
-_NEEDED = {
+# The hub models that the shipped ones use, each with the files that it needs beside its weights.
+SHIPPED_NEEDS = {
     STARTER_DETECTOR: ("config.json", "preprocessor_config.json"),
     STARTER_TEXT_MODEL: ("config.json", "tokenizer.json", "tokenizer_config.json"),
+    OPEN_VOCAB_DETECTOR: (
+        *("config.json", "preprocessor_config.json"),
+        *("vocab.json", "merges.txt", "tokenizer_config.json"),
+    ),
+    VERIFIER: ("config.json", "tokenizer.json", "tokenizer_config.json"),
 }
 
 
@@ -45,19 +54,35 @@ def snapshot(repo: str, *, offline: bool = False) -> Path:
     """Return the folder of a model's weights and configs, downloading what the cache lacks."""
     from huggingface_hub import snapshot_download
 
+    others = [name for name in SHIPPED_NEEDS.get(repo, ()) if not name.endswith(".json")]
     with hub_errors(repo):
-        found = snapshot_download(repo, allow_patterns=_MODEL_FILES, local_files_only=offline)
+        found = snapshot_download(
+            repo, allow_patterns=_MODEL_FILES + others, local_files_only=offline
+        )
         _require_whole(Path(found, _WEIGHTS))
     return Path(found)
 
 
 def cached_snapshot(repo: str) -> Path:
-    """Like `snapshot`, for a model of the starter's. A whole copy spares any use of the network."""
+    """Like `snapshot`, for one of `SHIPPED_NEEDS`. A whole copy spares any use of the network."""
+    return whole_copy(repo) or snapshot(repo)
+
+
+def whole_copy(repo: str) -> Path | None:
+    """Return the cached folder of one of `SHIPPED_NEEDS`, or None if a file of it is missing."""
     with suppress(CheckpointError):
         folder = snapshot(repo, offline=True)
-        if all((folder / name).is_file() for name in _NEEDED[repo]):
+        if all((folder / name).is_file() for name in SHIPPED_NEEDS[repo]):
             return folder
-    return snapshot(repo)
+    return None
+
+
+def require_reachable(repo: str) -> None:
+    """Raise a `CheckpointError` unless the hub serves this model now. Nothing is downloaded."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    with hub_errors(repo):
+        get_hf_file_metadata(hf_hub_url(repo, "config.json"), timeout=_PATIENCE_SECONDS)
 
 
 def _require_whole(weights: Path) -> None:
@@ -76,7 +101,7 @@ def adopt_snapshot(repo: str, caches: Sequence[Path]) -> Path:
     copy = next((path for path in copies if path.name == name and path.is_dir()), None)
     if copy is None:
         raise CheckpointError(
-            f"{caches[0]}: holds no {name}. Run `sgg fetch starter` on a machine with a network, "
+            f"{caches[0]}: holds no {name}. Run `sgg fetch` on a machine with a network, "
             "and copy that folder from its hub cache, usually ~/.cache/huggingface/hub."
         )
     with hub_errors(repo):

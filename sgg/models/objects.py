@@ -1,10 +1,10 @@
 """The objects of a batch, as detectors hand them to relation heads."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -30,6 +30,7 @@ class Objects:
     attribute_logits: Tensor | None = None  # (N, A) a detector's; None where they are given
     attribute_targets: Tensor | None = None  # (N, A) 0 or 1, in training only
     embeddings: Tensor | None = None  # (N, D) a detector's own vector for each object
+    losses: Mapping[str, Tensor] = field(default_factory=dict)  # of a detector that is training
 
     @classmethod
     def given(cls, batch: Batch) -> Self:
@@ -58,8 +59,8 @@ class Objects:
 
     def of_image(self, image: int) -> Self:
         rows = self.spans[image]
-        columns = {field.name: getattr(self, field.name) for field in fields(self)}
-        own = {name: column[rows] for name, column in columns.items() if isinstance(column, Tensor)}
+        columns = {each.name: getattr(self, each.name) for each in fields(self)}
+        own: dict[str, Any] = {n: c[rows] for n, c in columns.items() if isinstance(c, Tensor)}
         return replace(self, counts=(self.counts[image],), sizes=(self.sizes[image],), **own)
 
     def class_shares(self, classes: int) -> Tensor:

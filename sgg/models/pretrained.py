@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from sgg.io.hub import STARTER_DETECTOR, STARTER_TEXT_MODEL, cached_snapshot, hub_file
+from sgg.io.hub import SHIPPED_NEEDS, cached_snapshot, hub_file
 from sgg.structures.errors import CheckpointError
 
 _WEIGHTS = "model.safetensors"
@@ -24,22 +24,32 @@ class HubWeights(nn.Module):
     def __init__(self, repo: str) -> None:
         super().__init__()
         self._repo = repo
-        digest = bytes(hashlib.sha256().digest_size)
-        if repo:
-            with hub_file(pretrained_source(repo), _WEIGHTS).open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").digest()
-        self.register_buffer("digest", torch.tensor(list(digest), dtype=torch.uint8))
+        self.register_buffer("digest", weights_hash(repo))
         self.register_load_state_dict_pre_hook(HubWeights._compare)
 
     def _compare(self, tensors: MutableMapping[str, Tensor], prefix: str, *_: object) -> None:
-        stored = tensors.get(f"{prefix}digest", self.digest).cpu()
-        if self._repo and stored.any() and not torch.equal(stored, self.digest.cpu()):
-            raise CheckpointError(
-                f"{self._repo}: is not the model that this checkpoint was trained on, whose "
-                f"{_WEIGHTS} has the SHA-256 {bytes(stored.tolist()).hex()}. Download that "
-                "revision, and name its folder in MODEL.DETECTOR.OPTIONS."
-            )
+        if self._repo:
+            require_same_weights(self._repo, self.digest, tensors.get(f"{prefix}digest"))
         tensors[f"{prefix}digest"] = self.digest
+
+
+def weights_hash(repo: str) -> Tensor:
+    """Return the SHA-256 of a hub model's weights as 32 bytes, or zeros if none is named."""
+    digest = bytes(hashlib.sha256().digest_size)
+    if repo:
+        with hub_file(pretrained_source(repo), _WEIGHTS).open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").digest()
+    return torch.tensor(list(digest), dtype=torch.uint8)
+
+
+def require_same_weights(repo: str, found: Tensor, stored: Tensor | None) -> None:
+    """Raise a `CheckpointError` if a checkpoint `stored` the hash of other weights."""
+    if stored is not None and stored.any() and not torch.equal(stored.cpu(), found.cpu()):
+        raise CheckpointError(
+            f"{repo}: is not the model that this checkpoint was trained on, whose "
+            f"{_WEIGHTS} has the SHA-256 {bytes(stored.tolist()).hex()}. Download that "
+            "revision, and name its folder in MODEL.DETECTOR.OPTIONS."
+        )
 
 
 def pretrained_source(repo: str) -> str:
@@ -47,7 +57,7 @@ def pretrained_source(repo: str) -> str:
 
     Given a name and no network, it keeps retrying each optional file that the cache lacks.
     """
-    return str(cached_snapshot(repo)) if repo in (STARTER_DETECTOR, STARTER_TEXT_MODEL) else repo
+    return str(cached_snapshot(repo)) if repo in SHIPPED_NEEDS else repo
 
 
 @contextmanager

@@ -24,6 +24,7 @@ class Annotation:
     labels: Tensor  # (n,) from 1; 0 where the label is not known
     relations: Tensor  # (r, 3) subject, object, predicate; a pair appears once
     attributes: Tensor | None = None  # (n, A) 0 or 1; None if the model has none, or is not told
+    scores: Tensor | None = None  # (n,) of given detections, if the detector `classifies_boxes`
 
     def to(self, device: torch.device) -> Annotation:
         return self._with_each(lambda tensor: tensor.to(device, non_blocking=True))
@@ -62,6 +63,10 @@ class Batch:
     keys: tuple[str, ...] = ()  # one an image: the digest of its pixels, where a cache needs it
     # One an image, if the detector `needs_photos`: resized and augmented, in RGB, on the host.
     photos: tuple[Image.Image, ...] = ()
+
+    def of_image(self, image: int) -> Batch:
+        """Return a batch of that image alone, with its padding."""
+        return Batch(**{name: column[image : image + 1] for name, column in vars(self).items()})
 
     def to(self, device: torch.device) -> Batch:
         pixels = None if self.pixels is None else self.pixels.to(device, non_blocking=True)

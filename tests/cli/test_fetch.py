@@ -174,6 +174,20 @@ def test_the_starter_is_fetched_without_pickles(other_cache, monkeypatch):
     assert asked[hub.STARTER_DETECTOR] == ["model.safetensors", "*.json", "vocab.txt"]
 
 
+def test_open_vocab_is_fetched_with_its_tokenizer_and_the_verifier(other_cache, monkeypatch):
+    asked = {}
+
+    def snapshot_download(repo, allow_patterns, **_):
+        asked[repo] = allow_patterns
+        return next(other_cache.glob("*/snapshots/*"))
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
+    assert main(["fetch", "open-vocab"]) == 0
+    assert list(asked) == [hub.OPEN_VOCAB_DETECTOR, hub.STARTER_TEXT_MODEL]
+    assert "merges.txt" in asked[hub.OPEN_VOCAB_DETECTOR]
+    assert main(["fetch", "open-vocab", "--verify"]) == 0 and hub.VERIFIER in asked
+
+
 def test_the_starter_is_taken_from_another_machines_cache(other_cache, tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     weights = min(other_cache.rglob("model.safetensors"))

@@ -54,3 +54,14 @@ def hub_options(tmp_path_factory):
         "detector": str(yolos(transformers, folder / "detector", labels)),
         "duplicate_iou": 1.0,  # its random boxes are all alike
     }
+
+
+@pytest.fixture(scope="session")
+def open_vocab_options(tmp_path_factory):
+    """Those of a tiny OWL-ViT with random weights."""
+    import transformers
+
+    from tests.inference.test_hub_detector import owl
+
+    folder = owl(transformers, tmp_path_factory.mktemp("owl"), "OwlViT")
+    return {"model": str(folder), "width": 16, "references": 8}

@@ -13,7 +13,8 @@ from tests.detectors.test_vgg import VGG
 
 @pytest.mark.parametrize("name", [n for n in DETECTORS if not is_plugged_in(DETECTORS[n])])
 def test_every_detector_keeps_the_contract(name, request):
-    check_detector(name, request.getfixturevalue("hub_options") if name == "Hub" else {})
+    fixture = {"Hub": "hub_options", "OpenVocab": "open_vocab_options"}.get(name)
+    check_detector(name, request.getfixturevalue(fixture) if fixture else {})
 
 
 def test_vgg_keeps_it():

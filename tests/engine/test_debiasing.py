@@ -19,7 +19,7 @@ from sgg.engine.checkpoint import read_checkpoint, write_checkpoint
 from sgg.engine.datasets import Datasets
 from sgg.engine.distributed import World
 from sgg.engine.feeding import Feed
-from sgg.engine.locating import STARTER_WEIGHTS
+from sgg.engine.locating import SHIPPED_WEIGHTS
 from sgg.models.relation.head import HEADS
 from sgg.structures.protocol import Protocol
 from tests import tiny
@@ -232,6 +232,6 @@ def test_relation_nms_is_reported_and_its_ranks_give_the_metrics(
 
 
 def test_the_starter_holds_its_counts():
-    stored = read_checkpoint(STARTER_WEIGHTS)
+    stored = read_checkpoint(SHIPPED_WEIGHTS["starter"])
     counts = dict(zip(stored.vocabulary.predicates, stored.predicate_counts, strict=True))
     assert max(counts, key=counts.get) == "on" and min(counts.values()) > 0

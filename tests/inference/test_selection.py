@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sgg.inference.listing import listing
-from sgg.inference.selection import Selection
+from sgg.inference.selection import Selection, Thresholds
 from sgg.models.detectors.outside import with_objects
 from sgg.structures.boxes import iou
 from sgg.structures.graph import SceneGraph, names
@@ -68,3 +68,38 @@ def test_the_listing_folds_repeats():
         "  0.50  horse#2 near horse#4  (and 1 more like it)",
     ]
     assert listing(SceneGraph.empty("blank.png"), 10) == "blank.png: no objects\n  no relations"
+
+
+def elephant():
+    labels = ["elephant", "Legs", "ear", "trunk", "grass", "man"]
+    relations = [(1, "of", 0), (2, "on", 0), (0, "has", 3), (5, "touching", 3), (0, "on", 4)]
+    return SceneGraph(
+        id="elephant",
+        boxes=np.zeros((len(labels), 4), np.float32),
+        labels=names(labels),
+        pairs=np.array([relation[::2] for relation in relations]),
+        predicates=names(relation[1] for relation in relations),
+        relation_scores=np.linspace(0.9, 0.5, len(relations), dtype=np.float32),
+    )
+
+
+def test_parts_leave_room_for_the_rest():
+    parts = {"has", "leg", "ear", "trunk"}
+    limited = Selection(max_parts=1, top=3)
+    assert limited.relations(elephant(), detected=True, parts=parts).tolist() == [0, 3, 4]
+    assert limited.relations(elephant(), detected=False, parts=parts).tolist() == [0, 1, 2]
+
+
+def test_the_limits_for_reading_give_way_to_a_chosen_score():
+    usual = Thresholds(min_score=0.05, top=10, max_parts=2)
+
+    def limits(**options):
+        chosen = usual.selection(options, detected=True)
+        return chosen.top, chosen.max_parts, chosen.max_repeats
+
+    assert limits() == (10, 2, 3)
+    assert limits(min_score=0.01) == (100, 2, 3)
+    assert limits(min_score=0) == (100, None, None)
+    assert limits(min_score=0, top=5, max_parts=1, max_repeats=2) == (5, 1, 2)
+    assert usual.selection({}, detected=False) == Selection()
+    assert Thresholds().selection({"min_score": 0}, detected=True) == Selection()

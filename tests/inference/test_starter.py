@@ -4,7 +4,6 @@ from pathlib import Path
 import matplotlib
 import pytest
 import torch
-from huggingface_hub import constants
 from PIL import Image
 
 import sgg
@@ -12,13 +11,12 @@ from sgg.cli.main import main
 from sgg.config.loading import make_config, read_config_file, settings_of
 from sgg.engine.checkpoint import read_checkpoint
 from sgg.engine.loading import key_matches
-from sgg.engine.locating import STARTER_WEIGHTS
-from sgg.inference.sample_photo import draw_sample_photo
+from sgg.engine.locating import SHIPPED_WEIGHTS
 from sgg.io.hub import STARTER_DETECTOR, hub_file
 from sgg.models.backbones.resnet import ResNet
 from sgg.models.detectors.hub_tuning import tune
 from sgg.models.features import open_words
-from sgg.structures.errors import CheckpointError, DataError
+from sgg.structures.errors import DataError
 from tests import tiny
 from tests.inference.stand_ins import content, picture
 
@@ -39,8 +37,8 @@ def no_text_model(monkeypatch):
 
 
 def test_the_weights_are_small_and_those_of_the_shipped_config():
-    assert STARTER_WEIGHTS.stat().st_size < 5_000_000
-    checkpoint = read_checkpoint(STARTER_WEIGHTS)
+    assert SHIPPED_WEIGHTS["starter"].stat().st_size < 5_000_000
+    checkpoint = read_checkpoint(SHIPPED_WEIGHTS["starter"])
     shipped = settings_of(make_config(read_config_file("starter.yaml")))
     for key, value in checkpoint.settings.items():
         assert key_matches(key, "DATASETS.HOLD_OUT") or value == shipped[key], key
@@ -126,7 +124,9 @@ def riders(path, count):
 def test_given_boxes_need_no_photo_and_no_download(tmp_path, monkeypatch, no_text_model, capsys):
     monkeypatch.setattr(Image, "open", lambda *_, **__: pytest.fail("a photo was opened"))
     monkeypatch.setattr("sgg.inference.loading.load_hub_detector", lambda *_: pytest.fail("DETR"))
-    assert main(["predict", "--boxes", riders(tmp_path / "boxes.jsonl", 2)]) == 0
+    assert (
+        main(["predict", "--model", "starter", "--boxes", riders(tmp_path / "boxes.jsonl", 2)]) == 0
+    )
     assert [len(json.loads(n)["relations"]) for n in capsys.readouterr().out.splitlines()] == [2, 2]
 
 
@@ -147,15 +147,5 @@ def test_sgg_test_takes_it_by_name_with_labels_that_it_never_saw(tmp_path):
     assert json.loads((tmp_path / "inference/graphs/metrics.json").read_text())["ngR@20"] == 1
 
 
-def test_the_sample_photo_shows_a_person_wearing_a_tie(tmp_path, capsys):
-    with Image.open(draw_sample_photo(tmp_path)) as drawing:
-        assert drawing.width > drawing.height
-    listed = capsys.readouterr().out
-    assert "person#1 wearing tie#2" in listed.splitlines()[1] and "public domain" in listed
-
-
-def test_the_sample_photo_says_when_there_is_no_network(tmp_path, monkeypatch):
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    with pytest.raises(CheckpointError, match=r"detr-resnet-50.*network"):
-        draw_sample_photo(tmp_path)
+def test_it_finds_a_person_wearing_a_tie(starter):
+    assert starter.predict(SAMPLE_PHOTO).to_text(1) == "person#1 wearing tie#2"

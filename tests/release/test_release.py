@@ -122,7 +122,7 @@ def test_a_stopped_prediction_resumes(release):
     assert_resumed(release / "stopped-prediction", marked, photos=6)
 
 
-@pytest.mark.parametrize("flags", ["--model starter"])
+@pytest.mark.parametrize("flags", ["--model starter", ""])
 def test_a_stopped_prediction_of_the_starter_resumes(release, flags):
     """It was begun on labelled boxes, with no --model."""
     folder = release / "stopped-starter"

@@ -52,6 +52,9 @@ class Detector(nn.Module):
     needs_pixels: ClassVar[bool] = True
     needs_photos: bool = False  # if so, `Batch.photos` holds the images without normalisation
     has_fixed_classes: bool = True  # if not, the model may call `add_labels`
+    classifies_boxes: ClassVar[bool] = False  # it labels given boxes itself, and no head has to
+    # If so, its parameters train together with the relation head, by `Objects.losses`.
+    trains_with_head: bool = False
     default_min_score: float = 0.1  # of an object in a prediction; it differs among families
     former_min_score: float | None = None  # its default in sgg 0.1.0, if that was another
     sees_padding: ClassVar[bool] = True  # whether the padding of a batch changes a photo's maps
@@ -95,6 +98,14 @@ class Detector(nn.Module):
         intake = replace(self.setup.intake, vocabulary=vocabulary)
         self.setup = replace(self.setup, vocabulary=vocabulary, intake=intake)
 
+    def look_for(self, labels: Sequence[str]) -> None:
+        """Detect only these labels of the vocabulary. This is for an open-vocabulary detector."""
+        raise NotImplementedError
+
+    def rate_factor(self, parameter: str) -> float:
+        """Return the share of the learning rate that a named parameter is trained with."""
+        return 1.0
+
     def run_identity(self) -> str:
         """Return a text that changes when the detections would, for a run that resumes."""
         return self.setup.name
@@ -109,6 +120,10 @@ class Detector(nn.Module):
     @property
     def finds_objects(self) -> bool:
         return type(self).find is not Detector.find or type(self).detect is not Detector.detect
+
+    @property
+    def takes_names(self) -> bool:
+        return type(self).look_for is not Detector.look_for
 
     @property
     def predicts_attributes(self) -> bool:

@@ -44,14 +44,16 @@ class Neighbours:
     around: Tensor  # (N, K) the share of the other that lies in the object
 
     @classmethod
-    def of(cls, objects: Objects, words: Tensor) -> Self:
-        """`words` holds a unit vector for each object's label."""
+    def of(cls, objects: Objects, words: Tensor, min_score: float = 0.0) -> Self:
+        """`words` holds a unit vector for each label. A neighbour has at least `min_score`."""
         boxes, images = objects.boxes, objects.images
         starts = images.new_tensor([0, *accumulate(objects.counts)])
         others = starts[images, None] + torch.arange(max(1, *objects.counts), device=boxes.device)
         own = torch.arange(len(boxes), device=boxes.device)[:, None]
         real = (others < starts[images + 1, None]) & (others != own)
         others = torch.where(real, others, own)
+        if min_score and objects.scores is not None:
+            real &= objects.scores[others] >= min_score
         shared = _shared_area(boxes[:, None], boxes[others]) * real
         likeness = (words @ words.t()).gather(1, others).clamp(min=0).square() * real
         return cls(likeness, shared / area(boxes)[:, None], shared / area(boxes)[others])

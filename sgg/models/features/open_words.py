@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from sgg.models.features.words import encode_names
 from sgg.structures.errors import ConfigError
 
+_FEW, _AT_ONCE = 100, 512  # words
+
 
 class OpenWords(nn.Module):
     """A text model's own vectors, never trained, so that a new word lands among the others.
@@ -30,11 +32,13 @@ class OpenWords(nn.Module):
 
     def rows(self, words: Sequence[str]) -> Tensor:
         """Return where each of `words` lies, having added those that are new."""
-        for word in words:
-            if word not in self._rows:
-                # One at a time, or the padding for its neighbours would change its last bits.
-                self.added = torch.cat([self.added, self._encode([word]).to(self.added)])
-                self._rows[word] = len(self._rows)
+        new = [word for word in dict.fromkeys(words) if word not in self._rows]
+        # Padding for its neighbours changes a word's last bits, so those that trickle in with the
+        # photos go one at a time. A long list is the user's, and the same in every run.
+        step = 1 if len(new) <= _FEW else _AT_ONCE
+        for batch in (new[start : start + step] for start in range(0, len(new), step)):
+            self.added = torch.cat([self.added, self._encode(batch).to(self.added)])
+            self._rows |= {word: row for row, word in enumerate(batch, len(self._rows))}
         return self.stored.new_tensor([self._rows[word] for word in words], dtype=torch.int64)
 
     def forward(self, rows: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A small head over labels and boxes alone, which takes any label. It is the starter's."""
+"""A small head over labels and boxes alone, which takes any label. Both shipped models use it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -35,6 +35,7 @@ class LabelGeometryOptions:
     # A detector's name, with the training labels that it covers.
     aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)
     alias_rate: Share = 0.4  # of training images that are shown with the detector's names
+    rival_score: Share = 0.0  # a weaker detection has no say in the relations of the others
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +82,8 @@ class LabelGeometryHead(RelationHead[_Encoding]):
         spread = self.options.word_dim**0.5  # brings a unit vector's entries to about 1
         nodes = F.gelu(self.from_word(self._dropped(words * spread)) + self.from_box(boxes))
         ends = self.roles.ends(self._dropped(nodes).repeat(1, 2))
-        return _Encoding(None, objects, ends, Neighbours.of(objects, words), features=nodes)
+        neighbours = Neighbours.of(objects, words, self.options.rival_score)
+        return _Encoding(None, objects, ends, neighbours, features=nodes)
 
     def forward(self, objects: Objects, encoding: _Encoding, pairs: Pairs) -> PairScores:
         rows = pairs.rows

@@ -1,6 +1,6 @@
-"""The one relation model: a frozen detector, features and a head."""
+"""The one relation model: a detector, which is usually frozen, features and a head."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from sgg.models.relation.debias import Debiasing
 from sgg.models.relation.head import Encoding, Feature, Pairs, PairScores, RelationHead
 from sgg.models.relation.nms import relation_nms
 from sgg.models.relation.pairs import PairSampler, TrainingImage, candidate_pairs
+from sgg.models.relation.predicate_map import PredicateMap
 from sgg.models.relation.search import Wanted, search
 from sgg.ops.permutation import seeded
 from sgg.structures.batch import Batch
@@ -60,15 +61,16 @@ class RelationModel(Model):
         debiasing: Debiasing,
         protocol: Protocol | None = None,
     ) -> None:
-        super().__init__(
-            detector.requires_grad_(False), head.setup.vocabulary, protocol or head.setup.protocol
-        )
+        super().__init__(detector, head.setup.vocabulary, protocol or head.setup.protocol)
+        if not detector.trains_with_head:
+            detector.requires_grad_(False)
         self.detect = detector.detect  # a run may put its cache here
         self.object_features = object_features
         self.union_features = union_features
         self.head = head
         self.rules = rules
         self.debiasing = debiasing
+        self.predicate_map: PredicateMap | None = None
         # A layer that training never runs must not count as trainable, or DDP waits for it.
         for extractor, feature in (
             (object_features, Feature.APPEARANCE),
@@ -94,14 +96,14 @@ class RelationModel(Model):
             losses["loss_refine_obj"] = mean_cross_entropy(
                 logits, objects.targets, self.rules.label_smoothing
             )
-        return losses | scores.losses
+        return {**losses, **scores.losses, **objects.losses}
 
     def predict(self, batch: Batch, *, wanted: Wanted | None = None) -> list[Prediction]:
         return self.relate(self.survey(batch, self.protocol), wanted)
 
     def survey(self, batch: Batch, protocol: Protocol) -> Scenes:
         """`protocol` lets a model be given more than it was trained with, such as boxes."""
-        with torch.no_grad():
+        with torch.set_grad_enabled(torch.is_grad_enabled() and self.detector.trains_with_head):
             objects, maps = self.detect(batch, protocol)
         appearance = None
         if self.object_features is not None and Feature.APPEARANCE in self._needs:
@@ -121,14 +123,25 @@ class RelationModel(Model):
 
     def pair_features(self, scenes: Scenes, pairs: Tensor) -> Tensor | None:
         """Return a row for each pair, or None if the head has no features."""
-        if not self.head.pairs_interact:
-            chunks = pairs.split(self.rules.pairs_per_chunk)
-            return _joined(self._score(scenes, chunk).features for chunk in chunks)
-        every = torch.cat([self._candidates(scenes, s) + s.start for s in scenes.objects.spans])
-        features = self._score_together(scenes, every).features
-        strides = pairs.new_tensor([len(scenes.objects.boxes), 1])
-        rows = torch.searchsorted((every * strides).sum(1), (pairs * strides).sum(1))
-        return None if features is None else features[rows]
+        return self._of_pairs(scenes, pairs, lambda scores: scores.features)
+
+    def pair_probabilities(self, scenes: Scenes, pairs: Tensor) -> Tensor:
+        """Return (M, K) every predicate's probability for each pair, "no relation" first."""
+        probabilities = self._of_pairs(scenes, pairs, self._probabilities)
+        assert probabilities is not None
+        return probabilities
+
+    def use_predicates(self, predicates: Sequence[str]) -> Mapping[str, str]:
+        """Predict only these predicates, which the head need not have been trained on.
+
+        Returns:
+            For each that it knows only by its meaning, the nearest one that it was trained on.
+        """
+        device = next(self.parameters()).device
+        trained = self.head.setup.vocabulary.predicates
+        self.predicate_map = PredicateMap(trained, predicates).to(device)
+        self.vocabulary = replace(self.vocabulary, predicates=tuple(predicates))
+        return self.predicate_map.by_meaning
 
     def admit(self, labels: Iterable[str]) -> list[str]:
         new = super().admit(labels)
@@ -143,6 +156,8 @@ class RelationModel(Model):
         return self.head.notes()
 
     def rate_factor(self, parameter: str) -> float:
+        if parameter.startswith("detector."):
+            return self.detector.rate_factor(parameter)
         return self.head.feature_rate if parameter.startswith(_EXTRACTOR_LAYERS) else 1.0
 
     def _training_images(self, objects: Objects, batch: Batch) -> list[TrainingImage]:
@@ -189,7 +204,20 @@ class RelationModel(Model):
         return replace(ranked, attributes=encoding.attribute_logits[span].float().sigmoid())
 
     def _probabilities(self, scores: PairScores) -> Tensor:
-        return self.debiasing.adjust(scores.logits).softmax(1)
+        probabilities = self.debiasing.adjust(scores.logits).softmax(1)
+        return probabilities if self.predicate_map is None else self.predicate_map(probabilities)
+
+    def _of_pairs(
+        self, scenes: Scenes, pairs: Tensor, read: Callable[[PairScores], Tensor | None]
+    ) -> Tensor | None:
+        if not self.head.pairs_interact:
+            chunks = pairs.split(self.rules.pairs_per_chunk)
+            return _joined(read(self._score(scenes, chunk)) for chunk in chunks)
+        every = torch.cat([self._candidates(scenes, s) + s.start for s in scenes.objects.spans])
+        values = read(self._score_together(scenes, every))
+        strides = pairs.new_tensor([len(scenes.objects.boxes), 1])
+        rows = torch.searchsorted((every * strides).sum(1), (pairs * strides).sum(1))
+        return None if values is None else values[rows]
 
     def _candidates(self, scenes: Scenes, span: slice) -> Tensor:
         overlapping = self.rules.test_overlapping_only and not scenes.protocol.gives_boxes

@@ -1,0 +1,29 @@
+# What `sgg fit --model open-vocab` lays over that model's own settings. It also sets the data, the
+# schedule and a cache.
+DATALOADER:
+  NUM_WORKERS: 1
+  ASPECT_RATIO_GROUPING: false
+MODEL:
+  DETECTOR:
+    OPTIONS:
+      names: []  # all of the data's labels
+      lr_factor: 0.5
+      query_lr_factor: 0.5
+      other_names_rate: 0.0
+  ROI_RELATION_HEAD:
+    OPTIONS:
+      alias_rate: 0.0
+SOLVER:
+  OPTIMIZER: AdamW
+  IMS_PER_BATCH: 4
+  BASE_LR: 0.00025
+  BIAS_LR_FACTOR: 1.0
+  WEIGHT_DECAY: 0.05
+  GRAD_NORM_CLIP: 0.0
+  WARMUP_ITERS: 20
+  WARMUP_FACTOR: 0.1
+  SCHEDULE:
+    TYPE: WarmupCosineLR
+  PRE_VAL: false
+  LOG_PERIOD: 50
+  KEEP_CHECKPOINTS: 1

@@ -1,0 +1,61 @@
+# The model `open-vocab`: frozen OWL-ViT, a rescorer, an attribute head and the starter's kind of
+# relation head. This is its second stage, on photos. For both stages, on any graph files:
+#   python tools/train_open_vocab.py GRAPHS... --out output/open-vocab
+_BASE_: starter.yaml
+OUTPUT_DIR: ./output/open-vocab
+DATASETS:
+  HOLD_OUT: 0.0
+DATALOADER:
+  NUM_WORKERS: 1
+  ASPECT_RATIO_GROUPING: false
+INPUT:
+  MIN_SIZE_TRAIN: [768]
+  MIN_SIZE_TEST: 768
+  TO_BGR255: false
+  PIXEL_MEAN: [0.0, 0.0, 0.0]
+  HORIZONTAL_FLIP_PROB_TRAIN: 0.0  # a mirrored photo costs another pass of OWL-ViT, for no gain
+MODEL:
+  ATTRIBUTE_ON: true
+  DETECTOR:
+    NAME: OpenVocab
+    OPTIONS:
+      lr_factor: 30.0
+      other_names_rate: 0.6
+      true_box_rate: 0.5
+  ROI_HEADS:
+    SCORE_THRESH: 0.001
+    DETECTIONS_PER_IMG: 64
+  ROI_RELATION_HEAD:
+    USE_GT_BOX: false
+    USE_GT_OBJECT_LABEL: false
+    REQUIRE_BOX_OVERLAP: false
+    # Nearly every pair is trained on, so that the probability of a relation is calibrated.
+    BATCH_SIZE_PER_IMAGE: 384
+    NUM_SAMPLE_PER_GT_REL: 1
+    OPTIONS:
+      hidden_dim: 320
+      dropout: 0.35
+      jitter: 0.1
+      alias_rate: 0.15
+      rival_score: 0.15
+SOLVER:
+  IMS_PER_BATCH: 4
+  BASE_LR: 0.000025
+  WEIGHT_DECAY: 0.05
+  GRAD_NORM_CLIP: 0.0
+  MAX_ITER: 720
+  WARMUP_ITERS: 50
+  LOG_PERIOD: 100
+TEST:
+  RELATION:
+    REQUIRE_OVERLAP: false
+PREDICT:
+  MIN_SCORE: 0.04
+  MIN_OBJECT_SCORE: 0.15
+  MIN_ATTRIBUTE_SCORE: 0.3
+  SHOW_FROM: 0.0
+  TOP: 10
+  MAX_PARTS: 2
+  PARTS: [of, has, have, part of, head, face, hair, eye, ear, nose, mouth, lips, teeth, tongue, neck,
+    arm, hand, finger, thumb, wrist, leg, foot, paw, hoof, tail, mane, fur, horn, tusk, trunk, beak,
+    wing, beard, mustache, wheel, tire, window, windshield, headlight, door, roof, leaf, branch]

@@ -1,0 +1,369 @@
+"""The detector of the `open-vocab` model: frozen OWL-ViT, a rescorer and an attribute head."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from msgspec import Meta
+from torch import Tensor
+
+from sgg.io.hub import OPEN_VOCAB_DETECTOR
+from sgg.models.detectors.base import DETECTORS, Detector, DetectorSetup
+from sgg.models.detectors.open_vocab_layers import AttributeHead, NameTable
+from sgg.models.detectors.owl_vit import OwlViT, Tokens
+from sgg.models.detectors.rescorer import Candidates, Names, Rescorer
+from sgg.models.layers import Share, Width
+from sgg.models.objects import Objects
+from sgg.models.pretrained import require_same_weights, weights_hash
+from sgg.ops.boxes import iou_matrix
+from sgg.structures.batch import Annotation, Batch, Size
+from sgg.structures.errors import ConfigError, list_some
+from sgg.structures.protocol import Protocol
+
+_ONE_BOX = 0.8  # the IoU from which two boxes are one object, whatever they show
+_ONE_THING = 0.5  # the same for boxes that show the same kind of thing
+_SAME_LOOK = 0.85  # the cosine from which two tokens show the same kind of thing
+_PIECE = 0.85  # a box with this share of it in another of its kind may be a piece of that one
+_PIECE_SCORE = 0.3  # what is left of its score then
+_UNRELATED_WEIGHT, _RELATED_WEIGHT = 0.25, 1.75  # of a true object in the loss
+_OBJECTS = 20  # in a typical photo; scales the losses to about 1
+
+Columns = dict[str, Tensor]  # fields of `Objects`, for one image
+
+
+@dataclass(frozen=True)
+class OpenVocabOptions:
+    model: str = OPEN_VOCAB_DETECTOR  # an OWL-ViT of the hub, or its folder
+    width: Width = 512  # of its embeddings
+    names: tuple[str, ...] = ()  # the labels that it looks for by default; empty is all
+    # A general name, with the labels that it stands for when those are not looked for.
+    aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    references: Width = 1024
+    hidden_dim: Width = 64
+    rank: Width = 16  # of the rescorer's views of the two embeddings
+    dropout: Share = 0.3
+    trainable: bool = True  # False freezes it under the relation head, as other detectors are
+    lr_factor: Annotated[float, Meta(gt=0)] = 1.0  # times the head's learning rate
+    query_lr_factor: Annotated[float, Meta(ge=0)] = 0.0  # the same for the labels' embeddings
+    other_names_rate: Share = 0.0  # of training images on which it looks for another list of names
+    true_box_rate: Share = 0.0  # of training images whose true boxes go to the head instead
+
+
+@DETECTORS.register("OpenVocab")
+class OpenVocabDetector(Detector):
+    """Finds any names, with one label a box and calibrated scores, in one pass of OWL-ViT.
+
+    OWL-ViT loads at the first photo, so labelled boxes need no download. Its weights stay out of
+    the checkpoint, which holds their hash instead.
+    """
+
+    Options = OpenVocabOptions
+    options: OpenVocabOptions
+    has_fixed_classes = False
+    classifies_boxes = True
+    sees_padding = False
+    digest: Tensor
+
+    def __init__(self, setup: DetectorSetup, options: OpenVocabOptions) -> None:
+        super().__init__(setup, options)
+        if setup.listed is not None or setup.intake.relabel:
+            raise ConfigError(
+                f"The detector {setup.name} finds and labels its own objects. Leave out "
+                "DATASETS.DETECTIONS and MODEL.DETECTOR.RELABEL, or choose another detector."
+            )
+        vocabulary, width = setup.vocabulary, options.width
+        if unknown := [name for name in options.names if name not in vocabulary.object_ids]:
+            raise ConfigError(
+                f"MODEL.DETECTOR.OPTIONS.names has labels that the model lacks: "
+                f"{list_some(unknown)}. Remove them, or set it to [] for all of the model's."
+            )
+        self.trains_with_head = options.trainable and setup.detects
+        self.owl_vit = OwlViT(options.model, width)
+        self.register_buffer("digest", weights_hash(""))
+        self.names = NameTable(vocabulary.objects, width)
+        self.names.queries.requires_grad_(options.query_lr_factor > 0)
+        self.rescorer = Rescorer(
+            width, options.references, options.hidden_dim, options.rank, options.dropout
+        )
+        self.attribute_head = (
+            AttributeHead(vocabulary.attributes, width, options.dropout)
+            if vocabulary.attributes
+            else None
+        )
+        self.labels = options.names or vocabulary.objects
+        self._is_users_list = False
+        self._wanted: Tensor | None = None  # the class ids of `labels`, once they are needed
+        self.frozen_features: Callable[[Batch, Tensor], Tensor] = self._run_owl_vit  # or a cache
+
+    @torch.no_grad()
+    def start(self, objects: Tensor, relations: Tensor, images: int) -> None:
+        """Initialise the layers that are not learned: embeddings of the names, and statistics.
+
+        Args:
+            objects: (C - 1,) the training objects of each label.
+            relations: (C - 1,) the training relations that each label is an end of.
+            images: the number of training images.
+        """
+        self.digest.copy_(self._found_digest)
+        self.names.start(self.owl_vit.embed_names, objects, relations, images)
+        self.rescorer.start_from(self.names.of(torch.arange(1, len(objects) + 1)))
+        if self.attribute_head is not None:
+            self.attribute_head.start(self.owl_vit.embed_names)
+
+    def add_labels(self, labels: Sequence[str]) -> None:
+        super().add_labels(labels)
+        self.names.add(labels)
+
+    def look_for(self, labels: Sequence[str]) -> None:
+        if new := self.names.without_queries(labels):
+            self.owl_vit.check_names(new)
+        self.labels, self._is_users_list, self._wanted = tuple(labels), True, None
+
+    def rate_factor(self, parameter: str) -> float:
+        is_query = parameter.endswith("names.queries")
+        return self.options.query_lr_factor if is_query else self.options.lr_factor
+
+    def run_identity(self) -> str:
+        """Return the hash of the frozen network, which is all that `frozen_features` depends on."""
+        return bytes(self._found_digest.tolist()).hex()
+
+    def load(self) -> None:
+        """Load OWL-ViT now, downloading it if need be, rather than at the first photo."""
+        require_same_weights(self.options.model, self._found_digest, self.digest)
+        _ = self.owl_vit.network
+
+    @property
+    def predicts_attributes(self) -> bool:
+        return self.attribute_head is not None
+
+    def detect(self, batch: Batch, protocol: Protocol) -> tuple[Objects, list[Tensor]]:
+        """Return the objects, and no maps. In PredCls, a label of 0 is predicted too."""
+        if batch.pixels is None:
+            given = _joined([_given(truth) for truth in batch.annotations], batch, {})
+            return given, []
+        require_same_weights(self.options.model, self._found_digest, self.digest)
+        images, losses = [], []
+        for image, rgb in enumerate(self.setup.pixel_format.rgb(batch)):
+            tokens = Tokens.of_map(self.frozen_features(batch.of_image(image), rgb))
+            # These layers are tiny, and a score of 0.01 must not round to its neighbours'.
+            with torch.autocast(rgb.device.type, enabled=False):
+                truth, size = batch.annotations[image], batch.sizes[image]
+                if protocol.gives_boxes:
+                    columns = self._on_given_boxes(tokens, truth, size, protocol)
+                elif self.training and self.trains_with_head:
+                    columns, own_losses = self._train_on(tokens, truth, size, rgb)
+                    losses.append(own_losses)
+                else:
+                    ids = self._wanted_ids()
+                    names = self.names.of(ids, asked_for=self._is_users_list)
+                    columns = self._detections(self.rescorer(tokens, names), ids, size)
+                if self.training:
+                    columns["targets"] = self._targets(columns, truth, protocol)
+                elif self.attribute_head is not None:
+                    columns["attributes"] = self._attribute_logits(columns, rgb).sigmoid()
+            images.append(columns)
+        names_of_losses = losses[0] if losses else ()
+        means = {n: torch.stack([each[n] for each in losses]).mean() for n in names_of_losses}
+        return _joined(images, batch, means), []
+
+    def _run_owl_vit(self, photo: Batch, rgb: Tensor) -> Tensor:
+        return self.owl_vit.feature_map(rgb)
+
+    @cached_property
+    def _found_digest(self) -> Tensor:
+        return weights_hash(self.options.model)
+
+    def _wanted_ids(self) -> Tensor:
+        if self._wanted is None or self._wanted.device != self.digest.device:
+            self.names.embed(self.labels, self.owl_vit.embed_names)
+            ids = self.setup.vocabulary.object_ids
+            self._wanted = torch.tensor([ids[n] for n in self.labels], device=self.digest.device)
+        return self._wanted
+
+    @torch.no_grad()
+    def _detections(self, candidates: Candidates, ids: Tensor, size: Size) -> Columns:
+        """Give each token its best name, and keep one token for each thing in the photo."""
+        tokens, overlaps, intake = candidates.tokens, candidates.overlaps, self.setup.intake
+        scores, best = candidates.logits.sigmoid().max(1)
+        labels = ids[candidates.names.gather(1, best[:, None])[:, 0]]
+        kinds = self._kinds(labels)
+        is_akin = kinds[:, None] == kinds
+        looks_alike = tokens.embeddings @ tokens.embeddings.t() > _SAME_LOOK
+        is_twin = overlaps.iou > torch.where(is_akin | looks_alike, _ONE_THING, _ONE_BOX)
+        is_piece = is_akin & (torch.maximum(overlaps.inside, overlaps.inside.t()) > _PIECE)
+        left, twins, pieces = (each.cpu().numpy() for each in (scores, is_twin, is_piece))
+        rows, kept_scores = _suppress(left, twins, pieces, intake.min_score, intake.most)
+        kept = torch.tensor(rows, dtype=torch.int64, device=scores.device)
+        return {
+            "boxes": _in_pixels(tokens.boxes[kept], size),
+            "labels": labels[kept],
+            "scores": scores.new_tensor(kept_scores),
+            "embeddings": tokens.embeddings[kept],
+        }
+
+    def _on_given_boxes(
+        self, tokens: Tokens, truth: Annotation, size: Size, protocol: Protocol
+    ) -> Columns:
+        columns = _given(truth)
+        if not protocol.gives_labels:
+            columns["labels"] = torch.zeros_like(truth.labels)
+        is_missing = columns["labels"] == 0
+        if is_missing.any():
+            labels, confidence = self._classify(tokens, truth.boxes[is_missing], size)
+            columns["labels"] = columns["labels"].masked_scatter(is_missing, labels)
+            weighed = columns["scores"][is_missing] * confidence
+            columns["scores"] = columns["scores"].masked_scatter(is_missing, weighed)
+        return columns | {"embeddings": self._embeddings_at(tokens, columns, size)}
+
+    def _classify(self, tokens: Tokens, boxes: Tensor, size: Size) -> tuple[Tensor, Tensor]:
+        """Return each box's label and its probability, by a vote of the tokens that lie on it."""
+        ids = self._wanted_ids()
+        nearest = iou_matrix(boxes, _in_pixels(tokens.boxes, size)).argmax(1).unique()
+        found = self.rescorer(tokens, self.names.of(ids, asked_for=self._is_users_list), nearest)
+        opinions = found.logits.new_zeros(len(found.names), len(ids))
+        opinions.scatter_(1, found.names, found.logits.sigmoid())
+        fits = iou_matrix(boxes, _in_pixels(found.tokens.boxes, size)) + 1e-3
+        confidence, best = F.normalize(fits**4 @ opinions, 1, eps=1e-30).max(1)
+        return ids[best], confidence
+
+    @torch.no_grad()
+    def _embeddings_at(self, tokens: Tokens, given: Columns, size: Size) -> Tensor:
+        """Return the mean embedding of the tokens that fit each box and its label best."""
+        known = self.setup.vocabulary.objects
+        self.names.embed([known[i - 1] for i in given["labels"].tolist()], self.owl_vit.embed_names)
+        fits = iou_matrix(given["boxes"], _in_pixels(tokens.boxes, size)) + 1e-3
+        logits = 6 * fits.log() + tokens.logits(self.names.of(given["labels"]).queries).t()
+        return F.normalize(logits.softmax(1) @ tokens.embeddings, dim=1)
+
+    def _attribute_logits(self, objects: Columns, rgb: Tensor) -> Tensor:
+        assert self.attribute_head is not None
+        queries = self.names.of(objects["labels"]).queries.detach()
+        return self.attribute_head(objects["embeddings"], queries, rgb, objects["boxes"])
+
+    def _train_on(
+        self, tokens: Tokens, truth: Annotation, size: Size, rgb: Tensor
+    ) -> tuple[Columns, dict[str, Tensor]]:
+        """Return the objects that the head is to learn from, and the detector's own losses."""
+        ids, is_other_list = self._training_names()
+        names = self.names.of(ids, asked_for=is_other_list)
+        found = self.rescorer(tokens, names)
+        losses = {"loss_rescore": self._rescoring_loss(tokens, found, names, ids, truth, size)}
+        true = _given(truth)
+        true["embeddings"] = self._embeddings_at(tokens, true, size)
+        if truth.attributes is not None and self.attribute_head is not None:
+            # Most objects list no attribute at all, which does not say that they have none.
+            is_described = truth.attributes.any(1)
+            logits = self._attribute_logits({n: c[is_described] for n, c in true.items()}, rgb)
+            losses["loss_attribute"] = _summed_bce(logits, truth.attributes[is_described])
+        shows_truth = torch.rand(()) < self.options.true_box_rate
+        return true if shows_truth else self._detections(found, ids, size), losses
+
+    def _training_names(self) -> tuple[Tensor, bool]:
+        """Return the ids to look for in one image, and whether they imitate a user's list."""
+        ids = self._wanted_ids()
+        if torch.rand(()) >= self.options.other_names_rate:
+            return ids, False
+        general = self._alias_ids.unique()[1:].to(ids.device)
+        if len(general) and torch.rand(()) < 0.2:
+            return general, True
+        ids = torch.arange(1, len(self._alias_ids), device=ids.device)
+        count = round(math.exp(np.interp(float(torch.rand(())), (0, 1), (2, math.log(1000)))))
+        # Common names are asked for more often, as in the top 50 or 200 of some data set.
+        ranking = self.names.of(ids).frequency + torch.randn(len(ids)).to(ids.device) * 0.5
+        return ids[ranking.topk(min(count, len(ids))).indices], True
+
+    def _rescoring_loss(
+        self,
+        tokens: Tokens,
+        found: Candidates,
+        names: Names,
+        ids: Tensor,
+        truth: Annotation,
+        size: Size,
+    ) -> Tensor:
+        """Each true object has one positive candidate, so that duplicates learn to score low."""
+        is_wanted = torch.isin(truth.labels, ids)
+        aliases = self._alias_ids.to(ids.device)[truth.labels]
+        labels = torch.where(is_wanted, truth.labels, aliases)
+        threshold, logits = self.setup.intake.match_threshold, found.logits.flatten()
+        fits = iou_matrix(truth.boxes, _in_pixels(found.tokens.boxes, size))
+        fits = (fits * (fits >= threshold))[..., None] * (labels[:, None, None] == ids[found.names])
+        quality, positives = (fits.flatten(1) * logits.detach().sigmoid()).max(1)
+        is_found = quality > 0
+
+        # The objects that matter in a graph are those that have a relation.
+        rows = torch.arange(len(labels), device=ids.device)
+        is_related = torch.isin(rows, truth.relations[:, :2].flatten())
+        worth = torch.where(is_related, _RELATED_WEIGHT, _UNRELATED_WEIGHT)
+        mass = torch.zeros_like(logits).scatter_reduce(0, positives, worth * is_found, "amax")
+        loss = _summed_bce(logits, (mass > 0).float(), torch.where(mass > 0, mass, 1))
+        if not self.names.queries.requires_grad:
+            return loss
+        # A label that is never among the candidates would otherwise never learn to be.
+        lies_on = iou_matrix(truth.boxes, _in_pixels(tokens.boxes, size)) >= threshold
+        is_missed = ~is_found & is_wanted & lies_on.any(1)
+        raw = tokens.logits(self.names.of(labels[is_missed]).queries).t()
+        best = raw.masked_fill(~lies_on[is_missed], -torch.inf).amax(1)
+        return loss + _summed_bce(best, torch.ones_like(best), worth[is_missed] / 2)
+
+    def _targets(self, objects: Columns, truth: Annotation, protocol: Protocol) -> Tensor:
+        if protocol.gives_boxes:
+            return truth.labels
+        fits = iou_matrix(objects["boxes"], truth.boxes) >= self.setup.intake.match_threshold
+        return objects["labels"] * (fits & (objects["labels"][:, None] == truth.labels)).any(1)
+
+    @cached_property
+    def _alias_ids(self) -> Tensor:
+        """(C,) the id of each trained label's general name, or 0 if it has none."""
+        ids = self.setup.vocabulary.object_ids
+        general = {label: ids.get(name, 0) for label, name in self._general_names.items()}
+        return torch.tensor([0, *(general.get(label, 0) for label in self.names.trained)])
+
+    @cached_property
+    def _general_names(self) -> dict[str, str]:
+        aliases = self.options.aliases.items()
+        return {label: name for name, covered in aliases for label in (name, *covered)}
+
+    def _kinds(self, labels: Tensor) -> Tensor:
+        """Return a number that labels share if they may name one thing, as "man" and "boy" may."""
+        known, kinds = self.setup.vocabulary.objects, dict[str, int]()
+        names = (known[label - 1] for label in labels.tolist())
+        general = (self._general_names.get(name, name) for name in names)
+        return labels.new_tensor([kinds.setdefault(name, len(kinds)) for name in general])
+
+
+def _suppress(
+    scores: Any, is_twin: Any, is_piece: Any, min_score: float, most: int
+) -> tuple[list[int], list[float]]:
+    """Greedy NMS on arrays: a kept token removes its twins, and weakens its pieces once."""
+    left, rows, kept_scores = scores.copy(), list[int](), []
+    while len(rows) != (most if most > 0 else None) and left.max() >= max(min_score, 0):
+        rows.append(row := int(left.argmax()))
+        kept_scores.append(float(left[row]))
+        left = np.where(is_piece[row], np.minimum(left, _PIECE_SCORE * scores), left)
+        left[is_twin[row]] = left[row] = -1
+    return rows, kept_scores
+
+
+def _given(truth: Annotation) -> Columns:
+    scores = truth.boxes.new_ones(len(truth.boxes)) if truth.scores is None else truth.scores
+    return {"boxes": truth.boxes, "labels": truth.labels, "scores": scores}
+
+
+def _joined(images: Sequence[Columns], batch: Batch, losses: dict[str, Tensor]) -> Objects:
+    columns = {name: torch.cat([image[name] for image in images]) for name in images[0]}
+    counts = tuple(len(image["boxes"]) for image in images)
+    return Objects(counts=counts, sizes=batch.sizes, losses=losses, **columns)
+
+
+def _in_pixels(shares: Tensor, size: Size) -> Tensor:
+    return shares * (shares.new_tensor(size * 2) - 1)
+
+
+def _summed_bce(logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:
+    return F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum") / _OBJECTS

@@ -1,0 +1,149 @@
+"""Frozen OWL-ViT (Minderer et al., 2022): a box and an embedding for each patch of a photo."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sgg.io.hub import hub_errors
+from sgg.models.detectors.hub_tuning import tune
+from sgg.models.pretrained import pretrained_source, quiet_transformers
+from sgg.structures.errors import CheckpointError, ConfigError, list_some
+
+EXTRA_CHANNELS = 6  # of the feature map, after the embedding: shift, scale and box
+_MEAN, _STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)  # CLIP's
+_NAMES_AT_ONCE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Tokens:
+    """What OWL-ViT gives for T patches of one photo."""
+
+    embeddings: Tensor  # (T, D) unit vectors
+    shifts: Tensor  # (T, 1)
+    scales: Tensor  # (T, 1)
+    boxes: Tensor  # (T, 4) x1 y1 x2 y2, as shares of the photo
+
+    @classmethod
+    def of_map(cls, features: Tensor) -> Self:
+        """Split one photo's (D + 6, H, W) feature map."""
+        rows = features.flatten(1).t().float()
+        return cls(*rows.split([rows.shape[1] - EXTRA_CHANNELS, 1, 1, 4], 1))
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    def logits(self, queries: Tensor) -> Tensor:
+        """Return (T, Q) OWL-ViT's own logits for (Q, D) text embeddings."""
+        return (self.embeddings @ queries.t()).add_(self.shifts).mul_(self.scales)
+
+
+class OwlViT:
+    """The network of a hub id or folder, which loads when it is first used.
+
+    It is not a module, so that it is neither saved in checkpoints nor put into training mode.
+    """
+
+    def __init__(self, repo: str, width: int) -> None:
+        self.repo, self._width = repo, width
+
+    @torch.no_grad()
+    def feature_map(self, photo: Tensor) -> Tensor:
+        """Return the (D + 6, H, W) map of a (3, h, w) RGB photo from 0 to 1; see `Tokens`."""
+        network = self.network
+        if network.box_bias.device != photo.device:
+            network.to(photo.device)
+        side = network.config.vision_config.image_size
+        mean, std = photo.new_tensor([_MEAN, _STD])[..., None, None]
+        with torch.autocast(photo.device.type, enabled=False):
+            square = F.interpolate(photo[None], (side, side), mode="bicubic", antialias=True)
+        grid = network.image_embedder((square.clamp(0, 1) - mean) / std)[0].float()
+        # Half precision would move the boxes by pixels.
+        with torch.autocast(photo.device.type, enabled=False):
+            patches, head = grid.flatten(1, 2), network.class_head
+            centres, sides = network.box_predictor(patches, grid).chunk(2, 2)
+            columns = [
+                F.normalize(head.dense0(patches), dim=2),
+                head.logit_shift(patches),
+                F.elu(head.logit_scale(patches)) + 1,
+                torch.cat([centres - sides / 2, centres + sides / 2], 2).clamp(0, 1),
+            ]
+        return torch.cat(columns, 2)[0].t().unflatten(1, grid.shape[1:3])
+
+    @torch.no_grad()
+    def embed_names(self, names: Sequence[str]) -> Tensor:
+        """Return a unit vector for each name, on the CPU. Bare names find more than prompts do."""
+        self.check_names(names)
+        text, vectors = self.network.owlvit, []
+        device = self.network.box_bias.device
+        for start in range(0, len(names), _NAMES_AT_ONCE):
+            words = _spaced(names[start : start + _NAMES_AT_ONCE])
+            tokens = self._tokenizer(words, padding=True, return_tensors="pt").to(device)
+            with torch.autocast(device.type, enabled=False):
+                vectors.append(text.text_projection(text.text_model(**tokens).pooler_output))
+        return F.normalize(torch.cat(vectors), dim=1).cpu()
+
+    def check_names(self, names: Sequence[str]) -> None:
+        """Raise a `ConfigError` for a name with more tokens than the text model reads."""
+        limit = self._config.text_config.max_position_embeddings
+        with quiet_transformers():
+            counts = map(len, self._tokenizer(_spaced(names))["input_ids"])
+        for name, count in zip(names, counts, strict=True):
+            if count > limit:
+                raise ConfigError(
+                    f"The name {name[:60]!r}{'...' * (len(name) > 60)} has {count - 2} tokens, and "
+                    f"{self.repo} reads at most {limit - 2}. Shorten it to a few words."
+                )
+
+    @cached_property
+    def network(self) -> Any:
+        from transformers import OwlViTForObjectDetection
+
+        config = self._config
+        # Loading may draw random numbers, and whether it happens must not change a seeded run.
+        with hub_errors(self.repo), quiet_transformers(), torch.random.fork_rng(devices=[]):
+            network, report = OwlViTForObjectDetection.from_pretrained(
+                self._source, config=config, output_loading_info=True, dtype=torch.float32
+            )
+        if missing := sorted(report["missing_keys"]):
+            raise CheckpointError(
+                f"{self.repo}: has no weights for {list_some(missing)}. Name a trained OWL-ViT."
+            )
+        tune(network, torch.float32)
+        return network.eval().requires_grad_(False)
+
+    @cached_property
+    def _source(self) -> str:
+        return pretrained_source(self.repo)
+
+    @cached_property
+    def _config(self) -> Any:
+        from transformers import AutoConfig
+
+        source = self._source
+        with hub_errors(self.repo), quiet_transformers():
+            config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+        if config.model_type != "owlvit":
+            raise ConfigError(f"{self.repo}: is a {config.model_type}. Name an OWL-ViT model.")
+        if (width := config.text_config.hidden_size) != self._width:
+            raise ConfigError(
+                f"{self.repo}: has embeddings of {width} numbers, and the detector takes "
+                f"{self._width}. Set MODEL.DETECTOR.OPTIONS.width to {width}."
+            )
+        return config
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        source = self._source
+        with hub_errors(self.repo), quiet_transformers():
+            return AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+
+
+def _spaced(names: Sequence[str]) -> list[str]:
+    return [name.replace("_", " ") for name in names]
