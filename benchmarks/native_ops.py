@@ -12,7 +12,7 @@ from tabulate import tabulate
 from torch import Tensor
 
 from sgg import native
-from sgg.ops.dispatch import kernels_serve
+from sgg.ops.dispatch import use_native
 from sgg.ops.late_nms import late_nms
 from sgg.ops.nms import batched_nms
 from sgg.ops.plain.late_nms import late_nms as plain_late_nms
@@ -127,7 +127,7 @@ def main() -> None:
     torch.manual_seed(0)
     device = torch.empty(0, device=options.device).device
     print(native.status())
-    if not kernels_serve(device):
+    if not use_native(device):
         raise SystemExit(f"The native kernels do not run on {device}, so there is nothing to time")
     print(f"{device}, threads: {options.threads}, torchvision {torchvision.__version__}\n")
     contests = [

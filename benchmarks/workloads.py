@@ -16,16 +16,16 @@ from sgg.config.inputs import build_augmentation, build_preprocessing
 from sgg.config.loading import make_config, read_config_file, read_overrides
 from sgg.config.schema import HEAD
 from sgg.data.samples import SampleMaker, collate
-from sgg.engine.cache import keyed
+from sgg.engine.cache import with_cache_keys
 from sgg.engine.checkpoint import read_checkpoint
 from sgg.engine.devices import Precision
-from sgg.engine.distributed import World
+from sgg.engine.distributed import DistContext
 from sgg.engine.loading import load_model
 from sgg.engine.solver import build_optimizer
-from sgg.engine.step import Stepper
-from sgg.engine.testing import Tester
+from sgg.engine.step import TrainStep
+from sgg.engine.testing import EvalLoop
 from sgg.formats.vocabulary_file import vg150
-from sgg.models.relation.search import Best
+from sgg.models.relation.search import TopKPruner
 from sgg.structures.graph import SceneGraph, names
 from tests.reference.recorded import CONFIG, HERE, made_up_weights
 
@@ -62,31 +62,33 @@ def write_inputs(folder: Path) -> Path:
 
 def testing(settings: dict, folder: Path, device: torch.device, dtype: str, photos: int = 1) -> Job:
     """From the photo's file to its ranked triplets."""
-    tester = _tester(settings | {"TEST.IMS_PER_BATCH": photos}, folder, device, dtype)
+    eval_loop = _eval_loop(settings | {"TEST.IMS_PER_BATCH": photos}, folder, device, dtype)
     graphs = [annotated(folder, number % 2) for number in range(photos)]
-    wanted = None if tester.model.protocol.gives_boxes else Best(100)
+    wanted = None if eval_loop.model.protocol.gives_boxes else TopKPruner(100)
 
     def run() -> str:
-        *_, (_, last) = tester.predict(graphs, as_original=False, wanted=wanted)
+        *_, (_, last) = eval_loop.predict(graphs, as_original=False, wanted=wanted)
         return f"{len(last.boxes)} objects, {len(last.pairs):,} pairs scored"
 
-    return Job(run, _stages(tester.model), photos)
+    return Job(run, _stages(eval_loop.model), photos)
 
 
 def training(folder: Path, device: torch.device, dtype: str, *, cached: bool) -> Job:
     """One step. The photos are decoded beforehand, as the loader's workers do."""
     cache = {"CACHE.DIR": folder / "cache", "CACHE.MAPS_GB": 1} if cached else {}
-    tester = _tester(PREDCLS | cache, folder, device, dtype)
-    config, model = tester.config, tester.model.train()
+    eval_loop = _eval_loop(PREDCLS | cache, folder, device, dtype)
+    config, model = eval_loop.config, eval_loop.model.train()
     maker = SampleMaker(model.vocabulary, build_preprocessing(config, training=True))
     samples = [
         maker.for_training(annotated(folder, number), build_augmentation(config), number)
         for number in (0, 1)
     ]
     batch = collate(samples, maker.preprocessing)
-    batch = (keyed(batch) if cached else batch).to(device)
+    batch = (with_cache_keys(batch) if cached else batch).to(device)
     optimizer = build_optimizer(model, config.SOLVER)
-    step = Stepper(model, optimizer, tester.precision, World(), config.SOLVER.GRAD_NORM_CLIP)
+    step = TrainStep(
+        model, optimizer, eval_loop.precision, DistContext(), config.SOLVER.GRAD_NORM_CLIP
+    )
 
     def run() -> str:
         if faults := step([batch], 1e-6).non_finite:
@@ -113,7 +115,7 @@ def starter(folder: Path, device: torch.device, dtype: str) -> Job:
         "backbone": [(network.model.backbone, "forward")],
         "transformer": [(network.model.encoder, "forward"), (network.model.decoder, "forward")],
         "head": [
-            (model.pipeline.relater.model, "survey"),
+            (model.pipeline.relater.model, "encode_objects"),
             (model.pipeline.relater.model, "relate"),
         ],
     }
@@ -164,12 +166,12 @@ WORKLOADS = {
 }
 
 
-def _tester(settings: dict, folder: Path, device: torch.device, dtype: str) -> Tester:
+def _eval_loop(settings: dict, folder: Path, device: torch.device, dtype: str) -> EvalLoop:
     settings = settings | {"DTYPE": dtype, "DATALOADER.NUM_WORKERS": 0}
     words = [str(word) for setting in settings.items() for word in setting]
     config = make_config(read_config_file(CONFIG), read_overrides(words))
     model = load_model(config, read_checkpoint(folder / "weights.pth"), device)
-    return Tester(config, model, Precision.resolve(dtype, device), World())
+    return EvalLoop(config, model, Precision.resolve(dtype, device), DistContext())
 
 
 def annotated(folder: Path, number: int, objects: int = GIVEN_OBJECTS) -> SceneGraph:

@@ -25,7 +25,7 @@ from sgg.engine.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from sgg.engine.datasets import Datasets
 from sgg.engine.loading import key_matches
 from sgg.engine.locating import FINAL
-from sgg.engine.starting import Start, initialise
+from sgg.engine.starting import InitWeights, initialise
 from sgg.engine.training_run import run_training
 from sgg.formats.vocabulary_file import write_vocabulary
 from sgg.structures.errors import DataError, Stopped
@@ -52,7 +52,7 @@ def main() -> None:
     add("--set", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"), help="for stage 2")
     add("--set-head", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"), help="for 1")
     args = parser.parse_args()
-    typed, typed_for_head = (
+    overrides, overrides_for_head = (
         read_overrides([word for pair in pairs for word in pair])
         for pairs in (args.set, args.set_head)
     )
@@ -63,23 +63,25 @@ def main() -> None:
         if key.startswith(f"{OPTIONS}.aliases.")
     }
     out = args.out.absolute()
-    data, images, photos = write_data(args.data, args.images, make_config(recipe, typed), out)
+    data, images, photos = write_data(args.data, args.images, make_config(recipe, overrides), out)
     everything = {"DATASETS.TRAIN": (str(out / "data/all.jsonl"),)}
 
-    shared = {k: v for k, v in (recipe | typed).items() if key_matches(k, f"{OPTIONS}.* *.DEVICE")}
+    shared = {
+        k: v for k, v in (recipe | overrides).items() if key_matches(k, f"{OPTIONS}.* *.DEVICE")
+    }
     head = read_shipped_config("starter.yaml") | shared | everything
     head |= {"DATASETS.HOLD_OUT": 0.0, "DATASETS.VOCABULARY": data["DATASETS.VOCABULARY"]}
     head |= {
         "OUTPUT_DIR": str(out / "head"),
         "SOLVER.WEIGHT_DECAY": HEAD_WEIGHT_DECAY,
-    } | typed_for_head
-    run_training(make_config(head, epochs_of(head, images, HEAD_EPOCHS), typed_for_head), {})
+    } | overrides_for_head
+    run_training(make_config(head, epochs_of(head, images, HEAD_EPOCHS), overrides_for_head), {})
 
-    settings = recipe | data | {"OUTPUT_DIR": str(out), "CACHE.DIR": str(out / "cache")} | typed
-    settings |= epochs_of(settings, photos, PHOTO_EPOCHS) | typed
+    settings = recipe | data | {"OUTPUT_DIR": str(out), "CACHE.DIR": str(out / "cache")} | overrides
+    settings |= epochs_of(settings, photos, PHOTO_EPOCHS) | overrides
     if not (start := out / "start.pth").exists():
         write_start(start, settings | everything, read_checkpoint(out / "head" / FINAL))
-    run_training(make_config(settings, {"MODEL.WEIGHT": str(start)}), typed)
+    run_training(make_config(settings, {"MODEL.WEIGHT": str(start)}), overrides)
     print(f"To use it: sgg predict PHOTOS --model {args.out}")
 
 
@@ -141,10 +143,10 @@ def write_start(path: Path, settings: Settings, head: Checkpoint) -> None:
     datasets = Datasets(config)
     torch.manual_seed(config.SEED)
     model = build_model(config, datasets.vocabulary())
-    initialise(model, Start(config), datasets)
+    initialise(model, InitWeights(config), datasets)
     tensors = dict(model.state_dict()) | head.tensors
     whole = replace(head, path=path, tensors=tensors, settings=settings_of(config), training={})
-    write_checkpoint(replace(whole, vocabulary=model.vocabulary, tasks=Start(config).tasks()))
+    write_checkpoint(replace(whole, vocabulary=model.vocabulary, tasks=InitWeights(config).tasks()))
 
 
 if __name__ == "__main__":

@@ -41,8 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    out, typed = args.out, read_overrides(args.settings)
-    base = read_config_file("scenes_small.yaml") | typed
+    out, overrides = args.out, read_overrides(args.settings)
+    base = read_config_file("scenes_small.yaml") | overrides
     scenes = max(args.scenes, 1)
     logger.info("%sDrawing scenes into %s.", "" if args.data_only else "[1/4] ", out / "data/vg")
     train = scenes + base["DATASETS.VG_VAL_IMAGES"]
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     base |= {f"DATASETS.{split}": data for split in ("TRAIN", "VAL", "TEST")}
 
-    rows = _train_and_test(base, typed, out)
+    rows = _train_and_test(base, overrides, out)
     print(tabulate(rows, ["Model", "Task", *_COLUMNS], floatfmt=".3f"))
     if not args.vague and base[_PREDICTOR] == _CAUSAL:
         print("These labels are never vague, so TDE has no bias to remove; see docs/tables.md.")
@@ -67,16 +67,16 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _train_and_test(base: Settings, typed: Settings, out: Path) -> list[list[object]]:
+def _train_and_test(base: Settings, overrides: Settings, out: Path) -> list[list[object]]:
     logger.info("[2/4] Training the detector.")
     detector = {"MODEL.RELATION_ON": False, "SOLVER.MAX_ITER": _DETECTOR_STEPS}
-    config = make_config(base, detector, typed, {"OUTPUT_DIR": str(out / "detector")})
-    run_training(config, typed, test=False)
+    config = make_config(base, detector, overrides, {"OUTPUT_DIR": str(out / "detector")})
+    run_training(config, overrides, test=False)
 
     effects = _CAUSAL_ROWS if base[_PREDICTOR] == _CAUSAL else {base[_PREDICTOR]: "none"}
     logger.info("[3/4] Training %s on its detections.", next(iter(effects)))
     folders = {"OUTPUT_DIR": out / "motifs", "MODEL.PRETRAINED_DETECTOR_CKPT": out / "detector"}
-    run_training(make_config(base, {k: str(v) for k, v in folders.items()}), typed, test=False)
+    run_training(make_config(base, {k: str(v) for k, v in folders.items()}), overrides, test=False)
 
     logger.info("[4/4] Testing on unseen scenes.")
     rows = []

@@ -45,12 +45,12 @@ def run(args: argparse.Namespace) -> int:
     if args.epochs is not None and args.epochs < 1:
         raise ConfigError(f"--epochs is {args.epochs}. Give 1 or more.")
     pairs = [("DATASETS.HOLD_OUT", args.hold_out), ("MODEL.DEVICE", args.device), *args.set]
-    typed = data_settings(args) | read_overrides([word for pair in pairs for word in pair])
+    overrides = data_settings(args) | read_overrides([word for pair in pairs for word in pair])
     if args.detector:
-        typed["MODEL.DETECTOR.OPTIONS.detector"] = args.detector
+        overrides["MODEL.DETECTOR.OPTIONS.detector"] = args.detector
     if args.detections:
-        typed["DATASETS.DETECTIONS"] = (args.detections,)
+        overrides["DATASETS.DETECTIONS"] = (args.detections,)
     if args.attributes:
-        typed["MODEL.ATTRIBUTE_ON"] = True
-    fit(args.data, args.out, typed, args.epochs, args.model)
+        overrides["MODEL.ATTRIBUTE_ON"] = True
+    fit(args.data, args.out, overrides, args.epochs, args.model)
     return 0

@@ -21,11 +21,11 @@ from sgg.formats.reading import FORMATS
 from sgg.formats.source import Source
 from sgg.inference.given_boxes import read_boxes
 from sgg.inference.jobs import JobList, boxes_of, photos_under
-from sgg.inference.journal import nameable
+from sgg.inference.journal import without_non_utf8_path
 from sgg.inference.listing import LISTED, listing
 from sgg.inference.loading import load
 from sgg.inference.runs import Pictures, Run, model_begun_with
-from sgg.inference.selection import Selection, Thresholds
+from sgg.inference.selection import PostprocessOptions, Thresholds
 from sgg.inference.verification import BUDGET
 from sgg.inference.word_lists import read_words
 from sgg.io.photo_paths import PHOTO_SUFFIXES
@@ -102,7 +102,7 @@ def _add_selection_arguments(group: Any) -> None:
     def default_of(name: str, otherwise: object) -> str:
         return f"(default: {getattr(usual, name)} for open-vocab; {otherwise})"
 
-    top = default_of("top", f"{Selection.top} with --min-score, --boxes or another model")
+    top = default_of("top", f"{PostprocessOptions.top} with --min-score, --boxes or another model")
     least = default_of("min_score", "0 with --boxes, --detector or another model")
     parts = default_of("max_parts", "all with --min-score 0 or another model")
     of_objects = default_of("min_object_score", _DETECTOR_THRESHOLDS)
@@ -119,7 +119,7 @@ def _add_selection_arguments(group: Any) -> None:
         ("min_attribute_score", float, f"of an attribute {of_attributes}"),
         ("max_attributes", _count, "attributes an object"),
     ):
-        default = getattr(Selection, name)
+        default = getattr(PostprocessOptions, name)
         group.add_argument(
             f"--{name.replace('_', '-')}",
             type=kind,
@@ -149,9 +149,9 @@ def _count(text: str) -> int | None:
 
 def run(args: argparse.Namespace) -> int:
     _check_arguments(args)
-    options = {field.name for field in dataclasses.fields(Selection)} & vars(args).keys()
+    options = {field.name for field in dataclasses.fields(PostprocessOptions)} & vars(args).keys()
     chosen = {name: getattr(args, name) for name in options}
-    Selection.of(chosen)  # a bad value is refused before the model loads
+    PostprocessOptions.of(chosen)  # a bad value is refused before the model loads
     names = read_words(args.names, "names", args.encoding) if args.names else ()
     predicates = args.predicates and read_words(args.predicates, "predicates", args.encoding)
     work = _work(args)
@@ -260,5 +260,5 @@ def _list(graph: SceneGraph, top: int | None, least: float) -> None:
 
 def _write_line(graph: SceneGraph) -> None:
     """Where the file will lie is not known, so its photos get their absolute paths."""
-    sys.stdout.buffer.write(msgspec.json.encode(nameable(graph).to_dict()) + b"\n")
+    sys.stdout.buffer.write(msgspec.json.encode(without_non_utf8_path(graph).to_dict()) + b"\n")
     sys.stdout.buffer.flush()

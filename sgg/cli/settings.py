@@ -37,14 +37,14 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("settings", nargs="*", metavar="KEY VALUE", help="settings to override")
 
 
-def file_settings(args: argparse.Namespace, typed: Settings) -> Settings:
+def file_settings(args: argparse.Namespace, overrides: Settings) -> Settings:
     """Return the settings of `--config-file`, for this machine."""
     if args.local_rank is not None:  # how older launchers give it
         os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
     settings = read_config_file(args.config_file) if args.config_file else {}
     # Every config.yml that the original saved says cuda, chosen or not.
     if settings.get("MODEL.DEVICE") == "cuda" and not torch.cuda.is_available():
-        if "MODEL.DEVICE" not in typed:
+        if "MODEL.DEVICE" not in overrides:
             logger.warning("%s names a GPU, and there is none. Using the CPU.", args.config_file)
         del settings["MODEL.DEVICE"]
     return settings

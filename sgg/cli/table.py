@@ -9,10 +9,10 @@ from pathlib import Path
 from sgg.cli.settings import add_data_arguments, data_settings
 from sgg.config.loading import read_overrides
 from sgg.config.schema import flatten
-from sgg.experiments.experiment import beside, read_experiment
+from sgg.experiments.experiment import read_experiment, resolve_relative
 from sgg.experiments.plan import make_plan
 from sgg.experiments.report import write_report
-from sgg.experiments.rows import Judge
+from sgg.experiments.rows import Aggregator
 from sgg.experiments.running import Runner, locked, open_benchmark
 
 logger = logging.getLogger(__name__)
@@ -46,20 +46,20 @@ def run(args: argparse.Namespace) -> int:
     file, experiment = read_experiment(args.experiment)
     for key in ("data", "detector"):
         if given := getattr(args, key):
-            setattr(experiment, key, beside(Path(file.name), given))
+            setattr(experiment, key, resolve_relative(Path(file.name), given))
     experiment.plugin_options = dict(flatten(experiment.plugin_options)) | args.plugin_options
     out = (args.out or Path("output", file.stem)).expanduser().absolute()
-    typed = data_settings(args) | read_overrides(list(chain(*args.set)))
-    plan = make_plan(file, experiment, out, typed)
+    overrides = data_settings(args) | read_overrides(list(chain(*args.set)))
+    plan = make_plan(file, experiment, out, overrides)
     benchmark = open_benchmark(plan)
-    judge, runner = Judge(plan, benchmark), Runner(plan, benchmark)
+    aggregator, runner = Aggregator(plan, benchmark), Runner(plan, benchmark)
     if not args.no_run:
         runner.run()
     if os.environ.get("RANK", "0") != "0":
         return 0
-    rows = judge.rows(runner.results())
+    rows = aggregator.rows(runner.results())
     with locked(out):
-        print(write_report(plan, benchmark, judge, rows))
+        print(write_report(plan, benchmark, aggregator, rows))
     logger.info("Wrote %s, with the LaTeX, the CSV files and the plot beside it.", out / "table.md")
     return int(any(each.failure for own in rows.values() for row in own for each in row.results))
 

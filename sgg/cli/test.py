@@ -20,15 +20,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    typed = data_settings(args) | read_overrides(args.settings)
+    overrides = data_settings(args) | read_overrides(args.settings)
     if bool(args.model) != bool(args.out) or not (args.model or args.config_file):
         raise ConfigError("Give --model MODEL with --out DIR, or --config-file YAML.")
     if not args.model:
-        run_test(make_config(file_settings(args, typed), typed), typed)
+        run_test(make_config(file_settings(args, overrides), overrides), overrides)
         return 0
     checkpoint = read_checkpoint(locate_checkpoint(args.model))
     checkpoint.require_plugins()
     outputs = {"OUTPUT_DIR": args.out, "DETECTED_SGG_DIR": args.out}
-    config = make_config(stored_settings(checkpoint, args.config_file), typed, outputs)
-    run_test(config, typed, checkpoint)
+    config = make_config(stored_settings(checkpoint, args.config_file), overrides, outputs)
+    run_test(config, overrides, checkpoint)
     return 0

@@ -13,6 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    typed = data_settings(args) | read_overrides(args.settings)
-    run_training(make_config(file_settings(args, typed), typed), typed, test=not args.skip_test)
+    overrides = data_settings(args) | read_overrides(args.settings)
+    run_training(
+        make_config(file_settings(args, overrides), overrides), overrides, test=not args.skip_test
+    )
     return 0

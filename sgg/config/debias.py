@@ -39,7 +39,7 @@ class _Choice:
 _NONE = _Choice(NO_METHOD, {})
 
 
-def check_debias(config: CfgNode) -> None:
+def validate_debias(config: CfgNode) -> None:
     """Refuse a method's bad settings before any data is read."""
     _asked(config).options()
 

@@ -17,7 +17,7 @@ from sgg.formats.records import clean_name
 from sgg.models.detectors.base import DETECTORS, Detector, DetectorSetup, finds_nothing
 from sgg.models.detectors.faster_rcnn.model import FasterRCNN
 from sgg.models.detectors.given_boxes import GivenBoxes
-from sgg.models.detectors.intake import Intake
+from sgg.models.detectors.intake import ExternalDetections
 from sgg.models.detectors.labels import LabelMap
 from sgg.models.detectors.listed import ListedDetections
 from sgg.models.detectors.photos import PixelFormat
@@ -58,7 +58,7 @@ def needs_detector(config: CfgNode) -> bool:
     return _reads_appearance(config) or not (protocol is Protocol.PREDCLS or _is_listed(config))
 
 
-def check_detector(config: CfgNode) -> None:
+def validate_detector(config: CfgNode) -> None:
     """Refuse a detector's bad settings before any data is read."""
     _options(config)
     model = config.MODEL
@@ -69,13 +69,13 @@ def check_detector(config: CfgNode) -> None:
         )
 
 
-def build_detector(config: CfgNode, vocabulary: Vocabulary, *, blank: bool = False) -> Detector:
-    check_detector(config)
+def build_detector(config: CfgNode, vocabulary: Vocabulary, *, on_meta: bool = False) -> Detector:
+    validate_detector(config)
     kind, setup = DETECTORS[config.MODEL.DETECTOR.NAME], _setup(config, vocabulary)
     if not needs_detector(config):
         return GivenBoxes(setup, GivenBoxes.Options())
     if kind is FasterRCNN:
-        with torch.device("meta") if blank else nullcontext():
+        with torch.device("meta") if on_meta else nullcontext():
             return build_faster_rcnn(config.MODEL, setup)
     detector = kind(setup, _options(config))
     _check_abilities(config, detector)
@@ -111,7 +111,7 @@ def _setup(config: CfgNode, vocabulary: Vocabulary) -> DetectorSetup:
         name=model.DETECTOR.NAME,
         vocabulary=vocabulary,
         pixel_format=PixelFormat(pixels.TO_BGR255, pixels.PIXEL_MEAN, pixels.PIXEL_STD),
-        intake=Intake(
+        intake=ExternalDetections(
             vocabulary,
             LabelMap(_renames(config, vocabulary), _RENAME_CURE),
             relabel=model.DETECTOR.RELABEL and model.RELATION_ON,

@@ -34,7 +34,7 @@ def build_faster_rcnn(model: CfgNode, setup: DetectorSetup) -> FasterRCNN:
         build_pooler(model, backbone.strides),
         backbone.channels,
         model.ROI_BOX_HEAD.MLP_HEAD_DIM,
-        halved=model.ATTRIBUTE_ON,
+        half_width=model.ATTRIBUTE_ON,
     )
     box_head = BoxHead(
         features(),

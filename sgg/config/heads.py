@@ -33,7 +33,7 @@ def protocol_of(config: CfgNode) -> Protocol | None:
     return Protocol.SGDET
 
 
-def check_head(config: CfgNode) -> None:
+def validate_head(config: CfgNode) -> None:
     """Refuse a head's bad settings before any data is read."""
     protocol = protocol_of(config)
     if protocol is None:

@@ -28,11 +28,11 @@ def build_model(
     config: CfgNode,
     vocabulary: Vocabulary,
     *,
-    blank: bool = False,
+    on_meta: bool = False,
     predicate_counts: Sequence[float] | None = None,
     trained_with: Settings | None = None,
 ) -> Model:
-    """With `blank`, the large parts hold no values until a checkpoint's tensors are assigned.
+    """With `on_meta`, the large parts hold no values until a checkpoint's tensors are assigned.
 
     `trained_with` are the settings of the checkpoint that is to be tested.
     """
@@ -40,17 +40,17 @@ def build_model(
     if not model.ATTRIBUTE_ON:
         vocabulary = replace(vocabulary, attributes=())
     if task is None:
-        detector = build_detector(config, vocabulary, blank=blank)
+        detector = build_detector(config, vocabulary, on_meta=on_meta)
         _check_attributes(config, detector)
         return DetectorModel(detector, vocabulary)
 
     head = build_head(config, vocabulary, task)
     debiasing = build_debiasing(config, head, predicate_counts, trained_with)
-    detector = build_detector(config, vocabulary, blank=blank)
+    detector = build_detector(config, vocabulary, on_meta=on_meta)
     _check_attributes(config, detector)
     width, twin = model.ROI_BOX_HEAD.MLP_HEAD_DIM, detector.predicts_attributes
     object_features = union_features = None
-    with torch.device("meta") if blank else nullcontext():
+    with torch.device("meta") if on_meta else nullcontext():
         if Feature.APPEARANCE in head.features:
             pooler = _pooler(model, detector)
             object_features = BoxFeatures(pooler, detector.channels, width, twin=twin)

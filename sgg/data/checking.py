@@ -72,7 +72,7 @@ def full_check(
     tables: dict[str, GraphTable] = {}
     for split, source in splits.items():
         file = str(source.path)
-        table, reading = source.salvage(sized=photos)
+        table, reading = source.read_lenient(sized=photos)
         found += reading.faults
         found += _annotation_faults(table, reading, vocabulary)
         if photos:

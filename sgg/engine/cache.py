@@ -19,7 +19,7 @@ from yacs.config import CfgNode
 from sgg.config.loading import settings_of
 from sgg.engine.devices import Precision
 from sgg.engine.loading import key_matches
-from sgg.engine.shelf import LimitedShelf, Shelf
+from sgg.engine.shelf import LimitedShelf, TensorStore
 from sgg.io.cache import files_named
 from sgg.models.detectors.base import Detector
 from sgg.models.detectors.open_vocab import OpenVocabDetector
@@ -47,7 +47,7 @@ _HALF_EXPONENT = 15  # float16 holds values up to 2 ** 15
 Tensors = dict[str, Tensor]
 
 
-def keyed(batch: Batch) -> Batch:
+def with_cache_keys(batch: Batch) -> Batch:
     """Digest the photos while they are on the host."""
     if batch.pixels is None:
         return batch
@@ -95,7 +95,7 @@ class DetectorCache:
         self._detector, self._device = detector, device
         self._classes = len(detector.setup.vocabulary.objects)  # those that `owner` covers
         root = Path(config.CACHE.DIR).expanduser()
-        self._objects = Shelf(root / "objects", owner)
+        self._objects = TensorStore(root / "objects", owner)
         limit = round(config.CACHE.MAPS_GB * 1e9)
         self._maps = LimitedShelf(root / "maps", owner, limit) if limit else None
 
@@ -124,7 +124,7 @@ class DetectorCache:
                 objects = _columns(found)
                 self._objects.put(objects_key, objects)
             if maps is None:
-                maps = _packed(levels, halved=detector.training and self._maps is not None)
+                maps = _packed(levels, fp16=detector.training and self._maps is not None)
                 if self._maps and levels:
                     self._maps.put(maps_key, maps)
         return objects, maps or {}
@@ -150,16 +150,18 @@ class _TokenCache:
         root, limit = Path(config.CACHE.DIR).expanduser(), round(config.CACHE.MAPS_GB * 1e9)
         self._compute = compute
         # With no limit on maps, they count as its detections, which are always kept.
-        self._shelf = (
-            LimitedShelf(root / "maps", owner, limit) if limit else Shelf(root / "objects", owner)
+        self._store = (
+            LimitedShelf(root / "maps", owner, limit)
+            if limit
+            else TensorStore(root / "objects", owner)
         )
 
     def __call__(self, photo: Batch, rgb: Tensor) -> Tensor:
         if not photo.keys:
             return self._compute(rgb)
-        if (entry := self._shelf.get(photo.keys[0])) is None:
+        if (entry := self._store.get(photo.keys[0])) is None:
             entry = {"tokens": self._compute(rgb).permute(1, 2, 0)}
-            self._shelf.put(photo.keys[0], entry)
+            self._store.put(photo.keys[0], entry)
         return entry["tokens"].to(rgb.device).permute(2, 0, 1)
 
 
@@ -168,12 +170,12 @@ def _columns(objects: Objects) -> Tensors:
     return {n: t.cpu() for n, t in values.items() if isinstance(t, Tensor)}
 
 
-def _packed(levels: Sequence[Tensor], *, halved: bool) -> Tensors:
+def _packed(levels: Sequence[Tensor], *, fp16: bool) -> Tensors:
     """Test results must not move, so only training's maps are rounded to float16."""
     packed = {}
     for level, features in enumerate(levels):
         cells = features[0].permute(1, 2, 0).contiguous()
-        if halved:
+        if fp16:
             exponent = torch.frexp(cells.float().abs().max()).exponent - _HALF_EXPONENT
             scale = packed[f"scale_{level}"] = torch.exp2(exponent.float())
             cells = (cells / scale).half()

@@ -6,7 +6,7 @@ from pathlib import Path
 from sgg.compat.custom_prediction import custom_record, write_custom_files
 from sgg.config.schema import HEAD
 from sgg.engine.results import joined_by_rank
-from sgg.engine.testing import Tester
+from sgg.engine.testing import EvalLoop
 from sgg.io.photo_paths import find_photos
 from sgg.io.photos import photo_size
 from sgg.io.text import read_json
@@ -46,18 +46,18 @@ def custom_photos(source: str, protocol: Protocol | None) -> list[str]:
     return photos
 
 
-def predict_custom_photos(tester: Tester, photos: list[str]) -> None:
-    folder = Path(tester.config.DETECTED_SGG_DIR)
+def predict_custom_photos(eval_loop: EvalLoop, photos: list[str]) -> None:
+    folder = Path(eval_loop.config.DETECTED_SGG_DIR)
     graphs = [SceneGraph.empty(photo, Path(photo).absolute()) for photo in photos]
     lines = folder / ".custom_prediction.jsonl"
-    with joined_by_rank(lines, tester.world) as file:
+    with joined_by_rank(lines, eval_loop.world) as file:
         # Readers of these files open the photos as stored, so EXIF rotation is not applied.
-        for sample, prediction in tester.predict(graphs, as_original=True):
+        for sample, prediction in eval_loop.predict(graphs, as_original=True):
             file.write(f"{custom_record(prediction, sample.size, sample.full_size)}\n".encode())
-    if tester.world.is_main:
+    if eval_loop.world.is_main:
         with lines.open(encoding="utf-8") as records:
             path = write_custom_files(
-                folder, photos, map(str.strip, records), tester.model.vocabulary
+                folder, photos, map(str.strip, records), eval_loop.model.vocabulary
             )
         lines.unlink()
         logger.info("Wrote the graphs of %d photos to %s.", len(photos), path)

@@ -70,7 +70,7 @@ class Precision:
 
 
 @contextmanager
-def explaining_memory(cure: str) -> Iterator[None]:
+def friendly_oom(cure: str) -> Iterator[None]:
     """Turn running out of memory into a message that ends in `cure`."""
     try:
         yield

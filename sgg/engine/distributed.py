@@ -25,7 +25,7 @@ _LOST_PEER = re.compile(r"gloo|NCCL|closed by peer|reset by peer", re.IGNORECASE
 
 
 @dataclass(frozen=True)
-class World:
+class DistContext:
     rank: int = 0
     size: int = 1
     patient_group: Any = None  # for waits of any length: loading, validating, saving
@@ -53,9 +53,9 @@ class World:
 
 
 @contextmanager
-def join_world(device: torch.device, step_timeout: timedelta = _PATIENCE) -> Iterator[World]:
+def join_world(device: torch.device, step_timeout: timedelta = _PATIENCE) -> Iterator[DistContext]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield World()
+        yield DistContext()
         return
     try:
         store, rank, size = next(dist.rendezvous("env://", timeout=_MEETING_TIME))
@@ -66,7 +66,7 @@ def join_world(device: torch.device, step_timeout: timedelta = _PATIENCE) -> Ite
             world_size=size,
             timeout=step_timeout,
         )
-        world = World(rank, size, dist.new_group(backend="gloo", timeout=_PATIENCE))
+        world = DistContext(rank, size, dist.new_group(backend="gloo", timeout=_PATIENCE))
         yield world
         world.barrier()
     except RuntimeError as error:

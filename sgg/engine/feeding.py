@@ -13,9 +13,9 @@ from sgg.data.loader import load_ahead
 from sgg.data.order import training_batches
 from sgg.data.samples import SampleMaker, collate
 from sgg.data.statistics import predicates_by_image
-from sgg.engine.cache import keyed
+from sgg.engine.cache import with_cache_keys
 from sgg.engine.datasets import Dataset
-from sgg.engine.distributed import World
+from sgg.engine.distributed import DistContext
 from sgg.models.model import Model
 from sgg.models.relation.model import RelationModel
 from sgg.ops.permutation import derive_seed
@@ -38,11 +38,11 @@ def check_batch_size(solver: CfgNode, processes: int) -> None:
         )
 
 
-class Feed:
+class TrainLoader:
     """A step's input depends on the seed and the step, not on the workers or on what ran before."""
 
     def __init__(
-        self, config: CfgNode, datasets: Sequence[Dataset], model: Model, world: World
+        self, config: CfgNode, datasets: Sequence[Dataset], model: Model, world: DistContext
     ) -> None:
         self._preprocessing = build_preprocessing(config, training=True)
         self._augmentation = build_augmentation(config)
@@ -90,7 +90,7 @@ class Feed:
                 for at in positions
             ]
             batch = collate(samples, self._preprocessing)
-            parts.append(keyed(batch) if self._cached else batch)
+            parts.append(with_cache_keys(batch) if self._cached else batch)
         ids = [self._tables[owner].ids[row] for owner, row in zip(owners, rows, strict=True)]
         return StepInput(parts, ids)
 

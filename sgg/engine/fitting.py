@@ -11,17 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 from yacs.config import CfgNode
 
-from sgg.config.detector import DETECTOR, check_detector, is_outside
-from sgg.config.heads import check_head
+from sgg.config.detector import DETECTOR, is_outside, validate_detector
+from sgg.config.heads import validate_head
 from sgg.config.loading import make_config, read_config_file, read_shipped_config
 from sgg.config.schema import Settings
 from sgg.engine.checkpoint import Checkpoint, read_checkpoint
 from sgg.engine.datasets import Dataset, Datasets
 from sgg.engine.devices import Precision, resolve_device
-from sgg.engine.distributed import World
+from sgg.engine.distributed import DistContext
 from sgg.engine.loading import key_matches, load_model, stored_settings
 from sgg.engine.locating import OPEN_VOCAB, locate_checkpoint, pointed_checkpoint
-from sgg.engine.testing import Tester
+from sgg.engine.testing import EvalLoop
 from sgg.engine.training_run import run_training
 from sgg.engine.verdict import Untuned, report_verdict
 from sgg.formats.reading import read
@@ -72,47 +72,47 @@ def scaled_sizes(sizes: CfgNode, photos: NDArray[np.int64]) -> Settings:
 
 
 def fit(
-    data: str, out: Path, typed: Settings, passes: int | None, model: str | None = None
+    data: str, out: Path, overrides: Settings, passes: int | None, model: str | None = None
 ) -> None:
     """Train a new model, or fine-tune an open-vocabulary `model`.
 
-    `typed` outranks all that is worked out here, in both stages.
+    `overrides` outranks all that is worked out here, in both stages.
     """
     start = _open_vocab_checkpoint(model) if model else None
     logger.info("Reading %s.", data)
-    splits = read(data, encoding=make_config(typed).DATASETS.ENCODING).splits
+    splits = read(data, encoding=make_config(overrides).DATASETS.ENCODING).splits
     named = {"DATASETS.TRAIN": (data,)}
     named |= {f"DATASETS.{split.upper()}": (data,) for split in ("val", "test") if split in splits}
-    base = (_fine_tuning_recipe(start) if start else _recipe(typed)) | named | typed
+    base = (_fine_tuning_recipe(start) if start else _recipe(overrides)) | named | overrides
     config = make_config(base)
-    check_head(config)
-    check_detector(config)
+    validate_head(config)
+    validate_detector(config)
     datasets = Datasets(config)
     datasets.vocabulary()  # refuses data with no relations before an hour goes into its detector
     for dataset in datasets.train:
         dataset.require_images()
     photos = np.concatenate([dataset.table.sizes for dataset in datasets.train])
-    if not start and not any("_SIZE_" in key for key in typed if key.startswith("INPUT.")):
+    if not start and not any("_SIZE_" in key for key in overrides if key.startswith("INPUT.")):
         base |= scaled_sizes(config.INPUT, photos)
     usual = _FINE_TUNING if start else _FROM_SCRATCH
-    base |= scaled_schedule(len(photos), config.SOLVER.IMS_PER_BATCH, passes, usual) | typed
-    if "SOLVER.VAL_PERIOD" not in typed:  # the length may be the user's
+    base |= scaled_schedule(len(photos), config.SOLVER.IMS_PER_BATCH, passes, usual) | overrides
+    if "SOLVER.VAL_PERIOD" not in overrides:  # the length may be the user's
         base["SOLVER.VAL_PERIOD"] = _val_period(make_config(base).SOLVER.MAX_ITER)
 
     if start:
-        _fine_tune(start, base, datasets, out, typed)
+        _fine_tune(start, base, datasets, out, overrides)
     elif is_outside(config):
-        _fit_head(base, out, typed)
+        _fit_head(base, out, overrides)
     else:
-        _fit_both(base, out, typed)
+        _fit_both(base, out, overrides)
     hint = " --boxes DETECTIONS" if config.DATASETS.DETECTIONS else ""
     logger.info("Done. To use it: sgg predict PHOTOS --model %s%s", out, hint)
 
 
-def _recipe(typed: Settings) -> Settings:
-    is_listed = bool(typed.get("DATASETS.DETECTIONS"))
-    has_options = any(key.startswith(f"{DETECTOR}.OPTIONS.") for key in typed)
-    name = typed.get(f"{DETECTOR}.NAME", "Hub" if is_listed or has_options else "FasterRCNN")
+def _recipe(overrides: Settings) -> Settings:
+    is_listed = bool(overrides.get("DATASETS.DETECTIONS"))
+    has_options = any(key.startswith(f"{DETECTOR}.OPTIONS.") for key in overrides)
+    name = overrides.get(f"{DETECTOR}.NAME", "Hub" if is_listed or has_options else "FasterRCNN")
     if not DETECTORS[name].is_outside:
         return read_config_file("fit_small.yaml")
     recipe = read_config_file("fit_hub.yaml")
@@ -120,8 +120,8 @@ def _recipe(typed: Settings) -> Settings:
         recipe = {k: v for k, v in recipe.items() if not k.startswith(f"{DETECTOR}.")}
     elif is_listed:
         # The user's own detector knows the user's names. Only the head can learn attributes.
-        recipe[f"{DETECTOR}.RELABEL"] = bool(typed.get("MODEL.ATTRIBUTE_ON"))
-    elif typed.get(f"{DETECTOR}.OPTIONS.detector", STARTER_DETECTOR) != STARTER_DETECTOR:
+        recipe[f"{DETECTOR}.RELABEL"] = bool(overrides.get("MODEL.ATTRIBUTE_ON"))
+    elif overrides.get(f"{DETECTOR}.OPTIONS.detector", STARTER_DETECTOR) != STARTER_DETECTOR:
         del recipe[f"{DETECTOR}.OPTIONS.size"]  # not every detector takes another size
     return recipe
 
@@ -147,20 +147,20 @@ def _fine_tuning_recipe(start: Checkpoint) -> Settings:
 
 
 def _fine_tune(
-    start: Checkpoint, base: Settings, datasets: Datasets, out: Path, typed: Settings
+    start: Checkpoint, base: Settings, datasets: Datasets, out: Path, overrides: Settings
 ) -> None:
     """The model keeps its attributes, and gains the data's only if they are asked for."""
     assert start.vocabulary is not None
     vocabulary = datasets.vocabulary(*datasets.val, *datasets.test)
-    more = vocabulary.attributes if typed.get("MODEL.ATTRIBUTE_ON") else ()
+    more = vocabulary.attributes if overrides.get("MODEL.ATTRIBUTE_ON") else ()
     attributes = tuple(dict.fromkeys((*start.vocabulary.attributes, *more)))
-    if "DATASETS.VOCABULARY" not in typed:
+    if "DATASETS.VOCABULARY" not in overrides:
         names = out / "fit_vocabulary.json"
         if not pointed_checkpoint(out):
             write_vocabulary(names, replace(vocabulary, attributes=attributes))
         base = base | {"DATASETS.VOCABULARY": str(names)}
     untuned = partial(_untuned_graphs, start, vocabulary, _with_cache(base, out))
-    _fit_head({**base, "MODEL.WEIGHT": str(start.path)}, out, typed, untuned)
+    _fit_head({**base, "MODEL.WEIGHT": str(start.path)}, out, overrides, untuned)
 
 
 def _untuned_graphs(
@@ -174,12 +174,12 @@ def _untuned_graphs(
     precision = Precision.resolve(config.DTYPE, resolve_device(config.MODEL.DEVICE))
     model = load_model(config, start, precision.device)
     assert isinstance(model, RelationModel)
-    model.admit(vocabulary.objects)
+    model.extend_vocabulary(vocabulary.objects)
     model.detector.look_for(vocabulary.objects)
     model.use_predicates(vocabulary.predicates)
     graphs: list[SceneGraph] = []
-    tester = Tester(config, model, precision, World())
-    tester.score(Dataset("", "", truth, as_original=False), None, keep=graphs.append)
+    eval_loop = EvalLoop(config, model, precision, DistContext())
+    eval_loop.score(Dataset("", "", truth, as_original=False), None, keep=graphs.append)
     return graphs
 
 
@@ -188,15 +188,17 @@ def _with_cache(base: Settings, out: Path) -> Settings:
     return base if "CACHE.DIR" in base else cache | base
 
 
-def _fit_head(base: Settings, out: Path, typed: Settings, untuned: Untuned | None = None) -> None:
+def _fit_head(
+    base: Settings, out: Path, overrides: Settings, untuned: Untuned | None = None
+) -> None:
     """The frozen networks are most of a step, so their outputs are kept until the run ends."""
     logger.info("Loading the frozen networks, to train for %d steps.", base["SOLVER.MAX_ITER"])
     config = make_config(_with_cache(base, out), {"OUTPUT_DIR": str(out)})
-    run_training(config, typed, watch=True, conclude=partial(report_verdict, untuned=untuned))
+    run_training(config, overrides, watch=True, conclude=partial(report_verdict, untuned=untuned))
     shutil.rmtree(out / _CACHE, ignore_errors=True)
 
 
-def _fit_both(base: Settings, out: Path, typed: Settings) -> None:
+def _fit_both(base: Settings, out: Path, overrides: Settings) -> None:
     detector = str(out / "detector")
     if pointed_checkpoint(out):
         logger.info("[1/2] The relation head has begun, so its detector stays as it is.")
@@ -206,8 +208,8 @@ def _fit_both(base: Settings, out: Path, typed: Settings) -> None:
             base["SOLVER.MAX_ITER"],
         )
         config = make_config(base, {"MODEL.RELATION_ON": False, "OUTPUT_DIR": detector})
-        run_training(config, typed, watch=True)
+        run_training(config, overrides, watch=True)
     logger.info("[2/2] Training the relation head on its detections.")
     on_detector = {"MODEL.WEIGHT": "", "MODEL.PRETRAINED_DETECTOR_CKPT": detector}
     config = make_config(base, on_detector, {"OUTPUT_DIR": str(out)})
-    run_training(config, typed, watch=True, conclude=report_verdict)
+    run_training(config, overrides, watch=True, conclude=report_verdict)

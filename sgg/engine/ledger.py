@@ -8,10 +8,10 @@ from typing import Any
 
 from sgg.engine.checkpoint import Checkpoint, write_checkpoint
 from sgg.engine.locating import FINAL
-from sgg.engine.run_folder import BEST, go_back, prune, save_as_newest
+from sgg.engine.run_folder import BEST, prune, roll_back, save_as_newest
 from sgg.engine.solver import Plateau, Schedule
-from sgg.engine.step import Stepper
-from sgg.engine.testing import Tester
+from sgg.engine.step import TrainStep
+from sgg.engine.testing import EvalLoop
 
 logger = logging.getLogger(__name__)
 
@@ -27,16 +27,16 @@ class Progress:
     best_score: float = -1.0
 
 
-class Ledger:
+class Checkpointer:
     """`template` holds all that goes into a checkpoint besides the weights and the live state."""
 
     def __init__(
-        self, tester: Tester, template: Checkpoint, schedule: Schedule, stepper: Stepper
+        self, eval_loop: EvalLoop, template: Checkpoint, schedule: Schedule, train_step: TrainStep
     ) -> None:
-        self._model, self._world, self._template = tester.model, tester.world, template
-        self._schedule, self._stepper = schedule, stepper
-        self._folder = Path(tester.config.OUTPUT_DIR)
-        self._keep = tester.config.SOLVER.KEEP_CHECKPOINTS
+        self._model, self._world, self._template = eval_loop.model, eval_loop.world, template
+        self._schedule, self._train_step = schedule, train_step
+        self._folder = Path(eval_loop.config.OUTPUT_DIR)
+        self._keep = eval_loop.config.SOLVER.KEEP_CHECKPOINTS
         self._finished_step: int | None = None  # at which the folder needs no new final checkpoint
         self.progress = Progress()
         self.saved_step = 0
@@ -48,12 +48,12 @@ class Ledger:
         elif "progress" in state:
             self.progress = Progress(**state["progress"])
             self._schedule.plateau = Plateau(**state["plateau"])
-            optimizer = self._stepper.optimizer
+            optimizer = self._train_step.optimizer
             optimizer.load_state_dict(
                 optimizer.state_dict() | {"state": deepcopy(state["optimizer"])}
             )
             if state["scaler"]:
-                self._stepper.scaler.load_state_dict(state["scaler"])
+                self._train_step.scaler.load_state_dict(state["scaler"])
         self.saved_step = self.progress.step
         if checkpoint.is_original or checkpoint.path.name == FINAL:
             self._finished_step = self.progress.step
@@ -86,7 +86,7 @@ class Ledger:
     def fall_back(self) -> Path | None:
         """Make the last proven checkpoint the one that a run goes on from, and return it."""
         proven = self.progress.proven
-        kept = go_back(self._folder, proven) if self._world.is_main else None
+        kept = roll_back(self._folder, proven) if self._world.is_main else None
         return None if kept and kept.name == FINAL and (self._finished_step or 0) > proven else kept
 
     def _save(self, name: str) -> None:
@@ -94,8 +94,8 @@ class Ledger:
             state = self._template.training | {
                 "progress": asdict(self.progress),
                 "plateau": asdict(self._schedule.plateau),
-                "optimizer": self._stepper.optimizer.state_dict()["state"],
-                "scaler": self._stepper.scaler.state_dict(),
+                "optimizer": self._train_step.optimizer.state_dict()["state"],
+                "scaler": self._train_step.scaler.state_dict(),
             }
             save_as_newest(self._checkpoint(name, state))
         self.saved_step = self.progress.step

@@ -16,7 +16,7 @@ from sgg.config.model import build_model
 from sgg.config.schema import DEFAULTS, HEAD, Settings
 from sgg.engine.checkpoint import DETECTION, Checkpoint
 from sgg.engine.class_names import vocabulary_of
-from sgg.engine.devices import explaining_memory
+from sgg.engine.devices import friendly_oom
 from sgg.engine.priors import predicate_counts_of
 from sgg.engine.weights import load_strictly
 from sgg.models.model import Model
@@ -59,8 +59,8 @@ def stored_settings(checkpoint: Checkpoint, config_file: str | Path | None = Non
     return {key: value for key, value in settings.items() if not key_matches(key, _LOCAL_KEYS)}
 
 
-def adopt_backbone(
-    config: CfgNode, settings: Mapping[str, Any] | None, owner: object, typed: Mapping[str, Any]
+def merge_checkpoint_config(
+    config: CfgNode, settings: Mapping[str, Any] | None, owner: object, overrides: Mapping[str, Any]
 ) -> CfgNode:
     """Return `config` with the detector and the pixel normalisation that some weights expect."""
     current = settings_of(config)
@@ -70,7 +70,7 @@ def adopt_backbone(
         if key_matches(key, _BACKBONE_KEYS) and value != current[key]
     }
     requests = {key for key in _REQUESTS if current[key] != DEFAULTS[key]}
-    for key in changes.keys() & (typed.keys() | requests):
+    for key in changes.keys() & (overrides.keys() | requests):
         raise ConfigError(
             f"{key} is set to {current[key]}, but {owner} was trained with {changes[key]}. "
             "Leave that setting out."
@@ -89,20 +89,20 @@ def load_model(config: CfgNode, checkpoint: Checkpoint, device: torch.device) ->
     model = build_model(
         config,
         vocabulary,
-        blank=True,
+        on_meta=True,
         predicate_counts=predicate_counts_of(checkpoint, config, vocabulary),
         trained_with=checkpoint.settings or {},
     )
-    fill_model(model, config, checkpoint, head_is_spare=model.protocol is None)
+    load_weights(model, config, checkpoint, head_is_spare=model.protocol is None)
     if isinstance(model, RelationModel):
         model.head.check_ready()
     logger.info("Loaded %s: all %d tensors are in place.", checkpoint.path, len(checkpoint.tensors))
     for note in model.notes():
         logger.info("%s", note)
-    return place(model, device).eval()
+    return to_device(model, device).eval()
 
 
-def fill_model(
+def load_weights(
     model: Model, config: CfgNode, checkpoint: Checkpoint, *, head_is_spare: bool = False
 ) -> None:
     load_strictly(
@@ -115,8 +115,8 @@ def fill_model(
     )
 
 
-def place(model: Model, device: torch.device) -> Model:
-    with explaining_memory(f"The weights alone do not fit on {device}. Free it, or use another."):
+def to_device(model: Model, device: torch.device) -> Model:
+    with friendly_oom(f"The weights alone do not fit on {device}. Free it, or use another."):
         model.to(device)
         # A frozen convolution prepares its own weights, so a copy of those would only take memory.
         for tensor in model.parameters():
@@ -130,7 +130,7 @@ def is_detector_tensor(checkpoint: Checkpoint, name: str) -> bool:
 
 
 def check_attributes(config: CfgNode, checkpoint: Checkpoint) -> None:
-    """The original's checkpoints hold no settings that `adopt_backbone` could compare."""
+    """The original's checkpoints hold no settings that `merge_checkpoint_config` could compare."""
     has_them = checkpoint.has_attributes
     if checkpoint.is_original and has_them != config.MODEL.ATTRIBUTE_ON:
         raise CheckpointError(

@@ -125,7 +125,7 @@ class TimeLeft:
         return fmean(sorted(self._recent)[:-1] or self._recent)
 
 
-class Monitor:
+class TrainLogger:
     """With no folder it shows and writes nothing, as suits every process but the first."""
 
     def __init__(self, folder: Path | None, done: int, left: TimeLeft, period: int) -> None:
@@ -140,7 +140,7 @@ class Monitor:
         self._board: Any = None
 
     @contextmanager
-    def running(self, validated: int) -> Iterator["Monitor"]:
+    def running(self, validated: int) -> Iterator["TrainLogger"]:
         with ExitStack() as stack:
             stack.enter_context(self._bar)
             if not self._bar.disable:

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sgg.engine.datasets import Dataset, Datasets
-from sgg.engine.distributed import World
+from sgg.engine.distributed import DistContext
 from sgg.engine.monitor import log_file_only
-from sgg.engine.testing import Tester
+from sgg.engine.testing import EvalLoop
 from sgg.evaluation.coco_summary import coco_summary
 from sgg.evaluation.plugin_options import plugin_arguments
 from sgg.evaluation.report import notes, original_report
@@ -28,36 +28,39 @@ from sgg.structures.errors import OutputError
 logger = logging.getLogger(__name__)
 
 
-def predictions_file(tester: Tester, dataset: Dataset) -> Path:
+def predictions_file(eval_loop: EvalLoop, dataset: Dataset) -> Path:
     """Return where a test writes its graphs: a hidden file, if they are not to be saved."""
-    name = "predictions.jsonl" if tester.config.TEST.SAVE_PREDICTIONS else ".predictions.jsonl"
-    return Path(tester.config.OUTPUT_DIR) / "inference" / dataset.name / name
+    name = "predictions.jsonl" if eval_loop.config.TEST.SAVE_PREDICTIONS else ".predictions.jsonl"
+    return Path(eval_loop.config.OUTPUT_DIR) / "inference" / dataset.name / name
 
 
 def score_and_report(
-    tester: Tester, dataset: Dataset, datasets: Datasets, *, needs_graphs: bool = False
+    eval_loop: EvalLoop, dataset: Dataset, datasets: Datasets, *, needs_graphs: bool = False
 ) -> Scores:
     """Test on a data set. A caller that `needs_graphs` finds them in `predictions_file`."""
-    predictions, saves = predictions_file(tester, dataset), tester.config.TEST.SAVE_PREDICTIONS
+    predictions, saves = (
+        predictions_file(eval_loop, dataset),
+        eval_loop.config.TEST.SAVE_PREDICTIONS,
+    )
     folder = predictions.parent
-    zero_shot = datasets.zero_shot(dataset, tester.model.vocabulary)
+    zero_shot = datasets.zero_shot(dataset, eval_loop.model.vocabulary)
     logger.info("Testing on %s (%d images).", dataset.source, len(dataset.table))
     if saves or needs_graphs:
-        with joined_by_rank(predictions, tester.world) as file:
-            scores = tester.score(
+        with joined_by_rank(predictions, eval_loop.world) as file:
+            scores = eval_loop.score(
                 dataset, zero_shot, keep=lambda graph: file.write(encode_line(graph, folder))
             )
     else:
-        scores = tester.score(dataset, zero_shot)
+        scores = eval_loop.score(dataset, zero_shot)
     assert scores is not None
-    if not tester.world.is_main:
+    if not eval_loop.world.is_main:
         return scores
 
     write_text(folder / "metrics.json", json.dumps(scores.to_dict(), indent=1) + "\n")
     lines = [f"{name}: {value:.4f}" for name, value in scores.plugin_figures.items()]
-    lines += [_truth(dataset), *_method(tester), *caveats(tester), *notes(scores)]
+    lines += [_truth(dataset), *_method(eval_loop), *caveats(eval_loop), *notes(scores)]
     report = original_report(scores) + "\n".join(lines)
-    if saves and tester.model.protocol is None:
+    if saves and eval_loop.model.protocol is None:
         report = coco_summary(dataset.table, read(predictions)) + report
     print(report, flush=True)
     log_file_only.info("%s", report)
@@ -72,14 +75,14 @@ def score_and_report(
 
 
 @contextmanager
-def joined_by_rank(path: Path, world: World) -> Iterator[BinaryIO]:
+def joined_by_rank(path: Path, world: DistContext) -> Iterator[BinaryIO]:
     """Yield a file for this process's lines; when all are done, `path` holds them by rank."""
     if world.size == 1:
         with atomic_path(path) as partial, partial.open("wb") as file:
             yield file
         return
     parts = [path.with_name(f".{path.name}.{rank}") for rank in range(world.size)]
-    with joined_by_rank(parts[world.rank], World()) as own:
+    with joined_by_rank(parts[world.rank], DistContext()) as own:
         yield own
     world.barrier()
     if world.is_main:
@@ -87,7 +90,7 @@ def joined_by_rank(path: Path, world: World) -> Iterator[BinaryIO]:
             raise OutputError(
                 f"{path.parent}: is not shared by all machines. Use a folder that is."
             )
-        with joined_by_rank(path, World()) as whole:
+        with joined_by_rank(path, DistContext()) as whole:
             for part in parts:
                 with part.open("rb") as lines:
                     shutil.copyfileobj(lines, whole)
@@ -95,10 +98,10 @@ def joined_by_rank(path: Path, world: World) -> Iterator[BinaryIO]:
             part.unlink()
 
 
-def caveats(tester: Tester) -> list[str]:
+def caveats(eval_loop: EvalLoop) -> list[str]:
     """Return what keeps this model's scores from being compared with just any other's."""
-    model, lines = tester.model, [*tester.model.notes()]
-    if model.protocol is not None and (nms := tester.config.TEST.RELATION.NMS):
+    model, lines = eval_loop.model, [*eval_loop.model.notes()]
+    if model.protocol is not None and (nms := eval_loop.config.TEST.RELATION.NMS):
         lines.append(f"Relation NMS at IoU {nms:g}: compare only with figures that use it too.")
     if model.detector.setup.detects and model.detector.outside_source:
         lines.append(f"Outside detections were used: {model.detector.outside_source}.")
@@ -110,15 +113,15 @@ def _truth(dataset: Dataset) -> str:
     return f"Truth: {'the held-out share of ' * is_held_out}{dataset.source}."
 
 
-def _method(tester: Tester) -> list[str]:
-    if not isinstance(tester.model, RelationModel):
+def _method(eval_loop: EvalLoop) -> list[str]:
+    if not isinstance(eval_loop.model, RelationModel):
         return []
-    head = tester.config.MODEL.ROI_RELATION_HEAD
+    head = eval_loop.config.MODEL.ROI_RELATION_HEAD
     context = head.CAUSAL.CONTEXT_LAYER
     shown = head.PREDICTOR == "CausalAnalysisPredictor" and context != "motifs"
     return [
         f"Model: {head.PREDICTOR}{f' ({context})' * shown}, effect {head.CAUSAL.EFFECT_TYPE}.",
-        f"Debiasing: {tester.model.debiasing.describe()}.",
+        f"Debiasing: {eval_loop.model.debiasing.describe()}.",
     ]
 
 

@@ -29,7 +29,7 @@ BEST = "model_best.pth"
 
 
 @contextmanager
-def claim(folder: Path) -> Iterator[None]:
+def lock_run_folder(folder: Path) -> Iterator[None]:
     """Keep other runs out of `folder`, and copy the log to its `log.txt`."""
     with ExitStack() as stack:
         try:
@@ -102,7 +102,7 @@ def prune(folder: Path, steps: range, keep: int) -> None:
         path.unlink()
 
 
-def go_back(folder: Path, step: int) -> Path | None:
+def roll_back(folder: Path, step: int) -> Path | None:
     """Set aside the numbered checkpoints after `step`, and return the one to go on from."""
     for path in numbered_checkpoints(folder):
         if _step_of(path) > step:

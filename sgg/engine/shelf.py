@@ -20,7 +20,7 @@ _SUFFIX = ".safetensors"
 _ABANDONED_SECONDS = 3600  # a partial file of this age is that of a killed run
 
 
-class Shelf:
+class TensorStore:
     """Holds `root/owner/key`. An entry is there whole, or not at all."""
 
     def __init__(self, root: Path, owner: str) -> None:
@@ -57,7 +57,7 @@ class Shelf:
         return self._folder / f"{key}{_SUFFIX}"
 
 
-class LimitedShelf(Shelf):
+class LimitedShelf(TensorStore):
     """Makes room by removing what no run has used since this one began, other owners' first.
 
     What is in use stays: with a data set that does not fit, replacing it would never give a hit.

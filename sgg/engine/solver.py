@@ -9,7 +9,7 @@ from yacs.config import CfgNode
 from sgg.models.model import Model
 
 
-def peak_rate(solver: CfgNode) -> float:
+def peak_lr(solver: CfgNode) -> float:
     """Every published recipe gives its rate for one image."""
     return solver.BASE_LR * solver.IMS_PER_BATCH
 
@@ -34,8 +34,8 @@ def build_optimizer(model: Model, solver: CfgNode) -> torch.optim.Optimizer:
         )
     ]
     if solver.OPTIMIZER == "AdamW":
-        return torch.optim.AdamW(groups, peak_rate(solver), (solver.MOMENTUM, 0.999), fused=True)
-    return torch.optim.SGD(groups, peak_rate(solver), solver.MOMENTUM, fused=True)
+        return torch.optim.AdamW(groups, peak_lr(solver), (solver.MOMENTUM, 0.999), fused=True)
+    return torch.optim.SGD(groups, peak_lr(solver), solver.MOMENTUM, fused=True)
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Schedule:
             decay = (1 + math.cos(math.pi * (step - 1) / solver.MAX_ITER)) / 2
         else:
             decay = solver.GAMMA ** sum(milestone <= time for milestone in solver.STEPS)
-        return peak_rate(solver) * self._warmth(time) * decay
+        return peak_lr(solver) * self._warmup_factor(time) * decay
 
     def observe(self, score: float) -> None:
         rules, plateau = self._solver.SCHEDULE, self.plateau
@@ -91,7 +91,7 @@ class Schedule:
         limit = self._solver.SCHEDULE.MAX_DECAY_STEP
         return self.follows_validation and self.plateau.reductions >= limit
 
-    def _warmth(self, time: int) -> float:
+    def _warmup_factor(self, time: int) -> float:
         solver = self._solver
         if time >= solver.WARMUP_ITERS:
             return 1.0

@@ -17,7 +17,7 @@ from sgg.config.schema import HEAD, Settings
 from sgg.engine.checkpoint import DETECTION, Checkpoint, read_checkpoint
 from sgg.engine.class_names import vocabulary_of
 from sgg.engine.datasets import Datasets
-from sgg.engine.loading import adopt_backbone, check_attributes
+from sgg.engine.loading import check_attributes, merge_checkpoint_config
 from sgg.engine.locating import locate_checkpoint
 from sgg.engine.priors import start_detector, start_frequencies, start_word_vectors
 from sgg.engine.transfer import (
@@ -26,7 +26,7 @@ from sgg.engine.transfer import (
     with_new_names,
     without_attributes,
 )
-from sgg.engine.weights import assign, match_tensors
+from sgg.engine.weights import load_tensors, match_tensors
 from sgg.models.model import Model
 from sgg.structures.errors import ConfigError
 from sgg.structures.protocol import Protocol
@@ -37,7 +37,7 @@ _ATTRIBUTE_ON = "MODEL.ATTRIBUTE_ON"
 
 
 @dataclass(frozen=True)
-class Start:
+class InitWeights:
     """No checkpoint means random weights."""
 
     config: CfgNode
@@ -61,12 +61,16 @@ class Start:
         return (*([DETECTION] if detects else []), *map(str, protocols))
 
 
-def find_start(
-    config: CfgNode, typed: Mapping[str, Any], *, needs_detector: bool, has_attributes: bool = False
-) -> Start:
+def resolve_init_weights(
+    config: CfgNode,
+    overrides: Mapping[str, Any],
+    *,
+    needs_detector: bool,
+    has_attributes: bool = False,
+) -> InitWeights:
     """Read, and if need be download, the weights that `config` names.
 
-    Weights with attributes switch them on where the data `has_attributes`, unless `typed` says no.
+    Weights with attributes switch them on where the data `has_attributes`, unless `overrides` says no.
     """
     model = config.MODEL
     source = (model.RELATION_ON and model.PRETRAINED_DETECTOR_CKPT) or model.WEIGHT
@@ -82,12 +86,14 @@ def find_start(
     if not source:
         if has_backbone:
             _warn_of_random_backbone(model)
-        return Start(config)
+        return InitWeights(config)
 
-    checkpoint, expected = _read(source, typed)
-    if expected and not model.ATTRIBUTE_ON and (_ATTRIBUTE_ON in typed or not has_attributes):
+    checkpoint, expected = _read(source, overrides)
+    if expected and not model.ATTRIBUTE_ON and (_ATTRIBUTE_ON in overrides or not has_attributes):
         expected = expected | {_ATTRIBUTE_ON: False}
-    start = Start(adopt_backbone(config, expected, checkpoint.path, typed), checkpoint)
+    start = InitWeights(
+        merge_checkpoint_config(config, expected, checkpoint.path, overrides), checkpoint
+    )
     if DETECTION not in checkpoint.tasks:
         _check_untrained_detector(start.config)
     if model.ATTRIBUTE_ON and not start.is_backbone_only:
@@ -95,7 +101,7 @@ def find_start(
     return start
 
 
-def initialise(model: Model, start: Start, datasets: Datasets) -> None:
+def initialise(model: Model, start: InitWeights, datasets: Datasets) -> None:
     for dataset in datasets.train:
         model.detector.check_images(dataset.table.ids)
     if start.checkpoint is None:
@@ -107,7 +113,7 @@ def initialise(model: Model, start: Start, datasets: Datasets) -> None:
     if start.is_backbone_only:
         tensors = backbone_tensors(model, matched)
         _start_priors(model, start, datasets, tensors)
-        assign(model, tensors)
+        load_tensors(model, tensors)
         return
 
     old, new = vocabulary_of(start.checkpoint, start.config), model.vocabulary
@@ -115,16 +121,18 @@ def initialise(model: Model, start: Start, datasets: Datasets) -> None:
     _start_priors(model, start, datasets, matched.fitting(model.state_dict()) if old == new else ())
     if old != new:
         matched = with_new_names(model, matched, old)
-    assign(model, trained_tensors(model, matched))
+    load_tensors(model, trained_tensors(model, matched))
 
 
-def _start_priors(model: Model, start: Start, datasets: Datasets, given: Collection[str]) -> None:
+def _start_priors(
+    model: Model, start: InitWeights, datasets: Datasets, given: Collection[str]
+) -> None:
     start_word_vectors(model, start.config, given)
     start_frequencies(model, start.config, datasets, given)
     start_detector(model, datasets, given)
 
 
-def _read(source: str, typed: Mapping[str, Any]) -> tuple[Checkpoint, Settings | None]:
+def _read(source: str, overrides: Mapping[str, Any]) -> tuple[Checkpoint, Settings | None]:
     """Return the weights, and the settings that they expect."""
     if source.startswith(imagenet.HUB):
         repo = source.removeprefix(imagenet.HUB)
@@ -138,7 +146,7 @@ def _read(source: str, typed: Mapping[str, Any]) -> tuple[Checkpoint, Settings |
     tensors = checkpoint.tensors
     if "bn1.running_var" in tensors:  # a ResNet in torchvision's and timm's spelling
         # A convention, which the file does not state, so the command line may overrule it.
-        usual = {k: v for k, v in imagenet.TORCH_RESNET_SETTINGS.items() if k not in typed}
+        usual = {k: v for k, v in imagenet.TORCH_RESNET_SETTINGS.items() if k not in overrides}
         return Checkpoint(path, imagenet.with_epsilon(tensors), tasks=()), usual
     if "features.0.weight" in tensors or all(map(is_backbone_body, tensors)):
         return Checkpoint(path, tensors, tasks=()), None

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from sgg.engine.devices import Precision
-from sgg.engine.distributed import World
+from sgg.engine.distributed import DistContext
 from sgg.models.layers import RunningMean
 from sgg.models.model import Model
 from sgg.models.norms import BatchNorm
@@ -40,13 +40,13 @@ class Outcome:
         return self.non_finite == [_GRADIENT]
 
 
-class Stepper:
+class TrainStep:
     def __init__(
         self,
         model: Model,
         optimizer: torch.optim.Optimizer,
         precision: Precision,
-        world: World,
+        world: DistContext,
         clip: float,
     ) -> None:
         self.optimizer = optimizer
@@ -108,8 +108,10 @@ class Stepper:
         return values.tolist()
 
 
-def _data_parallel(model: Model, device: torch.device, world: World) -> DistributedDataParallel:
-    # `Stepper` averages the buffers itself. The switch was renamed between torch 2.11 and 2.14.
+def _data_parallel(
+    model: Model, device: torch.device, world: DistContext
+) -> DistributedDataParallel:
+    # `TrainStep` averages the buffers itself. The switch was renamed between torch 2.11 and 2.14.
     known = inspect.signature(DistributedDataParallel).parameters
     switch = "forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers"
     options: dict[str, Any] = {switch: False}
@@ -119,7 +121,7 @@ def _data_parallel(model: Model, device: torch.device, world: World) -> Distribu
     return parallel
 
 
-def _average_by_rank(world: World, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+def _average_by_rank(world: DistContext, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
     """An all-reduce adds in an order set by DDP's buckets, which are laid anew after a resume."""
     own = bucket.buffer()
     shares = [torch.empty_like(own) for _ in range(world.size)]

@@ -14,10 +14,10 @@ from yacs.config import CfgNode
 from sgg.config.inputs import build_preprocessing
 from sgg.data.loader import load_ahead
 from sgg.data.samples import Sample, SampleMaker, collate
-from sgg.engine.cache import attach_cache, keyed
+from sgg.engine.cache import attach_cache, with_cache_keys
 from sgg.engine.datasets import Dataset, require_known_names
-from sgg.engine.devices import Precision, explaining_memory
-from sgg.engine.distributed import World
+from sgg.engine.devices import Precision, friendly_oom
+from sgg.engine.distributed import DistContext
 from sgg.engine.monitor import Heartbeat, counting_images
 from sgg.engine.uploading import uploading
 from sgg.evaluation.evaluator import Evaluator
@@ -27,7 +27,7 @@ from sgg.evaluation.zero_shot import ZeroShot
 from sgg.models.model import Model
 from sgg.models.prediction import Prediction
 from sgg.models.relation.model import RelationModel
-from sgg.models.relation.search import Best, Wanted
+from sgg.models.relation.search import PairPruner, TopKPruner
 from sgg.structures.batch import Batch, Size
 from sgg.structures.errors import CheckpointError
 from sgg.structures.graph import SceneGraph
@@ -42,11 +42,11 @@ Numbered = list[tuple[int, Sample]]
 
 
 @dataclass(frozen=True)
-class Tester:
+class EvalLoop:
     config: CfgNode
     model: Model
     precision: Precision
-    world: World
+    world: DistContext
 
     def __post_init__(self) -> None:
         attach_cache(self.model, self.config, self.precision)
@@ -55,7 +55,7 @@ class Tester:
         dataset.check(need_photos=self.model.needs_pixels)
         self.model.detector.check_images(dataset.table.ids)
         if self.model.protocol and self.model.protocol.gives_labels:
-            self.model.admit(dataset.table.vocabulary.objects)
+            self.model.extend_vocabulary(dataset.table.vocabulary.objects)
             require_known_names(dataset, self.model.vocabulary, owner="the model", predicates=False)
 
     def use_names_of(self, dataset: Dataset) -> None:
@@ -68,7 +68,11 @@ class Tester:
             return
         is_general = bool(model.detector.options.names)
         unknown = {*vocabulary.objects} - {*model.vocabulary.objects}
-        if (is_general or unknown) and vocabulary.objects and not model.admit(vocabulary.objects):
+        if (
+            (is_general or unknown)
+            and vocabulary.objects
+            and not model.extend_vocabulary(vocabulary.objects)
+        ):
             model.detector.look_for(vocabulary.objects if is_general else model.vocabulary.objects)
         if is_general and vocabulary.predicates:
             model.use_predicates(vocabulary.predicates)
@@ -96,9 +100,9 @@ class Tester:
         )
         boxes_given = model.protocol is not None and model.protocol.gives_boxes
         # With given boxes, pair accuracy reads the annotated pairs whatever their rank.
-        wanted = None if boxes_given else Best(max(DEFAULT_KS))
+        pruner = None if boxes_given else TopKPruner(max(DEFAULT_KS))
         predictions = self.predict(
-            dataset.table, as_original=dataset.as_original, wanted=wanted, heartbeat=heartbeat
+            dataset.table, as_original=dataset.as_original, pruner=pruner, heartbeat=heartbeat
         )
         with closing(predictions):
             for sample, prediction in predictions:
@@ -124,7 +128,7 @@ class Tester:
         graphs: Sequence[SceneGraph],
         *,
         as_original: bool,
-        wanted: Wanted | None = None,
+        pruner: PairPruner | None = None,
         heartbeat: Heartbeat | None = None,
     ) -> Generator[tuple[Sample, Prediction], None, None]:
         """Yield this process's share, in order. The shares follow one another by rank."""
@@ -146,8 +150,8 @@ class Tester:
             done: dict[int, tuple[Sample, Prediction]] = {}
             due = 0
             for group, (batch,) in uploading(self._batches(samples, maker), self.precision.device):
-                with torch.no_grad(), self.precision.autocast(), explaining_memory(_MEMORY_CURE):
-                    predictions = model.predict(batch, wanted=wanted)
+                with torch.no_grad(), self.precision.autocast(), friendly_oom(_MEMORY_CURE):
+                    predictions = model.predict(batch, pruner=pruner)
                 for (number, sample), prediction in zip(group, predictions, strict=True):
                     require_finite(prediction, sample)
                     done[number] = sample, prediction
@@ -172,7 +176,7 @@ class Tester:
                 step = max(1, min(size, fitting)) if maker.needs_pixels else size
                 for group in (photos[at : at + step] for at in range(0, len(photos), step)):
                     batch = collate([sample for _, sample in group], maker.preprocessing)
-                    yield group, [keyed(batch) if self.config.CACHE.DIR else batch]
+                    yield group, [with_cache_keys(batch) if self.config.CACHE.DIR else batch]
 
 
 def _test_sample(maker: SampleMaker, graphs: Sequence[SceneGraph], row: int) -> Sample:

@@ -15,14 +15,14 @@ import torch
 from sgg.engine.cache import check_cached_training
 from sgg.engine.checkpoint import Checkpoint
 from sgg.engine.datasets import Dataset, Datasets
-from sgg.engine.devices import explaining_memory
-from sgg.engine.feeding import Feed, StepInput
-from sgg.engine.ledger import Ledger
-from sgg.engine.monitor import Monitor, TimeLeft, log_file_only
+from sgg.engine.devices import friendly_oom
+from sgg.engine.feeding import StepInput, TrainLoader
+from sgg.engine.ledger import Checkpointer
+from sgg.engine.monitor import TimeLeft, TrainLogger, log_file_only
 from sgg.engine.signals import StopRequest, deferring_signals
 from sgg.engine.solver import Schedule, build_optimizer
-from sgg.engine.step import Outcome, Stepper
-from sgg.engine.testing import Tester
+from sgg.engine.step import Outcome, TrainStep
+from sgg.engine.testing import EvalLoop
 from sgg.engine.uploading import uploading
 from sgg.evaluation.report import original_report
 from sgg.evaluation.scores import Scores
@@ -49,12 +49,12 @@ class Trainer:
     """
 
     def __init__(
-        self, tester: Tester, datasets: Datasets, template: Checkpoint, *, watch: bool = False
+        self, eval_loop: EvalLoop, datasets: Datasets, template: Checkpoint, *, watch: bool = False
     ) -> None:
-        self._tester, self._datasets = tester, datasets
-        config, model = tester.config, tester.model
+        self._eval_loop, self._datasets = eval_loop, datasets
+        config, model = eval_loop.config, eval_loop.model
         check_cached_training(config, model.protocol)
-        self._solver, self._world = config.SOLVER, tester.world
+        self._solver, self._world = config.SOLVER, eval_loop.world
         self._is_brief = watch
         self._val = datasets.val if config.SOLVER.TO_VAL else []
         self._only_watches = watch and config.SOLVER.TO_VAL and not self._val
@@ -63,22 +63,22 @@ class Trainer:
         relations = model.protocol is not None
         self._score_name = "R@100" if relations else "mAP50"
         self._schedule = Schedule(config.SOLVER, lag=int(relations))
-        self._stepper = Stepper(
+        self._train_step = TrainStep(
             model,
             build_optimizer(model, config.SOLVER),
-            tester.precision,
-            tester.world,
+            eval_loop.precision,
+            eval_loop.world,
             clip=config.SOLVER["GRAD_NORM_CLIP" if relations else "DETECTOR_GRAD_NORM_CLIP"],
         )
-        self._ledger = Ledger(tester, template, self._schedule, self._stepper)
+        self._checkpointer = Checkpointer(eval_loop, template, self._schedule, self._train_step)
 
     def resume(self, checkpoint: Checkpoint) -> None:
-        self._ledger.resume(checkpoint)
+        self._checkpointer.resume(checkpoint)
 
     def run(self) -> None:
-        solver, progress = self._solver, self._ledger.progress
-        folder = Path(self._tester.config.OUTPUT_DIR) if self._world.is_main else None
-        monitor = Monitor(folder, progress.step, self._time_left(), solver.LOG_PERIOD)
+        solver, progress = self._solver, self._checkpointer.progress
+        folder = Path(self._eval_loop.config.OUTPUT_DIR) if self._world.is_main else None
+        monitor = TrainLogger(folder, progress.step, self._time_left(), solver.LOG_PERIOD)
         if self._only_watches and progress.step >= solver.MAX_ITER:
             self._val = []  # all that is left is the test, on the same images
         if self._only_watches and self._val:
@@ -91,31 +91,33 @@ class Trainer:
             if self._val and solver.PRE_VAL and progress.step == 0:
                 self._validate(monitor, StopRequest())
             with deferring_signals() as request:
-                with explaining_memory(_MEMORY_CURE):
+                with friendly_oom(_MEMORY_CURE):
                     self._train(monitor, request)
                 if progress.bad_in_a_row >= _MOST_BAD_LAST_STEPS:
                     raise self._diverged(f"the last {progress.bad_in_a_row} steps were skipped.")
-                self._ledger.save_final()
+                self._checkpointer.save_final()
                 if any(self._world.gather(request())):
                     raise self._stopped(request)
             monitor.plot()
 
     def _time_left(self) -> TimeLeft:
-        solver, model = self._solver, self._tester.model
+        solver, model = self._solver, self._eval_loop.model
         epoch, validation = (
             sum(len(dataset.table) for dataset in datasets) / solver.IMS_PER_BATCH
             for datasets in (self._datasets.train, self._val)
         )
-        caches = self._tester.config.CACHE.DIR and model.protocol and model.needs_pixels
+        caches = self._eval_loop.config.CACHE.DIR and model.protocol and model.needs_pixels
         filled = math.ceil(epoch) if caches else 0
         return TimeLeft(solver.MAX_ITER, filled, solver.VAL_PERIOD, validation)
 
-    def _train(self, monitor: Monitor, request: StopRequest) -> None:
-        tester, progress = self._tester, self._ledger.progress
-        feed = Feed(tester.config, self._datasets.train, tester.model, self._world)
+    def _train(self, monitor: TrainLogger, request: StopRequest) -> None:
+        eval_loop, progress = self._eval_loop, self._checkpointer.progress
+        train_loader = TrainLoader(
+            eval_loop.config, self._datasets.train, eval_loop.model, self._world
+        )
         self._between_steps(monitor, request, stop=False)
-        with closing(feed.steps(progress.step, self._solver.MAX_ITER)) as loaded:
-            inputs = uploading(((s.image_ids, s.parts) for s in loaded), tester.precision.device)
+        with closing(train_loader.steps(progress.step, self._solver.MAX_ITER)) as loaded:
+            inputs = uploading(((s.image_ids, s.parts) for s in loaded), eval_loop.precision.device)
             while progress.step < self._solver.MAX_ITER and not self._schedule.is_exhausted:
                 asked = time.monotonic()
                 with self._saving_on_failure():
@@ -128,15 +130,15 @@ class Trainer:
             logger.info("Stopping at step %d: validation no longer improves.", progress.step)
 
     def _step(self, given: StepInput, rate: float, *, stop: bool) -> Outcome:
-        progress, scaler = self._ledger.progress, self._stepper.scaler
+        progress, scaler = self._checkpointer.progress, self._train_step.scaler
         torch.manual_seed(
-            derive_seed(self._tester.config.SEED, progress.step + 1, self._world.rank)
+            derive_seed(self._eval_loop.config.SEED, progress.step + 1, self._world.rank)
         )
-        self._tester.model.train()
-        outcome = self._stepper(given.parts, rate, stop=stop)
+        self._eval_loop.model.train()
+        outcome = self._train_step(given.parts, rate, stop=stop)
         progress.step += 1
         if not outcome.non_finite:
-            self._ledger.note_good_step()
+            self._checkpointer.note_good_step()
             return outcome
 
         progress.skipped += 1
@@ -151,11 +153,11 @@ class Trainer:
         logger.warning("Skipped step %d: %s.", progress.step, fault)
         return outcome
 
-    def _between_steps(self, monitor: Monitor, request: StopRequest, *, stop: bool) -> None:
+    def _between_steps(self, monitor: TrainLogger, request: StopRequest, *, stop: bool) -> None:
         """Saving comes first, so a failed validation loses no step; resuming repeats it."""
-        solver, progress = self._solver, self._ledger.progress
-        if self._is_due(self._ledger.saved_step, solver.CHECKPOINT_PERIOD):
-            self._ledger.save_numbered()
+        solver, progress = self._solver, self._checkpointer.progress
+        if self._is_due(self._checkpointer.saved_step, solver.CHECKPOINT_PERIOD):
+            self._checkpointer.save_numbered()
         if self._val and self._is_due(progress.validated, solver.VAL_PERIOD) and not stop:
             try:
                 with self._saving_on_failure():
@@ -168,16 +170,16 @@ class Trainer:
                 progress.validated = progress.step
             else:
                 self._schedule.observe(score)
-                self._ledger.note_score(score)
+                self._checkpointer.note_score(score)
         if stop:
-            self._ledger.save_numbered()
+            self._checkpointer.save_numbered()
             raise self._stopped(request)
 
     def _is_due(self, last: int, period: int) -> bool:
         """Work that falls on a skipped step waits for the next good one."""
         return (
-            self._ledger.progress.step // period > last // period
-            and not self._ledger.progress.bad_in_a_row
+            self._checkpointer.progress.step // period > last // period
+            and not self._checkpointer.progress.bad_in_a_row
         )
 
     @contextmanager
@@ -186,20 +188,20 @@ class Trainer:
             yield
         except (PhotoError, TrainingError):
             if self._world.size == 1:  # otherwise the others are elsewhere, and cannot join in
-                self._ledger.save_numbered()
+                self._checkpointer.save_numbered()
             raise
 
     def _stopped(self, request: StopRequest) -> Stopped:
-        step = self._ledger.progress.step
+        step = self._checkpointer.progress.step
         logger.warning("Stopped after step %d. The same command goes on from there.", step)
         return Stopped(request.signal_number or signal.SIGTERM)
 
-    def _validate(self, monitor: Monitor, request: StopRequest) -> float | None:
+    def _validate(self, monitor: TrainLogger, request: StopRequest) -> float | None:
         """Return the mean score over the validation sets, or None if asked to stop meanwhile."""
         figures: list[dict[str, float]] = []
         for dataset in self._val:
-            zero_shot = self._datasets.zero_shot(dataset, self._tester.model.vocabulary)
-            scores = self._tester.score(
+            zero_shot = self._datasets.zero_shot(dataset, self._eval_loop.model.vocabulary)
+            scores = self._eval_loop.score(
                 dataset, zero_shot, interrupted=request, heartbeat=monitor.heartbeat
             )
             if scores is None:
@@ -207,11 +209,11 @@ class Trainer:
             self._log_validation(dataset, scores)
             figures.append(scores.figures)
         means = _means(figures)
-        monitor.validation(self._ledger.progress.step, means)
+        monitor.validation(self._checkpointer.progress.step, means)
         return means.get(self._score_name, 0.0)
 
     def _log_validation(self, dataset: Dataset, scores: Scores) -> None:
-        step = self._ledger.progress.step
+        step = self._checkpointer.progress.step
         if not self._only_watches:
             (log_file_only if self._is_brief else logger).info(
                 "Validation on %s after step %d:%s", dataset.source, step, original_report(scores)
@@ -229,7 +231,7 @@ class Trainer:
             )
 
     def _diverged(self, how: str) -> TrainingError:
-        kept = self._ledger.fall_back()
+        kept = self._checkpointer.fall_back()
         return TrainingError(
             f"Training has diverged: {how} "
             + (f"The last good checkpoint is {kept}. " if kept else "")

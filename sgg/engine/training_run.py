@@ -11,18 +11,18 @@ from typing import Any
 import torch
 from yacs.config import CfgNode
 
-from sgg.config.debias import check_debias
-from sgg.config.detector import check_detector, needs_detector
-from sgg.config.heads import check_head
+from sgg.config.debias import validate_debias
+from sgg.config.detector import needs_detector, validate_detector
+from sgg.config.heads import validate_head
 from sgg.config.loading import make_config, settings_of
 from sgg.config.model import build_model
 from sgg.engine.checkpoint import Checkpoint
 from sgg.engine.class_names import vocabulary_of
 from sgg.engine.datasets import Dataset, Datasets, require_known_names
 from sgg.engine.devices import Precision, resolve_device
-from sgg.engine.distributed import World, join_world
+from sgg.engine.distributed import DistContext, join_world
 from sgg.engine.feeding import check_batch_size
-from sgg.engine.loading import adopt_backbone, fill_model, place
+from sgg.engine.loading import load_weights, merge_checkpoint_config, to_device
 from sgg.engine.locating import FINAL
 from sgg.engine.results import predictions_file, score_and_report
 from sgg.engine.resuming import (
@@ -32,21 +32,21 @@ from sgg.engine.resuming import (
     detector_digest,
 )
 from sgg.engine.run_folder import (
-    claim,
     keep_originals,
+    lock_run_folder,
     newest_checkpoint,
     save_as_newest,
     write_records,
 )
-from sgg.engine.solver import peak_rate
-from sgg.engine.starting import find_start, initialise
-from sgg.engine.testing import Tester
+from sgg.engine.solver import peak_lr
+from sgg.engine.starting import initialise, resolve_init_weights
+from sgg.engine.testing import EvalLoop
 from sgg.engine.training import Trainer
 from sgg.evaluation.scores import Scores
 from sgg.formats.catalog import is_catalog_name
 from sgg.models.model import Model
 from sgg.models.norms import BatchNorm
-from sgg.ops.dispatch import kernels_serve
+from sgg.ops.dispatch import use_native
 from sgg.structures.errors import OutputError
 
 logger = logging.getLogger(__name__)
@@ -64,21 +64,21 @@ _START_KEYS = (
 
 def run_training(
     config: CfgNode,
-    typed: Mapping[str, Any],
+    overrides: Mapping[str, Any],
     *,
     test: bool = True,
     tested_later: bool = False,
     watch: bool = False,
     conclude: Conclusion | None = None,
 ) -> list[Scores]:
-    """`typed` holds the settings of the command line, which no checkpoint's may replace.
+    """`overrides` holds the settings of the command line, which no checkpoint's may replace.
 
     A model that is `tested_later` knows the test set's names, as one that is tested here does.
     `watch` is as in `Trainer`. The first process calls `conclude` after the test.
     """
-    check_head(config)
-    check_debias(config)
-    check_detector(config)
+    validate_head(config)
+    validate_debias(config)
+    validate_detector(config)
     config = _with_absolute_data_paths(config)
     device, folder = resolve_device(config.MODEL.DEVICE), Path(config.OUTPUT_DIR)
     with ExitStack() as stack:
@@ -86,7 +86,7 @@ def run_training(
         world = stack.enter_context(join_world(device, timeout))
         check_batch_size(config.SOLVER, world.size)
         if world.is_main:
-            stack.enter_context(claim(folder))
+            stack.enter_context(lock_run_folder(folder))
         stack.enter_context(_repeatable(device))
         world.barrier()
 
@@ -104,21 +104,21 @@ def run_training(
         for dataset in datasets.train:
             dataset.check(need_photos=needs_detector(config))
 
-        config, model, template = _prepare(config, typed, datasets, checked, resumed)
-        tester = Tester(config, place(model, device), precision, world)
+        config, model, template = _prepare(config, overrides, datasets, checked, resumed)
+        eval_loop = EvalLoop(config, to_device(model, device), precision, world)
         for dataset in checked:
-            tester.check(dataset)
+            eval_loop.check(dataset)
         if resumed is not None and resumed.is_original and world.is_main:
             keep_originals(folder)
-        _describe(tester, datasets, template)
+        _describe(eval_loop, datasets, template)
         world.barrier()  # every process has chosen its checkpoint before the folder changes
-        _train(tester, datasets, template, resumed, watch=watch)
-        return _test(tester, datasets, conclude) if test else []
+        _train(eval_loop, datasets, template, resumed, watch=watch)
+        return _test(eval_loop, datasets, conclude) if test else []
 
 
 def _prepare(
     config: CfgNode,
-    typed: Mapping[str, Any],
+    overrides: Mapping[str, Any],
     datasets: Datasets,
     tested: list[Dataset],
     resumed: Checkpoint | None,
@@ -130,8 +130,8 @@ def _prepare(
     torch.manual_seed(config.SEED)
     if resumed is None:
         described = bool(datasets.vocabulary().attributes)
-        start = find_start(
-            config, typed, needs_detector=needs_detector(config), has_attributes=described
+        start = resolve_init_weights(
+            config, overrides, needs_detector=needs_detector(config), has_attributes=described
         )
         config, tasks = start.config, start.tasks()
         vocabulary = datasets.vocabulary(*tested)
@@ -143,27 +143,30 @@ def _prepare(
         check_same_data(resumed, digests)
         check_same_detector(resumed, detector)
         common["detector"] = resumed.training.get("detector")
-        config, tasks = adopt_backbone(config, resumed.settings, resumed.path, typed), resumed.tasks
+        config, tasks = (
+            merge_checkpoint_config(config, resumed.settings, resumed.path, overrides),
+            resumed.tasks,
+        )
         vocabulary = vocabulary_of(resumed, config)
         for dataset in datasets.train:
             require_known_names(dataset, vocabulary, owner=str(resumed.path))
         counts = datasets.predicate_counts(vocabulary)
         model = build_model(config, vocabulary, predicate_counts=counts)
-        fill_model(model, config, resumed)
+        load_weights(model, config, resumed)
     config = _with_absolute_starts(config)
     template = Checkpoint(Path(), {}, settings_of(config), model.vocabulary, tasks, common, counts)
     return config, model, template
 
 
 def _train(
-    tester: Tester,
+    eval_loop: EvalLoop,
     datasets: Datasets,
     template: Checkpoint,
     resumed: Checkpoint | None,
     *,
     watch: bool,
 ) -> None:
-    config, model, world = tester.config, tester.model, tester.world
+    config, model, world = eval_loop.config, eval_loop.model, eval_loop.world
     if not any(tensor.requires_grad for tensor in model.parameters()):
         logger.info("This model is counted from the data, and has nothing to train.")
         if world.is_main:
@@ -171,41 +174,41 @@ def _train(
             save_as_newest(replace(template, path=final, tensors=dict(model.state_dict())))
         return
     _synchronise_norms(model, config, world)
-    trainer = Trainer(tester, datasets, template, watch=watch)
+    trainer = Trainer(eval_loop, datasets, template, watch=watch)
     if resumed is not None:
         trainer.resume(resumed)
     trainer.run()
 
 
-def _test(tester: Tester, datasets: Datasets, conclude: Conclusion | None) -> list[Scores]:
+def _test(eval_loop: EvalLoop, datasets: Datasets, conclude: Conclusion | None) -> list[Scores]:
     scores = [
-        score_and_report(tester, each, datasets, needs_graphs=conclude is not None)
+        score_and_report(eval_loop, each, datasets, needs_graphs=conclude is not None)
         for each in datasets.test
     ]
-    if conclude is not None and tester.world.is_main:
-        files = [predictions_file(tester, each) for each in datasets.test]
+    if conclude is not None and eval_loop.world.is_main:
+        files = [predictions_file(eval_loop, each) for each in datasets.test]
         try:
-            conclude(tester.config, datasets, files)
+            conclude(eval_loop.config, datasets, files)
         finally:
-            for path in [] if tester.config.TEST.SAVE_PREDICTIONS else files:
+            for path in [] if eval_loop.config.TEST.SAVE_PREDICTIONS else files:
                 path.unlink()
     return scores
 
 
-def _describe(tester: Tester, datasets: Datasets, template: Checkpoint) -> None:
-    config, model, world = tester.config, tester.model, tester.world
-    solver, device = config.SOLVER, tester.precision.device
+def _describe(eval_loop: EvalLoop, datasets: Datasets, template: Checkpoint) -> None:
+    config, model, world = eval_loop.config, eval_loop.model, eval_loop.world
+    solver, device = config.SOLVER, eval_loop.precision.device
     logger.info(
         "Training %s on %d images: %d object classes, %d predicates. %d x %s in %s; kernels: %s.",
         model.protocol or "a detector",
         sum(len(dataset.table) for dataset in datasets.train),
         *(len(model.vocabulary.objects), len(model.vocabulary.predicates), world.size, device),
-        str(tester.precision.dtype).removeprefix("torch."),
-        "native" if kernels_serve(device) else "plain",
+        str(eval_loop.precision.dtype).removeprefix("torch."),
+        "native" if use_native(device) else "plain",
     )
     logger.info(
         "The learning rate is %g: SOLVER.BASE_LR %g times the batch of %d images.",
-        *(peak_rate(solver), solver.BASE_LR, solver.IMS_PER_BATCH),
+        *(peak_lr(solver), solver.BASE_LR, solver.IMS_PER_BATCH),
     )
     if solver.SCHEDULE.TYPE == "WarmupReduceLROnPlateau" and not (solver.TO_VAL and datasets.val):
         logger.warning("With no validation, the plateau schedule never lowers the learning rate.")
@@ -214,7 +217,7 @@ def _describe(tester: Tester, datasets: Datasets, template: Checkpoint) -> None:
         write_records(Path(config.OUTPUT_DIR), config, model.vocabulary, facts)
 
 
-def _synchronise_norms(model: Model, config: CfgNode, world: World) -> None:
+def _synchronise_norms(model: Model, config: CfgNode, world: DistContext) -> None:
     for module in model.modules():
         if isinstance(module, BatchNorm):
             module.synchronised = config.MODEL.SYNC_BATCH_NORM and world.size > 1

@@ -22,7 +22,7 @@ from sgg.evaluation.metrics import METRICS
 from sgg.evaluation.metrics.misses import Outcome
 from sgg.evaluation.scores import Scores
 from sgg.evaluation.scoring import DETECTION, Scorer
-from sgg.evaluation.tables import Cell, Spelled, Table, as_text
+from sgg.evaluation.tables import Cell, FormattedCell, Table, as_text
 from sgg.formats.table import GraphTable
 from sgg.io.atomic import write_text
 from sgg.structures.graph import SceneGraph, names
@@ -292,4 +292,4 @@ def _cells(row: Mapping[str, Estimate], sign: str) -> Iterator[Cell]:
         text = f"{100 * each.value:{sign}.1f}"
         if each.low is not None and each.high is not None:
             text += f" [{100 * each.low:.1f}, {100 * each.high:.1f}]"
-        yield Spelled(text, each.value, in_percent=True)
+        yield FormattedCell(text, each.value, in_percent=True)

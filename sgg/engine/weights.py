@@ -92,10 +92,10 @@ def load_strictly(
         cure="Use the config that these weights were trained with: its PREDICTOR, fusion, backbone "
         "and widths.",
     )
-    assign(model, matched.tensors)
+    load_tensors(model, matched.tensors)
 
 
-def assign(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+def load_tensors(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
     """Give `model` these tensors. A blank model takes them over, and needs no second copy."""
     own = model.state_dict()
     cast = {name: tensor.to(own[name].dtype) for name, tensor in tensors.items()}
@@ -105,8 +105,8 @@ def assign(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
             "The checkpoint's anchors are not those of MODEL.RPN.ANCHOR_SIZES and ASPECT_RATIOS. "
             "Its own are used."
         )
-    blank = any(tensor.is_meta for tensor in own.values())
-    model.load_state_dict(cast, strict=False, assign=blank)
+    on_meta = any(tensor.is_meta for tensor in own.values())
+    model.load_state_dict(cast, strict=False, assign=on_meta)
 
 
 def running_means(model: nn.Module) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from sgg.evaluation import checks
 from sgg.evaluation.matching import Matches
 from sgg.evaluation.metrics import METRICS
-from sgg.evaluation.packing import BATCH_ROWS, NOTHING, Chunk, Codebook, rows_of
+from sgg.evaluation.packing import BATCH_ROWS, NOTHING, Chunk, NameIndex, rows_of
 from sgg.evaluation.rules import DEFAULT_KS, OPEN_IMAGES_K, Rules, Setup
 from sgg.evaluation.scores import Scores
 from sgg.evaluation.zero_shot import ZeroShot
@@ -111,7 +111,7 @@ class Evaluator:
             return
         truths, predictions = zip(*self._waiting, strict=True)
         self._waiting, self._waiting_rows = [], 0
-        codebook = Codebook(self.setup.vocabulary)
+        codebook = NameIndex(self.setup.vocabulary)
         self.update_many(
             Chunk.of(truths, "the truth", codebook),
             Chunk.of(predictions, "the predictions", codebook),

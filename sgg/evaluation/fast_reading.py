@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.evaluation.packing import BATCH_ROWS, Chunk, Codebook, Header, Numbering
+from sgg.evaluation.packing import BATCH_ROWS, Chunk, Header, NameIndex, Numbering
 from sgg.formats.graph_file import decode_record, photo_of, record_texts
 from sgg.formats.photo_finder import PhotoFinder
 from sgg.formats.reading import GraphSource
@@ -19,7 +19,7 @@ from sgg.io.text import open_text
 from sgg.structures.packed import PackedGraphs, starts_of
 
 
-def graph_file_chunks(file: GraphSource, codebook: Codebook, *, photos: bool) -> Iterator[Chunk]:
+def graph_file_chunks(file: GraphSource, codebook: NameIndex, *, photos: bool) -> Iterator[Chunk]:
     """Yield the file's images, some at a time. A faulty file fails as it does in `sgg.read`."""
     try:
         yield from _chunks(Source(file.path, file.options), codebook, photos)
@@ -33,7 +33,7 @@ class _Faulty(Exception):
     pass
 
 
-def _chunks(source: Source, codebook: Codebook, photos: bool) -> Iterator[Chunk]:
+def _chunks(source: Source, codebook: NameIndex, photos: bool) -> Iterator[Chunk]:
     finder = PhotoFinder(source)
     names = _AsWritten(codebook.labels), _AsWritten(codebook.predicates)
     columns, headers = _Columns(*names), []

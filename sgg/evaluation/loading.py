@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from sgg.evaluation.fast_reading import graph_file_chunks
-from sgg.evaluation.packing import BATCH_ROWS, Chunk, Codebook, rows_of
+from sgg.evaluation.packing import BATCH_ROWS, Chunk, NameIndex, rows_of
 from sgg.evaluation.truth import Truth
 from sgg.formats.custom_prediction import CustomFile
 from sgg.formats.eval_results import ResultsFile
@@ -34,7 +34,7 @@ def load_truth(graphs: Iterable[SceneGraph], vocabulary: Vocabulary | None) -> T
     name = name_of(graphs, "the truth")
     given = vocabulary
     vocabulary = vocabulary or getattr(graphs, "vocabulary", None)
-    codebook = Codebook(vocabulary or Vocabulary((), ()))
+    codebook = NameIndex(vocabulary or Vocabulary((), ()))
     if isinstance(graphs, GraphSource):
         if graphs.format_name == "graphs":
             return Truth(graph_file_chunks(graphs, codebook, photos=True), name, vocabulary)
@@ -47,7 +47,7 @@ def prediction_chunks(
     graphs: Iterable[SceneGraph], truth: Truth, *, keep: int, test_size: tuple[int, int]
 ) -> Iterator[Chunk]:
     """Of the original's dense outputs, the `keep` best triplets of an image are read."""
-    name, codebook = name_of(graphs, "the predictions"), Codebook(truth.vocabulary)
+    name, codebook = name_of(graphs, "the predictions"), NameIndex(truth.vocabulary)
     if isinstance(graphs, GraphSource):
         source = _source(graphs, truth.vocabulary if truth.is_closed else None)
         if graphs.format_name == "graphs":
@@ -66,7 +66,7 @@ def _source(graphs: GraphSource, vocabulary: Vocabulary | None) -> Source:
     return Source(graphs.path, replace(options, vocabulary=options.vocabulary or vocabulary))
 
 
-def _chunks(graphs: Iterable[SceneGraph], name: str, codebook: Codebook) -> Iterator[Chunk]:
+def _chunks(graphs: Iterable[SceneGraph], name: str, codebook: NameIndex) -> Iterator[Chunk]:
     batch, rows = [], 0
     for graph in graphs:
         batch.append(graph)

@@ -37,7 +37,7 @@ class Numbering(dict[str, int]):
         return np.fromiter(map(self.__getitem__, spelled), np.int64)
 
 
-class Codebook:
+class NameIndex:
     """The numbers that a truth and its predictions share. The vocabulary's names come first."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -62,10 +62,10 @@ class Chunk:
     source: str
     headers: Sequence[Header]
     graphs: PackedGraphs
-    codebook: Codebook
+    codebook: NameIndex
 
     @classmethod
-    def of(cls, graphs: Sequence[SceneGraph], source: str, codebook: Codebook) -> Self:
+    def of(cls, graphs: Sequence[SceneGraph], source: str, codebook: NameIndex) -> Self:
         """Pack one graph or more."""
         headers = [Header(graph.id, graph.width, graph.height, graph.image) for graph in graphs]
         return cls(source, headers, _packed(graphs, codebook), codebook)
@@ -104,7 +104,7 @@ class Chunk:
         )
 
 
-def _packed(graphs: Sequence[SceneGraph], codebook: Codebook) -> PackedGraphs:
+def _packed(graphs: Sequence[SceneGraph], codebook: NameIndex) -> PackedGraphs:
     objects = [len(graph.boxes) for graph in graphs]
     relations = [len(graph.pairs) for graph in graphs]
     object_starts = starts_of(objects)

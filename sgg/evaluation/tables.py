@@ -10,7 +10,7 @@ from tabulate import tabulate
 
 
 @dataclass(frozen=True)
-class Spelled:
+class FormattedCell:
     """A number that people are shown as `text`."""
 
     text: str
@@ -18,7 +18,7 @@ class Spelled:
     in_percent: bool = False
 
 
-Cell = str | int | float | Spelled  # a float is a fraction, which people are shown in percent
+Cell = str | int | float | FormattedCell  # a float is a fraction, which people are shown in percent
 
 _GREEK = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma
     tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"""
@@ -72,11 +72,11 @@ class Table:
 
 
 def _in_percent(cell: Cell) -> bool:
-    return cell.in_percent if isinstance(cell, Spelled) else isinstance(cell, float)
+    return cell.in_percent if isinstance(cell, FormattedCell) else isinstance(cell, float)
 
 
 def _shown(cell: Cell) -> str:
-    if isinstance(cell, Spelled):
+    if isinstance(cell, FormattedCell):
         return cell.text
     if isinstance(cell, str):
         return "".join(c if c.isprintable() else " " for c in cell)
@@ -124,7 +124,7 @@ def as_csv(*tables: Table) -> str:
     """Fractions at full precision, as in the JSON. Several tables go under the first's header."""
 
     def inert(cell: Cell) -> Cell:
-        cell = cell.value if isinstance(cell, Spelled) else cell
+        cell = cell.value if isinstance(cell, FormattedCell) else cell
         # A spreadsheet would run it as a formula.
         return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[-+=@]", cell) else cell
 

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from sgg.evaluation.checks import unknown_names
-from sgg.evaluation.packing import Chunk, Codebook
+from sgg.evaluation.packing import Chunk, NameIndex
 from sgg.structures.errors import DataError, suggest
 from sgg.structures.vocabulary import Vocabulary
 
@@ -74,7 +74,7 @@ class Truth:
         """Number the names in sorted order, so that the order of the lines decides no tie."""
         graphs, met = self.images.graphs, self.images.codebook
         vocabulary = Vocabulary(tuple(sorted(met.labels)), tuple(sorted(met.predicates)))
-        book = Codebook(vocabulary)
+        book = NameIndex(vocabulary)
         graphs = replace(
             graphs,
             labels=book.labels.numbers(met.labels)[graphs.labels],

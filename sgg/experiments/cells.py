@@ -5,9 +5,9 @@ from pathlib import Path
 
 from yacs.config import CfgNode
 
-from sgg.config.debias import METHOD, build_debiasing, check_debias
-from sgg.config.detector import check_detector, head_protocol, needs_detector
-from sgg.config.heads import build_head, check_head
+from sgg.config.debias import METHOD, build_debiasing, validate_debias
+from sgg.config.detector import head_protocol, needs_detector, validate_detector
+from sgg.config.heads import build_head, validate_head
 from sgg.config.loading import check_settings, make_config, settings_of
 from sgg.config.schema import DEFAULTS, HEAD, OPTIONS, Settings, flatten
 from sgg.debias import DEBIAS_METHODS
@@ -16,7 +16,7 @@ from sgg.engine.checkpoint import Checkpoint, read_checkpoint
 from sgg.engine.class_names import vocabulary_of
 from sgg.engine.loading import key_matches, stored_settings
 from sgg.engine.locating import locate_checkpoint
-from sgg.experiments.experiment import DebiasEntry, HeadEntry, Tree, as_list, beside
+from sgg.experiments.experiment import DebiasEntry, HeadEntry, Tree, as_list, resolve_relative
 from sgg.experiments.identity import MACHINE_KEYS
 from sgg.models.relation.debias import NO_METHOD
 from sgg.structures.errors import ConfigError, suggest
@@ -49,7 +49,7 @@ _SAME_FOR_ALL = {
 
 
 @dataclass(frozen=True, eq=False)
-class Cell:
+class Trial:
     """One test of one model, which is either trained here or given."""
 
     head: str
@@ -59,7 +59,9 @@ class Cell:
     seed: int = 0  # of a given checkpoint, its place in the list
     needs_detector: bool = True
     training: Settings | None = None
-    typed: Settings | None = None  # the part of `training` that no detector's settings may replace
+    overrides: Settings | None = (
+        None  # the part of `training` that no detector's settings may replace
+    )
     checkpoint: Path | None = None
     vocabulary: Vocabulary | None = None  # of `checkpoint`
 
@@ -91,26 +93,26 @@ def own_settings(tree: Tree, where: str, *, of_row: bool) -> Settings:
 
 
 @dataclass(frozen=True, eq=False)
-class CellMaker:
+class GridBuilder:
     file: Path
     config: Settings  # of the experiment's config file
     shared: Settings  # the experiment's own, with its data and detector
-    typed: Settings  # on the command line, which outrank every row's
+    overrides: Settings  # on the command line, which outrank every row's
     seeds: tuple[int, ...]
 
     @property
     def base(self) -> Settings:
-        return self.config | self.shared | self.typed
+        return self.config | self.shared | self.overrides
 
-    def cells(self, head: HeadEntry, debias: DebiasEntry, protocol: Protocol) -> list[Cell]:
+    def cells(self, head: HeadEntry, debias: DebiasEntry, protocol: Protocol) -> list[Trial]:
         if bool(head.head) == bool(head.checkpoints):
             raise ConfigError("Give either `head`, to train one, or `checkpoints`.")
         own = _row_settings(head, debias, protocol) | task_settings(protocol)
-        start = Cell(head.label, debias.label, protocol, own)
+        start = Trial(head.label, debias.label, protocol, own)
         return self._trained(head, start) if head.head else self._given(head, start)
 
-    def _trained(self, head: HeadEntry, start: Cell) -> list[Cell]:
-        base, own = self.base, start.testing | self.typed | {PREDICTOR: head.head}
+    def _trained(self, head: HeadEntry, start: Trial) -> list[Trial]:
+        base, own = self.base, start.testing | self.overrides | {PREDICTOR: head.head}
         if base.get(PREDICTOR, DEFAULTS[PREDICTOR]) != head.head:
             base = without(base, f"{OPTIONS}.*")  # the config's options are another head's
         config = make_config(base, own)
@@ -125,15 +127,15 @@ class CellMaker:
             start,
             testing=only(settings_of(config), f"{_TEST_TIME_KEYS} {_METHOD_KEYS} {_COMMON_KEYS}"),
             needs_detector=needs_detector(config),
-            typed=self.shared | own,
+            overrides=self.shared | own,
         )
         # A row's test settings stay out of its training, so that rows which differ there share it.
-        training = base | without(own, later) | self.typed
+        training = base | without(own, later) | self.overrides
         if not cell.needs_detector:
             training.pop(DETECTOR, None)
         return [replace(cell, seed=s, training=training | {"SEED": s}) for s in self.seeds]
 
-    def _given(self, head: HeadEntry, start: Cell) -> list[Cell]:
+    def _given(self, head: HeadEntry, start: Trial) -> list[Trial]:
         if _acts_in_training(start.testing):
             raise ConfigError(
                 f"{start.testing[METHOD]} acts in training, and a checkpoint is tested as it is. "
@@ -141,12 +143,14 @@ class CellMaker:
             )
         cells = []
         for place, named in enumerate(as_list(head.checkpoints.get(start.protocol))):
-            checkpoint = read_checkpoint(locate_checkpoint(beside(self.file, named)))
+            checkpoint = read_checkpoint(locate_checkpoint(resolve_relative(self.file, named)))
             checkpoint.require_plugins()
             # A checkpoint keeps its architecture, whatever the experiment says of those it trains.
             taken = _TEST_TIME_KEYS if _brings_config(checkpoint) else "*"
             shared = only(self.base, taken) | only(DEFAULTS | self.base, _COMMON_KEYS)
-            testing = whole_settings(checkpoint, shared | start.testing | only(self.typed, taken))
+            testing = whole_settings(
+                checkpoint, shared | start.testing | only(self.overrides, taken)
+            )
             _check(config := make_config(testing))
             if head_protocol(config) not in checkpoint.tasks:
                 raise ConfigError(f"{checkpoint.path}: was not trained for {start.protocol}.")
@@ -215,9 +219,9 @@ def _acts_in_training(settings: Settings) -> bool:
 
 
 def _check(config: CfgNode) -> None:
-    check_head(config)
-    check_debias(config)
-    check_detector(config)
+    validate_head(config)
+    validate_debias(config)
+    validate_detector(config)
 
 
 def _check_trainable(config: CfgNode, protocol: Protocol) -> None:

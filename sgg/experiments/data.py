@@ -15,7 +15,7 @@ from sgg.config.schema import Settings
 from sgg.data.scenes import write_scenes
 from sgg.engine.datasets import Dataset, Datasets
 from sgg.evaluation.scoring import Scorer
-from sgg.experiments.experiment import Data, Scenes, as_list, beside
+from sgg.experiments.experiment import Data, Scenes, as_list, resolve_relative
 from sgg.experiments.identity import content_digest, digest
 from sgg.formats.catalog import is_catalog_name
 from sgg.formats.reading import read
@@ -60,11 +60,15 @@ class Drawing:
 def data_settings(data: str | Data, file: Path, shared: Settings, *, trains: bool) -> Settings:
     """With no test set, a share of the training set is held out."""
     if isinstance(data, str):
-        data = _splits_of(beside(file, data), shared, trains=trains)
-    settings: Settings = {"DATASETS.IMAGES": beside(file, data.images)} if data.images else {}
+        data = _splits_of(resolve_relative(file, data), shared, trains=trains)
+    settings: Settings = (
+        {"DATASETS.IMAGES": resolve_relative(file, data.images)} if data.images else {}
+    )
     for split in SPLITS if data.train or data.val or data.test else ():
         named = as_list(getattr(data, split))
-        settings[f"DATASETS.{split.upper()}"] = tuple(beside(file, each) for each in named)
+        settings[f"DATASETS.{split.upper()}"] = tuple(
+            resolve_relative(file, each) for each in named
+        )
     if data.train and not data.test:
         settings["DATASETS.HOLD_OUT"] = shared.get("DATASETS.HOLD_OUT") or _HOLD_OUT
     return settings

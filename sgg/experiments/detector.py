@@ -12,7 +12,7 @@ from sgg.config.schema import HEAD, Settings
 from sgg.engine.checkpoint import Checkpoint, write_checkpoint
 from sgg.engine.datasets import Datasets
 from sgg.engine.locating import FINAL
-from sgg.engine.starting import find_start, initialise
+from sgg.engine.starting import initialise, resolve_init_weights
 from sgg.engine.training_run import run_training
 from sgg.experiments.cells import DETECTOR, only, without
 from sgg.experiments.data import Benchmark
@@ -68,7 +68,7 @@ class SharedDetector:
             run_training(config, {}, test=False, tested_later=True)
             return
         torch.manual_seed(config.SEED)
-        start = find_start(config, {}, needs_detector=True)
+        start = resolve_init_weights(config, {}, needs_detector=True)
         model = build_model(start.config, self._benchmark.vocabulary)
         initialise(model, start, Datasets(config))
         tensors, settings = dict(model.state_dict()), settings_of(start.config)

@@ -143,7 +143,7 @@ def refuse_repeats(values: Iterable[object], where: str) -> None:
             raise ConfigError(f"{where} has {value} twice. Remove one, or give it its own name.")
 
 
-def beside(file: Path, named: str) -> str:
+def resolve_relative(file: Path, named: str) -> str:
     """Return the path beside the experiment if there is one, and otherwise `named` as it is."""
     path = file.parent / Path(named).expanduser()
     return str(path.absolute()) if path.exists() else named

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sgg.config.debias import METHOD
 from sgg.config.loading import make_config
-from sgg.experiments.cells import EFFECT, PREDICTOR, Cell
+from sgg.experiments.cells import EFFECT, PREDICTOR, Trial
 from sgg.experiments.data import Benchmark
 from sgg.experiments.identity import settings_digest, weights_digest
 from sgg.models.relation.debias import NO_METHOD
@@ -21,7 +21,7 @@ class Names(NamedTuple):
     test: str
 
 
-def names_of(cell: Cell, benchmark: Benchmark) -> Names:
+def names_of(cell: Trial, benchmark: Benchmark) -> Names:
     unused = "" if cell.protocol is Protocol.SGDET else "DATASETS.DETECTIONS"
     data = [benchmark.test_digest]
     if cell.checkpoint and cell.testing[METHOD] != NO_METHOD:  # it may hold no counts of its own

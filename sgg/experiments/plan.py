@@ -13,7 +13,7 @@ from sgg.engine.cache import check_cached_training
 from sgg.engine.devices import resolve_device
 from sgg.engine.locating import locate_checkpoint
 from sgg.evaluation.plugin_options import set_options
-from sgg.experiments.cells import DETECTOR, EFFECT, Cell, CellMaker, own_settings, row_name
+from sgg.experiments.cells import DETECTOR, EFFECT, GridBuilder, Trial, own_settings, row_name
 from sgg.experiments.data import Drawing, data_settings
 from sgg.experiments.experiment import (
     Data,
@@ -21,8 +21,8 @@ from sgg.experiments.experiment import (
     DetectorToTrain,
     Experiment,
     HeadEntry,
-    beside,
     refuse_repeats,
+    resolve_relative,
 )
 from sgg.structures.errors import ConfigError, SggError, suggest
 from sgg.structures.plugins import load_plugin
@@ -39,7 +39,7 @@ class Plan:
     experiment: Experiment
     out: Path
     base: Settings  # what all rows start from
-    cells: list[Cell]
+    cells: list[Trial]
     drawing: Drawing | None
     detector: Settings | None  # of the one to train
 
@@ -60,18 +60,20 @@ class Plan:
         return self.detector is None and is_bare and not is_outside(config)
 
 
-def make_plan(file: Path, experiment: Experiment, out: Path, typed: Settings) -> Plan:
-    """`typed` holds the settings of the command line."""
+def make_plan(file: Path, experiment: Experiment, out: Path, overrides: Settings) -> Plan:
+    """`overrides` holds the settings of the command line."""
     for source in experiment.plugins:
-        load_plugin(beside(file, source))
+        load_plugin(resolve_relative(file, source))
     set_options(dict(flatten(experiment.plugin_options)))
-    config = read_config_file(beside(file, experiment.config)) if experiment.config else {}
+    config = (
+        read_config_file(resolve_relative(file, experiment.config)) if experiment.config else {}
+    )
     config.pop("MODEL.DEVICE", None)  # that of the machine which wrote the config
     shared = own_settings(experiment.settings, f"{file}: settings", of_row=False)
-    so_far = config | shared | own_settings(typed, "The command line", of_row=False)
+    so_far = config | shared | own_settings(overrides, "The command line", of_row=False)
     resolve_device(make_config(so_far).MODEL.DEVICE)
     for key in (METHOD, EFFECT):
-        if key in typed or so_far.get(key, "none") != "none":
+        if key in overrides or so_far.get(key, "none") != "none":
             raise ConfigError(
                 f"{file}: {key} is {so_far[key]} for all rows. List it under `debias`."
             )
@@ -89,11 +91,13 @@ def make_plan(file: Path, experiment: Experiment, out: Path, typed: Settings) ->
     detector = None
     if isinstance(experiment.detector, DetectorToTrain):
         own = check_settings(dict(flatten(experiment.detector.train)), f"{file}: detector")
-        detector = config | shared | own | typed | {"MODEL.RELATION_ON": False}
+        detector = config | shared | own | overrides | {"MODEL.RELATION_ON": False}
     elif experiment.detector is not None:
-        shared[DETECTOR] = str(locate_checkpoint(beside(file, experiment.detector)).absolute())
+        shared[DETECTOR] = str(
+            locate_checkpoint(resolve_relative(file, experiment.detector)).absolute()
+        )
 
-    maker = CellMaker(file, config, shared, typed, experiment.seeds)
+    maker = GridBuilder(file, config, shared, overrides, experiment.seeds)
     plan = Plan(file, experiment, out, maker.base, _cells(experiment, maker), drawing, detector)
     _check_rows(plan)
     return plan
@@ -114,9 +118,9 @@ def _own_cache(settings: Settings, experiment: Experiment, out: Path) -> Setting
     return cache
 
 
-def _cells(experiment: Experiment, maker: CellMaker) -> list[Cell]:
+def _cells(experiment: Experiment, maker: GridBuilder) -> list[Trial]:
     """Make every row, so that one error names the faults of all."""
-    cells: list[Cell] = []
+    cells: list[Trial] = []
     faults: dict[str, str] = {}
     rows = [
         (head, debias)

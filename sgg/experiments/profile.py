@@ -13,10 +13,10 @@ from sgg.config.loading import make_config, settings_of
 from sgg.engine.checkpoint import Checkpoint
 from sgg.engine.datasets import Dataset
 from sgg.engine.devices import Precision, resolve_device
-from sgg.engine.distributed import World
+from sgg.engine.distributed import DistContext
 from sgg.engine.loading import load_model
 from sgg.engine.results import caveats
-from sgg.engine.testing import Tester
+from sgg.engine.testing import EvalLoop
 from sgg.models.model import Model
 from sgg.models.relation.model import RelationModel
 
@@ -43,18 +43,18 @@ def profile_model(config: CfgNode, checkpoint: Checkpoint, dataset: Dataset) -> 
     precision = Precision.resolve(config.DTYPE, resolve_device(config.MODEL.DEVICE))
     model = load_model(config, checkpoint, precision.device)
     assert isinstance(model, RelationModel)
-    tester = Tester(config, model, precision, World())
-    tester.check(dataset)
+    eval_loop = EvalLoop(config, model, precision, DistContext())
+    eval_loop.check(dataset)
     # The first image goes through twice, and the first time only warms up.
     graphs = [dataset.table[row] for row in (0, *range(min(TIMED_IMAGES, len(dataset.table))))]
-    ends = [time.perf_counter() for _ in tester.predict(graphs, as_original=dataset.as_original)]
+    ends = [time.perf_counter() for _ in eval_loop.predict(graphs, as_original=dataset.as_original)]
     return Profile(
         _count(model) - _count(model.detector),
         median(end - start for start, end in pairwise(ends)),
         _describe(precision),
         _detector_digest(model),
         model.debiasing.describe(),
-        caveats(tester),
+        caveats(eval_loop),
     )
 
 

@@ -15,36 +15,38 @@ from sgg.evaluation.tables import (
 from sgg.experiments.data import Benchmark
 from sgg.experiments.plan import Plan
 from sgg.experiments.profile import TIMED_IMAGES
-from sgg.experiments.rows import Judge, Row
-from sgg.experiments.sections import BOOTSTRAP, Sections
+from sgg.experiments.rows import Aggregator, Row
+from sgg.experiments.sections import BOOTSTRAP, TableBuilder
 from sgg.io.atomic import write_text
 from sgg.structures.errors import list_some
 from sgg.structures.protocol import Protocol
-from sgg.visualize.recall_trade_plot import Point, plot_recall_trade
+from sgg.visualize.recall_trade_plot import TradeOffPoint, plot_recall_trade
 
 _PLOT = "recall"
 _LATEX_HINT = r"% For \input. With \usepackage{graphicx}, wide tables shrink to the page."
-_CSV_FILES: dict[str, Callable[[Sections], Table]] = {
+_CSV_FILES: dict[str, Callable[[TableBuilder], Table]] = {
     "table": lambda sections: sections.scores(plain=True),
-    "differences": Sections.plain_differences,
-    "predicates": Sections.predicates,
-    "settings": Sections.settings,
-    "runs": Sections.runs,
+    "differences": TableBuilder.plain_differences,
+    "predicates": TableBuilder.predicates,
+    "settings": TableBuilder.settings,
+    "runs": TableBuilder.runs,
 }
 
 
 def write_report(
-    plan: Plan, benchmark: Benchmark, judge: Judge, rows: dict[Protocol, list[Row]]
+    plan: Plan, benchmark: Benchmark, aggregator: Aggregator, rows: dict[Protocol, list[Row]]
 ) -> str:
     """Write every file, and return the main tables as text."""
-    parts = [Sections(plan, judge, protocol, own) for protocol, own in rows.items()]
+    parts = [TableBuilder(plan, aggregator, protocol, own) for protocol, own in rows.items()]
     main = [table for part in parts for table in (part.scores(), part.differences()) if table.rows]
     more = [table for part in parts for table in (part.settings(), part.predicates()) if table.rows]
-    remarks = list(_remarks(plan, benchmark, judge, [row for own in rows.values() for row in own]))
+    remarks = list(
+        _remarks(plan, benchmark, aggregator, [row for own in rows.values() for row in own])
+    )
 
-    panels = {str(protocol): _points(own, judge.k) for protocol, own in rows.items()}
+    panels = {str(protocol): _points(own, aggregator.k) for protocol, own in rows.items()}
     for suffix in ("png", "pdf"):
-        plot_recall_trade(panels, judge.k, plan.out / f"{_PLOT}.{suffix}")
+        plot_recall_trade(panels, aggregator.k, plan.out / f"{_PLOT}.{suffix}")
     markdown = [
         *map(as_markdown, main),
         "\n".join(f"- {markdown_text(line)}" for line in remarks),
@@ -59,19 +61,21 @@ def write_report(
     return "\n\n".join([*map(as_text, main), "\n".join(remarks)])
 
 
-def _points(rows: list[Row], k: int) -> list[Point]:
+def _points(rows: list[Row], k: int) -> list[TradeOffPoint]:
     return [
-        Point(row.head, row.debias, row.values(f"R@{k}"), row.values(f"mR@{k}"))
+        TradeOffPoint(row.head, row.debias, row.values(f"R@{k}"), row.values(f"mR@{k}"))
         for row in rows
         if row.runs
     ]
 
 
-def _remarks(plan: Plan, benchmark: Benchmark, judge: Judge, rows: list[Row]) -> Iterator[str]:
+def _remarks(
+    plan: Plan, benchmark: Benchmark, aggregator: Aggregator, rows: list[Row]
+) -> Iterator[str]:
     source = "drawn scenes" if plan.drawing else benchmark.test.name
     yield f"Data: {source}, {benchmark.describe()}."
-    ideal = next(iter(judge.ideal.values()))
-    shows_zero_shot = any("zR" in key for key in judge.keys)
+    ideal = next(iter(aggregator.ideal.values()))
+    shows_zero_shot = any("zR" in key for key in aggregator.keys)
     yield from (line for line in notes(ideal) if shows_zero_shot or "Zero-shot" not in line)
     if any(len(row.runs) > 1 for row in rows):
         seeds = ", ".join(map(str, plan.experiment.seeds))
@@ -83,7 +87,7 @@ def _remarks(plan: Plan, benchmark: Benchmark, judge: Judge, rows: list[Row]) ->
             "take the training set and the detector as fixed, and make no allowance for the number "
             "of comparisons. A star marks one that excludes zero."
         )
-        if added := [key for key in judge.keys if key in ideal.plugin_figures]:
+        if added := [key for key in aggregator.keys if key in ideal.plugin_figures]:
             yield f"The intervals of {', '.join(added)} can cover the seeds only."
     profiles = [record.profile for row in rows for record in row.records.values()]
     if devices := sorted({each.device for each in profiles}):

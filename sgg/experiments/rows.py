@@ -45,7 +45,7 @@ class Row:
         return fmean(scores["per_predicate"][key][predicate] for scores in self.scores.values())
 
 
-class Judge:
+class Aggregator:
     """It is made before any work, and so refuses what could not be scored in the end."""
 
     def __init__(self, plan: Plan, benchmark: Benchmark) -> None:

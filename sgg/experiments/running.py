@@ -14,10 +14,10 @@ from filelock import FileLock, Timeout
 from sgg.config.loading import make_config, settings_of
 from sgg.engine.checkpoint import read_checkpoint
 from sgg.engine.locating import FINAL
-from sgg.engine.run_folder import claim
+from sgg.engine.run_folder import lock_run_folder
 from sgg.engine.testing_run import run_test
 from sgg.engine.training_run import run_training
-from sgg.experiments.cells import Cell, task_settings, whole_settings
+from sgg.experiments.cells import Trial, task_settings, whole_settings
 from sgg.experiments.data import Benchmark
 from sgg.experiments.detector import SharedDetector
 from sgg.experiments.identity import digest, weights_digest
@@ -45,7 +45,7 @@ class Record(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    cell: Cell
+    cell: Trial
     folder: Path | None
     record: Record | None
     failure: str = ""  # why there is no record
@@ -82,7 +82,7 @@ class Runner:
     def __init__(self, plan: Plan, benchmark: Benchmark) -> None:
         self._plan, self._benchmark = plan, benchmark
         self._detector = SharedDetector(plan, benchmark)
-        self._failures: dict[Cell, str] = {}
+        self._failures: dict[Trial, str] = {}
         self._names = {cell: names_of(cell, benchmark) for cell in plan.cells}
 
     def run(self) -> None:
@@ -90,7 +90,7 @@ class Runner:
         if dependent and self._detector.folder:
             with self._noting_failure("The detector", dependent), locked(self._detector.folder):
                 self._detector.make()
-        runs: dict[Path, list[Cell]] = {}
+        runs: dict[Path, list[Trial]] = {}
         for cell in self._plan.cells:
             if run := self._run_folder(cell):
                 runs.setdefault(run, []).append(cell)
@@ -112,7 +112,7 @@ class Runner:
             results.append(Result(cell, folder, record, failure))
         return results
 
-    def _announce(self, runs: dict[Path, list[Cell]]) -> None:
+    def _announce(self, runs: dict[Path, list[Trial]]) -> None:
         done = sum(result.record is not None for result in self.results())
         logger.info("%d of the %d cells are finished already.", done, len(self._plan.cells))
         known = {*runs, self._detector.folder}
@@ -123,26 +123,29 @@ class Runner:
                 *(len(others), self._plan.out / "runs", list_some([p.name for p in others], 3)),
             )
 
-    def _complete(self, run: Path, cells: list[Cell], progress: str) -> None:
+    def _complete(self, run: Path, cells: list[Trial], progress: str) -> None:
         first = cells[0]
         if first.training and not (run / FINAL).is_file() and not all(map(self._is_done, cells)):
             logger.info("%s Training %s.", progress, first.title)
             with self._noting_failure(first.title, cells):
                 detector = self._detector.settings if first.needs_detector else {}
                 config = make_config(first.training, detector, {"OUTPUT_DIR": str(run)})
-                run_training(config, first.typed or {}, test=False, tested_later=True)
+                run_training(config, first.overrides or {}, test=False, tested_later=True)
         for cell in cells:
             if cell not in self._failures and not self._is_done(cell):
                 logger.info("%s Testing %s.", progress, cell.title)
                 with self._noting_failure(cell.title, [cell]):
                     self._test(cell, cell.checkpoint or run / FINAL)
 
-    def _test(self, cell: Cell, weights: Path) -> None:
+    def _test(self, cell: Trial, weights: Path) -> None:
         folder, checkpoint = self._test_folder(cell), read_checkpoint(weights)
         assert folder is not None
         outputs = {"OUTPUT_DIR": str(folder), "TEST.SAVE_PREDICTIONS": True}
         config = make_config(whole_settings(checkpoint, cell.testing), outputs)
-        with claim(folder), redirect_stdout(io.StringIO()):  # the report is in the folder's log
+        with (
+            lock_run_folder(folder),
+            redirect_stdout(io.StringIO()),
+        ):  # the report is in the folder's log
             run_test(config, {}, checkpoint)
         test = self._benchmark.test
         profile = profile_model(config, checkpoint, test)
@@ -151,7 +154,7 @@ class Runner:
         write_text(folder / _RECORD, msgspec.json.format(msgspec.json.encode(record).decode()))
 
     @contextmanager
-    def _noting_failure(self, what: str, cells: list[Cell]) -> Iterator[None]:
+    def _noting_failure(self, what: str, cells: list[Trial]) -> Iterator[None]:
         try:
             yield
         except Stopped:
@@ -163,7 +166,7 @@ class Runner:
             logger.error("%s failed: %s", what, cause, exc_info=not expected)
             self._failures |= dict.fromkeys(cells, cause)
 
-    def _run_folder(self, cell: Cell) -> Path | None:
+    def _run_folder(self, cell: Trial) -> Path | None:
         """Return None while the detector, whose weights are part of the name, is missing."""
         name, own, _ = self._names[cell]
         if cell.trains_on_detector and self._detector.folder:
@@ -172,11 +175,11 @@ class Runner:
             own = digest([own, weights_digest(self._detector.folder / FINAL)])
         return self._plan.out / "runs" / f"{name}-{own}"
 
-    def _test_folder(self, cell: Cell) -> Path | None:
+    def _test_folder(self, cell: Trial) -> Path | None:
         run = self._run_folder(cell)
         return run and run / "tests" / self._names[cell].test
 
-    def _is_done(self, cell: Cell) -> bool:
+    def _is_done(self, cell: Trial) -> bool:
         folder = self._test_folder(cell)
         return folder is not None and _read_record(folder) is not None
 

@@ -10,10 +10,10 @@ from sgg.config.schema import HEAD
 from sgg.engine.loading import key_matches
 from sgg.evaluation.comparison import Bootstrap
 from sgg.evaluation.seeds import Interval, intervals
-from sgg.evaluation.tables import Cell, Spelled, Table
+from sgg.evaluation.tables import Cell, FormattedCell, Table
 from sgg.experiments.identity import MACHINE_KEYS
 from sgg.experiments.plan import Plan
-from sgg.experiments.rows import Judge, Row
+from sgg.experiments.rows import Aggregator, Row
 from sgg.experiments.running import Record
 from sgg.structures.protocol import Protocol
 
@@ -21,30 +21,32 @@ BOOTSTRAP = Bootstrap()
 _NOT_COMPARED = f"""{MACHINE_KEYS} SEED MODEL.WEIGHT MODEL.PRETRAINED_DETECTOR_CKPT GLOVE_DIR
     DATASETS.* {HEAD}.DEBIAS.*"""
 _OF_A_DETECTOR = "INPUT.* MODEL.BACKBONE.* MODEL.RESNETS.* MODEL.GROUP_NORM.* MODEL.FPN.*"
-_NOTHING = Spelled("–", "")
+_NOTHING = FormattedCell("–", "")
 
 
 @dataclass(frozen=True, eq=False)
-class Sections:
+class TableBuilder:
     """With `plain`, a table has one number in a cell, as a CSV file needs."""
 
     plan: Plan
-    judge: Judge
+    aggregator: Aggregator
     protocol: Protocol
     rows: list[Row]
 
     def scores(self, *, plain: bool = False) -> Table:
-        keys = self.judge.keys if plain else self._keys
+        keys = self.aggregator.keys if plain else self._keys
         columns = [name for key in keys for name in ([key, f"{key} sd"] if plain else [key])]
         header = ["model", "seeds", *columns, "parameters", "ms/image"]
-        header += [f"published {key}" for key in self.judge.published_keys if plain]
+        header += [f"published {key}" for key in self.aggregator.published_keys if plain]
         lines: list[list[Cell]] = []
         for row in self.rows:
             figures = [cell for key in keys for cell in _mean_and_spread(row, key, plain=plain)]
-            lines.append([row.name, Spelled(_finished(row), len(row.runs)), *figures, *_costs(row)])
+            lines.append(
+                [row.name, FormattedCell(_finished(row), len(row.runs)), *figures, *_costs(row)]
+            )
             quoted = self._published(row)
             if plain:
-                lines[-1] += [quoted.get(key, _NOTHING) for key in self.judge.published_keys]
+                lines[-1] += [quoted.get(key, _NOTHING) for key in self.aggregator.published_keys]
             elif quoted:  # as columns they would double the width
                 figures = [quoted.get(key, _NOTHING) for key in keys]
                 lines.append([f"{row.name} (published)", "", *figures, "", ""])
@@ -72,7 +74,7 @@ class Sections:
         return self._table("Differences", header, lines)
 
     def predicates(self) -> Table:
-        key, ideal = f"mR@{self.judge.k}", self.judge.ideal[self.protocol]
+        key, ideal = f"mR@{self.aggregator.k}", self.aggregator.ideal[self.protocol]
         by_name = {row.name: row for row in self.rows if row.runs}
         lines: list[list[Cell]] = [
             [
@@ -87,7 +89,7 @@ class Sections:
             if ideal["true_relations"][predicate]
         ]
         header = ["predicate", "group", "true", *self.plan.rows]
-        return self._table(f"R@{self.judge.k} of each predicate", header, lines)
+        return self._table(f"R@{self.aggregator.k} of each predicate", header, lines)
 
     def settings(self) -> Table:
         """List each value that is not the baseline's, or else the first finished row's."""
@@ -108,14 +110,16 @@ class Sections:
                 seed = result.cell.seed
                 figures = row.runs[seed].figures if seed in row.runs else {}
                 folder = result.folder.relative_to(self.plan.out) if result.folder else Path()
-                values = [figures.get(key, _NOTHING) for key in self.judge.keys]
+                values = [figures.get(key, _NOTHING) for key in self.aggregator.keys]
                 lines.append([row.name, seed, *values, folder.as_posix(), result.failure])
-        return self._table("Runs", ["model", "seed", *self.judge.keys, "folder", "failure"], lines)
+        return self._table(
+            "Runs", ["model", "seed", *self.aggregator.keys, "folder", "failure"], lines
+        )
 
     @cached_property
     def _keys(self) -> list[str]:
-        ideal = self.judge.ideal[self.protocol]
-        return [key for key in self.judge.keys if key in ideal.figures | ideal.group_figures]
+        ideal = self.aggregator.ideal[self.protocol]
+        return [key for key in self.aggregator.keys if key in ideal.figures | ideal.group_figures]
 
     @cached_property
     def _intervals(self) -> dict[str, dict[str, Interval]]:
@@ -131,7 +135,7 @@ class Sections:
         return {
             key: round(percent / 100, 10)
             for key, percent in zip(published.metrics, figures, strict=False)
-            if percent is not None and key in self.judge.published_keys
+            if percent is not None and key in self.aggregator.published_keys
         }
 
     def _table(self, title: str, header: Sequence[str], lines: Sequence[Sequence[Cell]]) -> Table:
@@ -161,14 +165,14 @@ def _mean_and_spread(row: Row, key: str, *, plain: bool) -> list[Cell]:
         return [_NOTHING if value is None else value for value in (mean, spread)]
     if mean is None or spread is None:
         return [_NOTHING if mean is None else mean]
-    return [Spelled(f"{100 * mean:.2f} ± {100 * spread:.2f}", mean, in_percent=True)]
+    return [FormattedCell(f"{100 * mean:.2f} ± {100 * spread:.2f}", mean, in_percent=True)]
 
 
 def _costs(row: Row) -> list[Cell]:
     if not (profiles := [record.profile for record in row.records.values()]):
         return [_NOTHING, _NOTHING]
     milliseconds = 1000 * median(each.seconds for each in profiles)
-    return [profiles[0].parameters, Spelled(f"{milliseconds:.1f}", milliseconds)]
+    return [profiles[0].parameters, FormattedCell(f"{milliseconds:.1f}", milliseconds)]
 
 
 def _ends(interval: Interval) -> list[Cell]:
@@ -181,4 +185,4 @@ def _spelled(interval: Interval) -> Cell:
     text = f"{100 * interval.difference:+.2f}"
     if interval.margin is not None:
         text += f" ± {100 * interval.margin:.2f}{'*' * interval.significant}"
-    return Spelled(text, interval.difference, in_percent=True)
+    return FormattedCell(text, interval.difference, in_percent=True)

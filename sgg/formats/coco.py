@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.draft import Draft, declared, decode_entry, from_corner_and_size
+from sgg.formats.draft import GraphBuilder, declared, decode_entry, from_corner_and_size
 from sgg.formats.photo_finder import PhotoFinder
 from sgg.formats.records import Box, Id, ObjectRecord, Score, Side
 from sgg.formats.source import Source
@@ -64,12 +64,12 @@ class CocoBoxes:
         self.source = source
         self.file: _File = source.json(_File, path)
         self.labels = _names_by_id(self.file.categories, path)
-        self.drafts: dict[str, Draft] = {}
+        self.drafts: dict[str, GraphBuilder] = {}
         self._path = path
         for image in self.file.images:
             if _key(image.id) in self.drafts:
                 source.fault("duplicate-id", f"image {image.id}", "is listed twice. Renumber one.")
-            self.drafts[_key(image.id)] = Draft(source, image.id, image.width, image.height)
+            self.drafts[_key(image.id)] = GraphBuilder(source, image.id, image.width, image.height)
 
     def add_objects(self, *, by_position: bool) -> None:
         for part, draft, entry in self.entries(self.file.annotations, _Annotation, "annotations"):
@@ -79,14 +79,14 @@ class CocoBoxes:
 
     def entries(
         self, raws: list[msgspec.Raw], kind: type, listed: str
-    ) -> Iterator[tuple[str, Draft, Any]]:
+    ) -> Iterator[tuple[str, GraphBuilder, Any]]:
         for position, raw in enumerate(raws):
             part = f"{listed}[{position}]"
             entry = decode_entry(raw, kind, self.source, part)
             if entry and (draft := self.draft(entry.image_id, part)):
                 yield part, draft, entry
 
-    def draft(self, image_id: Id, part: str) -> Draft | None:
+    def draft(self, image_id: Id, part: str) -> GraphBuilder | None:
         if _key(image_id) not in self.drafts:
             message = f"is on image {image_id}, which {self._path.name} does not list. Add it."
             self.source.fault("index-out-of-range", part, message)

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.pair_scores import TRIPLETS_KEPT, Namer
+from sgg.formats.pair_scores import TRIPLETS_KEPT, LegacyDecoder
 from sgg.formats.photo_finder import PhotoFinder, portable
 from sgg.formats.source import Source
 from sgg.formats.vocabulary_file import without_background
@@ -76,7 +76,7 @@ class CustomFile:
         finder, below = PhotoFinder(self._source), _below_common_folder(self._photos)
         for entry, text in self._source.json(dict[Key, msgspec.Raw]).items():
             key = entry.text
-            namer = Namer(self.vocabulary, f'{self._source.path}: entry "{key}"')
+            namer = LegacyDecoder(self.vocabulary, f'{self._source.path}: entry "{key}"')
             if not (key.isdecimal() and int(key) < len(self._photos)):
                 raise namer.error(f"{INFO_FILE} lists no such photo. Use the one of the same run.")
             try:
@@ -108,14 +108,14 @@ def _below_common_folder(photos: list[str]) -> list[str]:
     return ["/".join(path[shared:]) for path in parts]
 
 
-def _size(namer: Namer, fields: dict[str, Any], key: str) -> Size:
+def _size(namer: LegacyDecoder, fields: dict[str, Any], key: str) -> Size:
     width, height = namer.array(fields.get(key), key, np.int64, 2).tolist()
     if min(width, height) < 1:
         raise namer.error(f"{key} is {width} by {height}. Give a width and a height in pixels.")
     return width, height
 
 
-def _size_of(photo: Path, namer: Namer) -> Size:
+def _size_of(photo: Path, namer: LegacyDecoder) -> Size:
     try:
         return photo_size(photo, upright=False)  # the original ignores a rotation tag
     except PhotoError as error:

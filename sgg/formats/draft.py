@@ -25,7 +25,7 @@ from sgg.structures.vocabulary import Vocabulary
 NameTable = Mapping[Any, str] | Sequence[str]  # a class's number, or its id, to its name
 
 
-class Draft:
+class GraphBuilder:
     def __init__(
         self, source: Source, image_id: Id, width: int | None = None, height: int | None = None
     ) -> None:

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.pair_scores import TRIPLETS_KEPT, Namer
+from sgg.formats.pair_scores import TRIPLETS_KEPT, LegacyDecoder
 from sgg.formats.photo_finder import PhotoFinder, portable
 from sgg.formats.source import Source
 from sgg.formats.vocabulary_file import vg150
@@ -102,12 +102,12 @@ class ResultsFile:
             )
         return photos
 
-    def _entries(self, key: str) -> Iterator[tuple[Namer, dict[str, Any], dict[str, Any]]]:
+    def _entries(self, key: str) -> Iterator[tuple[LegacyDecoder, dict[str, Any], dict[str, Any]]]:
         entries, finder = self._content[key], PhotoFinder(self._source)
         if len(entries) > len(self._content["groundtruths"]):
             raise DataError(f"{self._source.path}: has more predictions than images. Test again.")
         for position, entry in enumerate(entries):
-            namer = Namer(self.vocabulary, f"{self._source.path}: {key}[{position}]")
+            namer = LegacyDecoder(self.vocabulary, f"{self._source.path}: {key}[{position}]")
             if entry.mode != "xyxy" or not isinstance(entry.extra_fields, dict):
                 raise namer.error("is not a list of xyxy boxes. Give the original's own file.")
             width, height = namer.array(entry.size, "size", np.int64, 2).tolist()

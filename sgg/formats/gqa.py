@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.draft import Draft, decode_entry, from_corner_and_size
+from sgg.formats.draft import GraphBuilder, decode_entry, from_corner_and_size
 from sgg.formats.photo_finder import PhotoFinder
 from sgg.formats.records import Id, ObjectRecord, Side
 from sgg.formats.source import Source
@@ -54,7 +54,7 @@ def _graphs(source: Source) -> Iterator[SceneGraph]:
         image: _Image | None = decode_entry(raw, _Image, source, f"image {image_id}")
         if image is None:
             continue
-        draft = Draft(source, image_id, image.width, image.height)
+        draft = GraphBuilder(source, image_id, image.width, image.height)
         for key, entry in image.objects.items():
             box = from_corner_and_size(entry.x, entry.y, entry.w, entry.h)
             draft.add(key.text.strip(), ObjectRecord(entry.name, box, attributes=entry.attributes))

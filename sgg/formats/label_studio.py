@@ -13,7 +13,7 @@ import msgspec
 
 from sgg.formats import label_studio_tasks
 from sgg.formats.base import FORMATS, Contents, Splits, WritableFormat
-from sgg.formats.draft import Draft, decode_entry
+from sgg.formats.draft import GraphBuilder, decode_entry
 from sgg.formats.label_studio_tasks import LOCAL_FILES, OWN_ID
 from sgg.formats.photo_finder import PhotoFinder, portable
 from sgg.formats.records import Box, Id, ObjectRecord, Score, Side
@@ -135,16 +135,16 @@ def _prediction(task: _Task, source: Source) -> list[_Result]:
     return whole[-1].result if whole else []
 
 
-def _draft(task: _Task, number: int, source: Source) -> Draft:
+def _draft(task: _Task, number: int, source: Source) -> GraphBuilder:
     try:
         data = msgspec.convert(task.data, _Data, strict=False)
     except msgspec.ValidationError:
         data = _Data()  # the keys of `data` are the user's, and may mean something else
     known = (given for given in (data.image_id, task.id, number) if given is not None)
-    return Draft(source, next(known), data.width, data.height)
+    return GraphBuilder(source, next(known), data.width, data.height)
 
 
-def _add_objects(draft: Draft, results: list[_Result]) -> None:
+def _add_objects(draft: GraphBuilder, results: list[_Result]) -> None:
     regions: dict[Id, list[_Result]] = {}  # a region has a result for each control used on it
     for position, result in enumerate(results):
         if _kind(result) != "relation":
@@ -170,7 +170,7 @@ def _region_id(given: Id | None, default: str = "") -> str:
     return default if given is None else str(given).strip()
 
 
-def _box(draft: Draft, shape: _Result) -> Box | None:
+def _box(draft: GraphBuilder, shape: _Result) -> Box | None:
     """Return the upright box around a rectangle, which turns about its top left corner."""
     value, record = shape.value, draft.record
     width, height = shape.original_width or record.width, shape.original_height or record.height
@@ -194,7 +194,7 @@ def _box(draft: Draft, shape: _Result) -> Box | None:
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def _add_relations(draft: Draft, results: list[_Result]) -> int:
+def _add_relations(draft: GraphBuilder, results: list[_Result]) -> int:
     """Return how many have no label."""
     relations = [result for result in results if _kind(result) == "relation"]
     regions = {_region_id(result.id) for result in results if result.id is not None}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.draft import Draft
+from sgg.formats.draft import GraphBuilder
 from sgg.formats.photo_finder import PhotoFinder
 from sgg.formats.photo_sizes import size_from_photo
 from sgg.formats.records import Box
@@ -56,10 +56,10 @@ def _rows(source: Source) -> Iterator[tuple[str, dict[str, str]]]:
 
 def _graphs(source: Source) -> Iterator[SceneGraph]:
     described = _descriptions(source)
-    drafts: dict[str, Draft] = {}
+    drafts: dict[str, GraphBuilder] = {}
     for place, row in _rows(source):
         if row["ImageID"] not in drafts:
-            drafts[row["ImageID"]] = Draft(source, row["ImageID"])
+            drafts[row["ImageID"]] = GraphBuilder(source, row["ImageID"])
         try:
             _add_row(drafts[row["ImageID"]], row, described)
         except ValueError as error:
@@ -71,7 +71,7 @@ def _graphs(source: Source) -> Iterator[SceneGraph]:
             yield _in_pixels(draft, *size).graph(photo)
 
 
-def _add_row(draft: Draft, row: Mapping[str, str], described: Mapping[str, str]) -> None:
+def _add_row(draft: GraphBuilder, row: Mapping[str, str], described: Mapping[str, str]) -> None:
     labels = [row["LabelName1"], row["LabelName2"]]
     unnamed = sum(label.startswith("/") and label.lower() not in described for label in labels)
     draft.source.count("labels kept as ids, as no class-descriptions file names them", unnamed)
@@ -100,7 +100,7 @@ def _fraction(row: Mapping[str, str], column: str) -> float:
     return value
 
 
-def _in_pixels(draft: Draft, width: int, height: int) -> Draft:
+def _in_pixels(draft: GraphBuilder, width: int, height: int) -> GraphBuilder:
     draft.record.width, draft.record.height = width, height
     for entry in draft.record.objects:
         left, top, right, bottom = entry.box

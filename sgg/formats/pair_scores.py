@@ -15,7 +15,7 @@ TRIPLETS_KEPT = 100
 
 
 @dataclass(frozen=True)
-class Namer:
+class LegacyDecoder:
     """Checks one image's numbers, and gives them their names. `where` starts each error."""
 
     vocabulary: Vocabulary

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 
 from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.draft import Draft, declared, decode_entry, from_corner_and_size
+from sgg.formats.draft import GraphBuilder, declared, decode_entry, from_corner_and_size
 from sgg.formats.photo_finder import PhotoFinder
 from sgg.formats.records import Box, Id, ObjectRecord, Side
 from sgg.formats.source import Source
@@ -63,7 +63,7 @@ def _graphs(source: Source, file: _File, labels: list[str]) -> Iterator[SceneGra
         split = "test" if str(image.image_id).strip() in tested else "train"
         if source.options.split not in (None, split):
             continue
-        draft = Draft(source, image.image_id, image.width, image.height)
+        draft = GraphBuilder(source, image.image_id, image.width, image.height)
         for row, entry in enumerate(image.annotations):
             label = draft.name(labels, entry.category_id, "category_id", f"object {row}")
             box = from_corner_and_size(*entry.bbox) if entry.bbox_mode else entry.bbox

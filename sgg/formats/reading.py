@@ -119,7 +119,7 @@ class GraphSource:
         path = split_files(self.path)[split] if self.path.is_dir() else self.path
         return GraphSource(path, replace(self.options, split=split), name=f"{self.name} {split}")
 
-    def salvage(self, *, sized: bool = False) -> tuple[GraphTable, Source]:
+    def read_lenient(self, *, sized: bool = False) -> tuple[GraphTable, Source]:
         """Return what is sound in the file, and the reading with its faults, unraised."""
         source = Source(self.path, self.options)
         graphs = self._open(source).graphs

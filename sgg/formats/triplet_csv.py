@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.draft import Draft, from_corner_and_size
+from sgg.formats.draft import GraphBuilder, from_corner_and_size
 from sgg.formats.photo_finder import PhotoFinder, has_photo_suffix, portable
 from sgg.formats.records import MAX_SIDE, Box, clean_name
 from sgg.formats.source import Source
@@ -116,13 +116,13 @@ def _graphs(source: Source) -> Iterator[SceneGraph]:
         labels=_usual_spellings(row[end] for _, row in rows for end in _ENDS),
         predicates=_usual_spellings(row["predicate"] for _, row in rows),
     )
-    drafts: dict[str, Draft] = {}
+    drafts: dict[str, GraphBuilder] = {}
     for place, row in rows:
         image_id = row.get("image_id") or portable(row.get("image", ""))
         try:
             if not image_id:
                 raise ValueError("names no image. Fill that cell in on every row.")
-            sheet.add_row(drafts.setdefault(image_id, Draft(source, image_id)), row)
+            sheet.add_row(drafts.setdefault(image_id, GraphBuilder(source, image_id)), row)
         except ValueError as error:
             source.fault(
                 "malformed", f"{place}, image {image_id}" if image_id else place, str(error)
@@ -153,7 +153,7 @@ class _Sheet:
     labels: Mapping[str, str]
     predicates: Mapping[str, str]
 
-    def add_row(self, draft: Draft, row: _Row) -> None:
+    def add_row(self, draft: GraphBuilder, row: _Row) -> None:
         self._describe_image(draft, row)
         ends = [self._end(row, end) for end in _ENDS]
         keys = [draft.merge(*end) for end in ends if end]
@@ -167,7 +167,7 @@ class _Sheet:
                 raise ValueError(f"score is {row['score']}. Give a number from 0 to 1.")
             draft.relate(keys[0], self._spelled(row["predicate"], self.predicates), keys[1], score)
 
-    def _describe_image(self, draft: Draft, row: _Row) -> None:
+    def _describe_image(self, draft: GraphBuilder, row: _Row) -> None:
         for column in filter(row.get, ("image", "width", "height")):
             value = portable(row[column]) if column == "image" else self._side(row, column)
             if (earlier := getattr(draft.record, column)) not in (None, value):

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.draft import Draft, decode_entry, from_corner_and_size
+from sgg.formats.draft import GraphBuilder, decode_entry, from_corner_and_size
 from sgg.formats.photo_finder import PhotoFinder
 from sgg.formats.records import Id, ObjectRecord, clean_name
 from sgg.formats.source import Source
@@ -76,7 +76,7 @@ def _graphs(source: Source, paths: list[Path]) -> Iterator[SceneGraph]:
     entries = source.json(list[IndexEntry], index) if index else []
     sizes = {str(entry.image_id): (entry.width, entry.height) for entry in entries}
     for image_id, raws in _by_image(source, paths).items():
-        draft = Draft(source, image_id, *sizes.get(image_id, ()))
+        draft = GraphBuilder(source, image_id, *sizes.get(image_id, ()))
         parts = [decode_entry(raw, _Part, source, f"image {image_id}{at}") for at, raw in raws]
         _fill(draft, list(filter(None, parts)))
         yield draft.graph(photos.find_any(f"{image_id}.jpg"))
@@ -93,7 +93,7 @@ def _by_image(source: Source, paths: list[Path]) -> dict[str, list[tuple[str, ms
     return joined
 
 
-def _fill(draft: Draft, parts: list[_Part]) -> None:
+def _fill(draft: GraphBuilder, parts: list[_Part]) -> None:
     relationships = [entry for part in parts for entry in part.relationships or ()]
     objects = [entry for part in parts for entry in part.objects or part.attributes or ()]
     objects += filter(None, (end for r in relationships for end in (r.subject, r.object)))
@@ -117,7 +117,7 @@ def _fill(draft: Draft, parts: list[_Part]) -> None:
             draft.relate(ends[0], predicate, ends[1])
 
 
-def _add(draft: Draft, entry: _Object) -> None:
+def _add(draft: GraphBuilder, entry: _Object) -> None:
     box = from_corner_and_size(entry.x, entry.y, entry.w, entry.h)
     if entry.object_id not in draft:
         name = _lowered(entry.name or next(iter(entry.names or ()), ""), draft.source)

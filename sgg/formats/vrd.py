@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 import msgspec
 
 from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.draft import Draft, declared, decode_entry
+from sgg.formats.draft import GraphBuilder, declared, decode_entry
 from sgg.formats.photo_finder import PhotoFinder, portable
 from sgg.formats.records import Box
 from sgg.formats.source import Source
@@ -55,7 +55,7 @@ def _graphs(source: Source, objects: list[str], predicates: list[str]) -> Iterat
     photos = PhotoFinder(source, usual, f"sg_dataset/{usual}", f"../sg_dataset/{usual}", "images")
     for key, raw in source.json(dict[Key, msgspec.Raw]).items():
         name = portable(key.text)
-        draft = Draft(source, name.removesuffix(PurePosixPath(name).suffix))
+        draft = GraphBuilder(source, name.removesuffix(PurePosixPath(name).suffix))
         triplets = decode_entry(raw, list[_Triplet], source, f"image {name}")
         for position, triplet in enumerate(triplets or ()):
             part, ends = f"relation {position}", []

@@ -16,7 +16,7 @@ from sgg.structures.protocol import Protocol
 MAX_BOXES = 500  # in one photo; every pair of them is scored
 
 
-class Admission:
+class ObjectValidator:
     """`protocols` are those that the model's trained layers can serve."""
 
     def __init__(
@@ -54,7 +54,7 @@ class Admission:
         labels = list(dict.fromkeys(self.label_map(detector.labels)))
         if self._relabels and detector.has_fixed_classes:
             return
-        if not detector.has_fixed_classes or self._model.admit(labels) == labels:
+        if not detector.has_fixed_classes or self._model.extend_vocabulary(labels) == labels:
             self._require_known(labels, detector.setup.name)
 
     def usable(self, found: SceneGraph, detector: Detector) -> SceneGraph:
@@ -63,13 +63,13 @@ class Admission:
             return replace(found, labels=names([UNLABELLED] * len(found.labels)))
         if not detector.has_fixed_classes:
             return found
-        self._model.admit(self.label_map(found.labels))
+        self._model.extend_vocabulary(self.label_map(found.labels))
         vocabulary = self._model.vocabulary
         self.label_map.report_unknown(found.labels, vocabulary, detector.setup.name)
         return only_objects(found, np.flatnonzero(self.label_map.ids(found.labels, vocabulary)))
 
     def _require_known(self, labels: Iterable[str], place: str) -> None:
-        if unknown := self._model.admit(labels):
+        if unknown := self._model.extend_vocabulary(labels):
             known = self._model.vocabulary.objects
             raise DataError(
                 f"{place}: the model does not know {list_some([repr(n) for n in unknown], 10)}."

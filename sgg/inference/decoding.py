@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from PIL import Image
 
 from sgg.data.samples import Sample, SampleMaker
-from sgg.inference.jobs import Job
+from sgg.inference.jobs import Input
 from sgg.io.photos import as_photo, photo_size
 from sgg.models.detectors.base import Detector
 from sgg.structures.errors import PhotoError
@@ -21,7 +21,7 @@ class Decoded:
 
 
 def decode(
-    job: Job, maker: SampleMaker, detector: Detector | None, *, keep_photo: bool = False
+    job: Input, maker: SampleMaker, detector: Detector | None, *, keep_photo: bool = False
 ) -> Decoded:
     """A model that needs no pixels reads at most a file's header, for a size that is not given."""
     graph = job.graph
@@ -41,7 +41,7 @@ def decode(
     return Decoded(sample, find, photo if keep_photo else None)
 
 
-def _photo(job: Job) -> Image.Image:
+def _photo(job: Input) -> Image.Image:
     source = job.graph.image if job.pixels is None else job.pixels
     if source is None:
         raise PhotoError(f"image {job.graph.id}: names no photo. Give its path under 'image'.")

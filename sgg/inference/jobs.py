@@ -22,7 +22,7 @@ PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class Input:
     graph: SceneGraph  # the id, the photo's path, and any given objects
     has_boxes: bool = False
     pixels: PhotoLike | None = None  # a photo that is not a file
@@ -35,14 +35,14 @@ class JobList:
     photos: Mapping[str, Path | None]  # by id, in the order of the output
     boxes: GraphTable | None = None  # one for each photo
 
-    def jobs(self, wanted: Collection[str] | None = None) -> Iterator[Job]:
+    def jobs(self, wanted: Collection[str] | None = None) -> Iterator[Input]:
         for row, (image_id, photo) in enumerate(self.photos.items()):
             if wanted is not None and image_id not in wanted:
                 continue
             if self.boxes is None:
-                yield Job(SceneGraph.empty(image_id, photo))
+                yield Input(SceneGraph.empty(image_id, photo))
             else:
-                yield Job(replace(self.boxes[row], id=image_id, image=photo), has_boxes=True)
+                yield Input(replace(self.boxes[row], id=image_id, image=photo), has_boxes=True)
 
 
 def photos_under(paths: Sequence[PathLike]) -> dict[str, Path]:
@@ -77,7 +77,7 @@ def boxes_of(photos: Mapping[str, Path | None], boxes: GraphTable) -> GraphTable
     return boxes.select(rows)
 
 
-def jobs_of(photos: Any) -> Iterator[Job]:
+def jobs_of(photos: Any) -> Iterator[Input]:
     """Yield a job for each path, image, array or graph. A folder stands for its photos.
 
     A file that is named again gets the id "name#2", and so on, as a graph file holds each id once.
@@ -88,19 +88,19 @@ def jobs_of(photos: Any) -> Iterator[Job]:
     seen: Counter[str] = Counter()
     for position, item in enumerate(items):
         if isinstance(item, SceneGraph):
-            yield Job(SceneGraph.empty(item.id, item.image))
+            yield Input(SceneGraph.empty(item.id, item.image))
         elif _is_path(item):
             path = absolute(item)
             root = root or common_folder([path])  # an iterator's later paths are yet to come
             for photo in photos_under([path]).values() if path.is_dir() else [path]:
                 seen[name := id_below(root, photo)] += 1
                 image_id = name if seen[name] == 1 else f"{name}#{seen[name]}"
-                yield Job(SceneGraph.empty(image_id, photo))
+                yield Input(SceneGraph.empty(image_id, photo))
         else:
-            yield Job(SceneGraph.empty(str(position)), pixels=item)
+            yield Input(SceneGraph.empty(str(position)), pixels=item)
 
 
-def job_of(photo: Any) -> Job:
+def job_of(photo: Any) -> Input:
     if _is_path(photo) and Path(photo).is_dir():
         raise PhotoError(f"{photo}: is a folder. Name one photo, or use `predict_many`.")
     return next(jobs_of([photo]))

@@ -37,7 +37,7 @@ class _Line(NamedTuple):
     image: str | None
 
 
-class Journal:
+class GraphWriter:
     """Each process appends to a file of its own; the first one's is `path`, unless that is gzipped.
 
     Hidden files beside it record what made the graphs, and from which state of each photo.
@@ -113,7 +113,7 @@ class Journal:
 
     def append(self, graph: SceneGraph, rank: int) -> None:
         with self._explained(), self._part(rank).open("ab") as file:
-            file.write(encode_line(nameable(graph), self.path.parent))
+            file.write(encode_line(without_non_utf8_path(graph), self.path.parent))
 
     def finish(self, photos: Photos) -> list[str]:
         """Leave one file, in the order of `photos`, and return its ids."""
@@ -234,7 +234,7 @@ class Journal:
             ) from error
 
 
-def nameable(graph: SceneGraph) -> SceneGraph:
+def without_non_utf8_path(graph: SceneGraph) -> SceneGraph:
     """Return the graph, less a path that a UTF-8 file cannot hold."""
     try:
         str(graph.image).encode()

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from yacs.config import CfgNode
 
-from sgg.config.heads import check_head, protocol_of
+from sgg.config.heads import protocol_of, validate_head
 from sgg.config.inputs import build_preprocessing
 from sgg.config.loading import check_settings, make_config, read_shipped_config, settings_of
 from sgg.config.model import head_predicts_attributes
@@ -19,9 +19,9 @@ from sgg.config.schema import DEFAULTS, SMALLEST_DETECTOR_SIZE, Settings
 from sgg.data.samples import SampleMaker
 from sgg.engine.checkpoint import DETECTION, Checkpoint, read_checkpoint
 from sgg.engine.devices import Precision, resolve_device
-from sgg.engine.loading import adopt_backbone, key_matches, load_model, stored_settings
+from sgg.engine.loading import key_matches, load_model, merge_checkpoint_config, stored_settings
 from sgg.engine.locating import OPEN_VOCAB, STARTER, locate_checkpoint
-from sgg.inference.admission import Admission
+from sgg.inference.admission import ObjectValidator
 from sgg.inference.pipeline import Pipeline
 from sgg.inference.predictor import Predictor
 from sgg.inference.relating import Relater
@@ -37,7 +37,7 @@ from sgg.structures.protocol import Protocol
 
 logger = logging.getLogger(__name__)
 
-# What PREDICT decides enters a run's identity as its detector and its `Selection`.
+# What PREDICT decides enters a run's identity as its detector and its `PostprocessOptions`.
 _NO_EFFECT_ON_GRAPHS = """SOLVER.* DATASETS.* CACHE.* *_DIR MODEL.DEVICE *.NUM_WORKERS
     *.IMS_PER_BATCH PREDICT.*"""
 
@@ -77,7 +77,7 @@ def load(
     Raises:
         SggError: if the model cannot be found or read, or an argument does not suit it.
     """
-    typed = check_settings(settings or {}, "settings")
+    overrides = check_settings(settings or {}, "settings")
     is_empty_list = isinstance(names, list) and not names
     names = read_words(names, "names") if isinstance(names, str) or len(names) else ()
     predicates = None if predicates is None else read_words(predicates, "predicates")
@@ -86,10 +86,10 @@ def load(
     if model is None:
         is_other = detector is not None or detector_size is not None
         model = STARTER if is_other else OPEN_VOCAB if names else default_model()
-    place = resolve_device(str(device or typed.get("MODEL.DEVICE", "auto")))
+    place = resolve_device(str(device or overrides.get("MODEL.DEVICE", "auto")))
     checkpoint = read_checkpoint(locate_checkpoint(model))
     config = _config_of(
-        checkpoint, config_file, typed, _starter_defaults() if model == STARTER else {}
+        checkpoint, config_file, overrides, _starter_defaults() if model == STARTER else {}
     )
     precision = Precision.resolve(config.DTYPE, place)
     network = load_model(config, checkpoint, place)
@@ -128,7 +128,7 @@ def load(
     )
     pipeline = Pipeline(
         Relater(network, maker, precision, has_attributes, frozenset(thresholds.parts)),
-        Admission(network, _protocols(checkpoint, network), renames),
+        ObjectValidator(network, _protocols(checkpoint, network), renames),
         _detector_loader(
             network, config.PREDICT, precision, detector, () if spelling else names, detector_size
         ),
@@ -175,18 +175,18 @@ def _starter_defaults() -> Settings:
 def _config_of(
     checkpoint: Checkpoint,
     config_file: str | Path | None,
-    typed: Mapping[str, Any],
+    overrides: Mapping[str, Any],
     defaults: Settings,
 ) -> CfgNode:
-    config = make_config(defaults, stored_settings(checkpoint, config_file), typed)
+    config = make_config(defaults, stored_settings(checkpoint, config_file), overrides)
     if protocol_of(config) is None:
         raise CheckpointError(
             f"{checkpoint.path}: its config is that of a detector alone (MODEL.RELATION_ON is "
             "False), and a graph needs a relation head. Give the checkpoint of a relation run."
         )
     checkpoint.require_plugins()
-    check_head(config)
-    return adopt_backbone(config, checkpoint.settings, checkpoint.path, typed)
+    validate_head(config)
+    return merge_checkpoint_config(config, checkpoint.settings, checkpoint.path, overrides)
 
 
 def _protocols(checkpoint: Checkpoint, model: RelationModel) -> list[Protocol]:

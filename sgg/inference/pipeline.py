@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from sgg.engine.devices import explaining_memory
-from sgg.inference.admission import Admission
+from sgg.engine.devices import friendly_oom
+from sgg.inference.admission import ObjectValidator
 from sgg.inference.decoding import Decoded, decode
-from sgg.inference.jobs import Job
+from sgg.inference.jobs import Input
 from sgg.inference.relating import Draft, Features, Relater
-from sgg.inference.selection import Selection, Thresholds
+from sgg.inference.selection import PostprocessOptions, Thresholds
 from sgg.inference.verification import PAIRS, Verifier
 from sgg.io.ahead import work_ahead
 from sgg.models.detectors.base import Detector
@@ -32,13 +32,13 @@ _MEMORY_CURE = "Lower TEST.RELATION.PAIRS_PER_CHUNK or INPUT.MIN_SIZE_TEST with 
 class Result:
     graph: SceneGraph
     features: Features | None = None
-    emptied_by: str | None = None  # the threshold of `Selection` that left it no relation
+    emptied_by: str | None = None  # the threshold of `PostprocessOptions` that left it no relation
 
 
 @dataclass(frozen=True, eq=False)
 class Pipeline:
     relater: Relater
-    admission: Admission
+    admission: ObjectValidator
     load_detector: Callable[[], Detector] | None  # None leaves it to the model
     identity: Callable[[], dict[str, str]]  # of the weights and settings
     thresholds: Thresholds
@@ -66,8 +66,8 @@ class Pipeline:
 
     def run(
         self,
-        jobs: Iterable[Job],
-        selection: Selection,
+        jobs: Iterable[Input],
+        selection: PostprocessOptions,
         *,
         features: bool = False,
         on_error: OnError | None = None,
@@ -95,9 +95,9 @@ class Pipeline:
                     yield self._infer(job, decoded, selection, features)
 
     @torch.no_grad()
-    def predicate_scores(self, job: Job, pair: tuple[int, int]) -> dict[str, float]:
+    def predicate_scores(self, job: Input, pair: tuple[int, int]) -> dict[str, float]:
         """Return every predicate's probability for one pair of the job's boxes, best first."""
-        selection = Selection()
+        selection = PostprocessOptions()
         draft = self._relate(
             self._decode(job, None, selection, verifies=False), job.graph, selection
         )
@@ -106,7 +106,12 @@ class Pipeline:
         return dict(sorted(named, key=lambda item: -item[1]))
 
     def _decode(
-        self, job: Job, detector: Detector | None, selection: Selection, *, verifies: bool = True
+        self,
+        job: Input,
+        detector: Detector | None,
+        selection: PostprocessOptions,
+        *,
+        verifies: bool = True,
     ) -> Decoded:
         """Objects that have their labels spare an open-vocabulary detector's pass and download."""
         maker = self.relater.maker
@@ -116,8 +121,10 @@ class Pipeline:
         return decode(job, maker, detector, keep_photo=verifies and self.verifier is not None)
 
     @torch.no_grad()
-    def _infer(self, job: Job, decoded: Decoded, selection: Selection, features: bool) -> Result:
-        with explaining_memory(_MEMORY_CURE):
+    def _infer(
+        self, job: Input, decoded: Decoded, selection: PostprocessOptions, features: bool
+    ) -> Result:
+        with friendly_oom(_MEMORY_CURE):
             if job.has_boxes:
                 draft = self._relate(decoded, job.graph, selection)
             elif self.detector is None:
@@ -139,7 +146,9 @@ class Pipeline:
             computed = self.relater.features(draft, graph.pairs) if features else None
             return Result(graph, computed, emptied_by)
 
-    def _relate(self, decoded: Decoded, objects: SceneGraph, selection: Selection) -> Draft:
+    def _relate(
+        self, decoded: Decoded, objects: SceneGraph, selection: PostprocessOptions
+    ) -> Draft:
         """The objects keep their own labels, whatever the model calls them."""
         self.admission.check(objects)
         draft = self.relater.relate(decoded.sample, self.admission.renamed(objects), selection)
@@ -159,7 +168,7 @@ class Pipeline:
         probabilities = self.relater.probabilities(draft, graph.pairs[rows])
         return self.verifier(graph, rows, probabilities, predicates, decoded.photo)
 
-    def _detect(self, detector: Detector, decoded: Decoded, selection: Selection) -> Draft:
+    def _detect(self, detector: Detector, decoded: Decoded, selection: PostprocessOptions) -> Draft:
         assert decoded.find is not None
         found = decoded.find()
         rows = selection.objects(found, detector.default_min_score)

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from sgg.inference.jobs import Job, PathLike, job_of, jobs_of
+from sgg.inference.jobs import Input, PathLike, job_of, jobs_of
 from sgg.inference.pipeline import OnError, Pipeline
 from sgg.io.photos import PhotoLike
 from sgg.models.detectors.outside import with_objects
@@ -16,7 +16,7 @@ from sgg.structures.vocabulary import Vocabulary
 
 
 class Predictor:
-    """What `sgg.load` returns. `selection` takes the fields of `Selection`, such as `top`."""
+    """What `sgg.load` returns. `selection` takes the fields of `PostprocessOptions`, such as `top`."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
@@ -65,7 +65,7 @@ class Predictor:
         A photo that cannot be read raises, unless `on_error` takes its id and the error.
         """
         if boxes is not None and photos is None:
-            jobs: Iterable[Job] = map(_job_with_boxes, boxes)
+            jobs: Iterable[Input] = map(_job_with_boxes, boxes)
         elif photos is not None and boxes is None:
             jobs = jobs_of(photos)
         else:
@@ -97,10 +97,10 @@ class Predictor:
         return self.pipeline.predicate_scores(job, (subject, object))
 
 
-def _job_with_boxes(graph: object) -> Job:
+def _job_with_boxes(graph: object) -> Input:
     if not isinstance(graph, SceneGraph):
         raise ConfigError(
             f"boxes holds a {type(graph).__name__}. Give graphs, as in boxes=sgg.read(FILE), or "
             "use `predict` for one photo's boxes."
         )
-    return Job(graph, has_boxes=True)
+    return Input(graph, has_boxes=True)

@@ -11,11 +11,11 @@ from torch import Tensor
 from sgg.data.samples import Sample, SampleMaker, collate
 from sgg.engine.devices import Precision
 from sgg.engine.testing import require_finite
-from sgg.inference.selection import Selection
+from sgg.inference.selection import PostprocessOptions
 from sgg.models.detectors.outside import UNLABELLED, only_objects
 from sgg.models.prediction import Prediction
-from sgg.models.relation.model import RelationModel, Scenes
-from sgg.models.relation.search import Wanted
+from sgg.models.relation.model import EncodedBatch, RelationModel
+from sgg.models.relation.search import PairPruner
 from sgg.structures.attributes import named_attributes
 from sgg.structures.errors import ConfigError
 from sgg.structures.graph import SceneGraph
@@ -37,7 +37,7 @@ class Draft:
     """Every pair of the objects, each with its best predicate."""
 
     graph: SceneGraph
-    scenes: Scenes
+    scenes: EncodedBatch
     rows: NDArray[np.int64]  # of the graph's objects in `scenes`
     starved: bool = False  # whether the objects' threshold left fewer than two
 
@@ -53,19 +53,19 @@ class Relater:
     maker: SampleMaker
     precision: Precision
     has_attributes: bool = False  # whether a trained layer predicts them
-    parts: Collection[str] = ()  # as in `Selection.relations`
+    parts: Collection[str] = ()  # as in `PostprocessOptions.relations`
 
-    def detect(self, photo: Sample, selection: Selection, *, prune: bool = True) -> Draft:
+    def detect(self, photo: Sample, selection: PostprocessOptions, *, prune: bool = True) -> Draft:
         """Relate what the model's own detector finds. `prune` skips pairs that cannot be kept."""
-        wanted = _Shown(photo, selection, self.model, self.parts) if prune else None
-        draft = self._run(photo, photo.graph, Protocol.SGDET, selection, wanted)
+        pruner = _PostprocessPruner(photo, selection, self.model, self.parts) if prune else None
+        draft = self._run(photo, photo.graph, Protocol.SGDET, selection, pruner)
         graph = photo.restore(draft.graph, boxes_given=False)
         rows = selection.objects(graph, self.model.detector.default_min_score)
         return Draft(
             only_objects(graph, rows), draft.scenes, rows, selection.leaves_no_pair(graph, rows)
         )
 
-    def relate(self, photo: Sample, given: SceneGraph, selection: Selection) -> Draft:
+    def relate(self, photo: Sample, given: SceneGraph, selection: PostprocessOptions) -> Draft:
         """Relate these objects. A label that is predicted brings its confidence into the score."""
         missing, labels, scores = given.labels == UNLABELLED, given.labels, given.object_scores
         in_one_pass = self.model.detector.classifies_boxes
@@ -120,8 +120,8 @@ class Relater:
         photo: Sample,
         objects: SceneGraph,
         protocol: Protocol,
-        selection: Selection,
-        wanted: Wanted | None = None,
+        selection: PostprocessOptions,
+        pruner: PairPruner | None = None,
     ) -> Draft:
         vocabulary = self.model.vocabulary  # it grows, where the head takes any label
         maker = replace(self.maker, vocabulary=vocabulary)
@@ -133,8 +133,8 @@ class Relater:
             sample = replace(sample, annotation=replace(sample.annotation, scores=scores))
         batch = collate([sample], maker.preprocessing).to(self.precision.device)
         with self.precision.autocast():
-            scenes = self.model.survey(batch, protocol)
-            (prediction,) = self.model.relate(scenes, wanted)
+            scenes = self.model.encode_objects(batch, protocol)
+            (prediction,) = self.model.predict_relations(scenes, pruner)
         require_finite(prediction, sample)
         graph = _every_pair(prediction, objects.id, vocabulary)
         if self.has_attributes and selection.attributes is not False:
@@ -144,11 +144,11 @@ class Relater:
 
 
 @dataclass(frozen=True)
-class _Shown(Wanted):
+class _PostprocessPruner(PairPruner):
     """What `selection` keeps of the model's own detections, so that no other pair is scored."""
 
     photo: Sample
-    selection: Selection
+    selection: PostprocessOptions
     model: RelationModel
     parts: Collection[str]
 
@@ -156,7 +156,7 @@ class _Shown(Wanted):
         rows = self.selection.objects(self._graph(found), self.model.detector.default_min_score)
         return torch.from_numpy(np.isin(np.arange(len(found.boxes)), rows))
 
-    def floor(self, scored: Prediction) -> float:
+    def min_score(self, scored: Prediction) -> float:
         graph = self._graph(scored)
         rows = self.selection.relations(graph, detected=True, parts=self.parts)
         if len(rows) and len(rows) == self.selection.top:

@@ -13,15 +13,15 @@ from pathlib import Path
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from sgg.engine.distributed import World
+from sgg.engine.distributed import DistContext
 from sgg.engine.locating import OPEN_VOCAB, STARTER
 from sgg.formats.reading import read
 from sgg.inference.feature_file import DETECTOR_KEY, FeatureFile, stored_detector
 from sgg.inference.jobs import JobList
-from sgg.inference.journal import Journal
+from sgg.inference.journal import GraphWriter
 from sgg.inference.listing import without_guesses
 from sgg.inference.pipeline import Pipeline
-from sgg.inference.selection import Selection
+from sgg.inference.selection import PostprocessOptions
 from sgg.io.atomic import write_text
 from sgg.io.text import read_text
 from sgg.structures.errors import OutputError, PhotoError
@@ -62,7 +62,7 @@ class Pictures:
 class Run:
     pipeline: Pipeline
     work: JobList
-    selection: Selection
+    selection: PostprocessOptions
     pictures: Pictures | None = None
     features: Path | None = None
     overwrite: bool = False
@@ -90,10 +90,10 @@ class Run:
         self._warn_if_mostly_empty(self._emptied, selection)
         return failures
 
-    def into(self, path: Path, world: World) -> Failures:
+    def into(self, path: Path, world: DistContext) -> Failures:
         """Write the graph file, going on from what it holds. Every process calls this."""
         self._check()
-        journal = Journal(path)
+        journal = GraphWriter(path)
         # The first process decides, as it alone changes the files.
         settled = self._settled(journal) if world.is_main else ({}, self.selection)
         identity, selection = world.gather(settled)[0]
@@ -142,7 +142,7 @@ class Run:
             del options["max_parts"]
         return self.pipeline.identity() | {name: str(value) for name, value in options.items()}
 
-    def _settled(self, journal: Journal | None) -> tuple[dict[str, str], Selection]:
+    def _settled(self, journal: GraphWriter | None) -> tuple[dict[str, str], PostprocessOptions]:
         """Return the run's identity, and its selection.
 
         Where a detector's default threshold has changed, a new run records its number. A run that
@@ -162,14 +162,16 @@ class Run:
         )
         return identity, replace(selection, min_object_score=former)
 
-    def _was_begun_with(self, identity: dict[str, str], journal: Journal | None) -> bool:
+    def _was_begun_with(self, identity: dict[str, str], journal: GraphWriter | None) -> bool:
         if self.features and self.features.is_file():
             with suppress(OutputError):  # it holds another run's
                 FeatureFile(self.features, identity).begin({}, overwrite=False)
                 return True
         return journal is not None and journal.was_begun_with(identity)
 
-    def _warn_if_mostly_empty(self, emptied: Counter[str | None], selection: Selection) -> None:
+    def _warn_if_mostly_empty(
+        self, emptied: Counter[str | None], selection: PostprocessOptions
+    ) -> None:
         if 2 * emptied[None] >= emptied.total():
             return
         of_objects = selection.min_object_score
@@ -188,7 +190,7 @@ class Run:
                 )
 
     def _begin(
-        self, journal: Journal, identity: dict[str, str], features: FeatureFile | None
+        self, journal: GraphWriter, identity: dict[str, str], features: FeatureFile | None
     ) -> list[str]:
         photos = self.work.photos
         if features:
@@ -210,10 +212,10 @@ class Run:
     def _graphs(
         self,
         ids: Collection[str],
-        selection: Selection,
+        selection: PostprocessOptions,
         features: FeatureFile | None,
         failures: Failures,
-        world: World | None = None,
+        world: DistContext | None = None,
     ) -> Generator[SceneGraph, None, None]:
         def skip(image_id: str, error: PhotoError) -> None:
             logger.error("%s", error)
@@ -238,7 +240,9 @@ class Run:
                 yield result.graph
                 bar.update()
 
-    def _finish(self, journal: Journal, features: FeatureFile | None, failures: Failures) -> None:
+    def _finish(
+        self, journal: GraphWriter, features: FeatureFile | None, failures: Failures
+    ) -> None:
         ids = journal.finish(self.work.photos)
         if lost := self.work.photos.keys() - ids - failures.keys():
             raise OutputError(
@@ -270,7 +274,7 @@ class Run:
 
 def model_begun_with(out: Path | None, features: Path | None) -> str | None:
     """Return the shipped model that an earlier run into these files must have used, if any."""
-    recorded = Journal(out).recorded_identity() if out else {}
+    recorded = GraphWriter(out).recorded_identity() if out else {}
     detector = recorded.get(DETECTOR_KEY) or (features and stored_detector(features))
     if not detector:
         return None

@@ -20,7 +20,7 @@ _SWITCHES = ("keep_mirrored", "attributes")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Selection:
+class PostprocessOptions:
     """On given boxes act only `top`, `min_score` and what concerns attributes."""
 
     top: int | None = 100  # triplets; None is all
@@ -118,7 +118,7 @@ class Thresholds:
     def of(cls, section: Mapping[str, Any]) -> Self:
         return cls(**{field.name: section[field.name.upper()] for field in fields(cls)})
 
-    def selection(self, options: Mapping[str, Any], *, detected: bool) -> Selection:
+    def selection(self, options: Mapping[str, Any], *, detected: bool) -> PostprocessOptions:
         """Return the user's `options`, laid over these defaults unless the boxes are given."""
         chosen = {"min_attribute_score": self.min_attribute_score, **options}
         if detected:
@@ -131,7 +131,7 @@ class Thresholds:
                 chosen = {"max_repeats": None, "max_objects": None} | chosen
             if chosen.get("min_object_score") is None:
                 chosen["min_object_score"] = self.min_object_score
-        return Selection.of(chosen)
+        return PostprocessOptions.of(chosen)
 
 
 def names_a_part(triplet: Triplet, parts: Collection[str]) -> bool:

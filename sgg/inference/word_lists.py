@@ -60,7 +60,7 @@ def look_for(
                 f"The names {owners[label]!r} and {name!r} are both {label!r} to the model. "
                 "Keep one."
             )
-    if not model.admit(owners):
+    if not model.extend_vocabulary(owners):
         model.detector.look_for(list(owners))
         return {name: label for label, name in owners.items()}
     raise ConfigError("This model's relation head takes no new labels. Give names that it knows.")

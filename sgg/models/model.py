@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from sgg.models.detectors.base import Detector
 from sgg.models.prediction import Prediction
-from sgg.models.relation.search import Wanted
+from sgg.models.relation.search import PairPruner
 from sgg.structures.batch import Batch
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
@@ -24,7 +24,7 @@ class Model(nn.Module, ABC):
     def needs_pixels(self) -> bool:
         return self.detector.needs_pixels
 
-    def admit(self, labels: Iterable[str]) -> list[str]:
+    def extend_vocabulary(self, labels: Iterable[str]) -> list[str]:
         """Take `labels` into the vocabulary where the model can. Return those that stay unknown."""
         return [label for label in dict.fromkeys(labels) if label not in self.vocabulary.object_ids]
 
@@ -41,8 +41,8 @@ class Model(nn.Module, ABC):
         """Return the named training losses."""
 
     @abstractmethod
-    def predict(self, batch: Batch, *, wanted: Wanted | None = None) -> list[Prediction]:
-        """Return one prediction an image, on the CPU. It may lack pairs that are not `wanted`."""
+    def predict(self, batch: Batch, *, pruner: PairPruner | None = None) -> list[Prediction]:
+        """Return one prediction an image, on the CPU. It may lack pairs that `pruner` drops."""
 
 
 class DetectorModel(Model):
@@ -54,5 +54,5 @@ class DetectorModel(Model):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         return self.detector.losses(batch)
 
-    def predict(self, batch: Batch, *, wanted: Wanted | None = None) -> list[Prediction]:
+    def predict(self, batch: Batch, *, pruner: PairPruner | None = None) -> list[Prediction]:
         return [prediction.cpu() for prediction in self.detector.predict(batch)]

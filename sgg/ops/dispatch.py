@@ -11,7 +11,7 @@ from sgg.ops.kernels.self_check import check_kernels
 logger = logging.getLogger(__name__)
 
 
-def kernels_serve(device: torch.device) -> bool:
+def use_native(device: torch.device) -> bool:
     """Whether the native kernels run on `device`. Where they should but cannot, the log says so."""
     if device.type == "cuda":
         return native.available("cuda") and _passes_self_check(device)

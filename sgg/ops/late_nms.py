@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from sgg.ops.arguments import check_tensor, check_threshold
-from sgg.ops.dispatch import kernels_serve
+from sgg.ops.dispatch import use_native
 from sgg.ops.kernels import late_nms as kernel
 from sgg.ops.plain import late_nms as plain
 
@@ -29,7 +29,7 @@ def late_nms(probabilities: Tensor, boxes_per_class: Tensor, threshold: float) -
     if probabilities.shape[1] < 2:
         raise ValueError("probabilities must have a foreground class beside the background")
     table, boxes = _on_host(probabilities.detach().float(), boxes_per_class.detach().float())
-    version = kernel if kernels_serve(table.device) else plain
+    version = kernel if use_native(table.device) else plain
     return version.late_nms(table, boxes, threshold).to(device)
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from sgg.ops.arguments import check_tensor, check_threshold
-from sgg.ops.dispatch import kernels_serve
+from sgg.ops.dispatch import use_native
 from sgg.ops.kernels import nms as kernel
 from sgg.ops.plain import nms as plain
 
@@ -28,5 +28,5 @@ def batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float)
     check_threshold(threshold)
     if boxes.device.type == "mps":  # it has no float64, which the plain version needs
         return batched_nms(boxes.cpu(), scores.cpu(), groups.cpu(), threshold).to(boxes.device)
-    version = kernel if kernels_serve(boxes.device) else plain
+    version = kernel if use_native(boxes.device) else plain
     return version.batched_nms(boxes.detach().float(), scores.detach(), groups, threshold)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sgg.ops.arguments import check_tensor
-from sgg.ops.dispatch import kernels_serve
+from sgg.ops.dispatch import use_native
 from sgg.ops.kernels import roi_align as kernel
 from sgg.ops.plain import roi_align as plain
 
@@ -85,4 +85,4 @@ def _kernel_suits(maps: Sequence[Tensor]) -> bool:
     trained_on_cuda = maps[0].is_cuda and any(features.requires_grad for features in maps)
     if trained_on_cuda and torch.are_deterministic_algorithms_enabled():
         return False
-    return kernels_serve(maps[0].device)
+    return use_native(maps[0].device)

@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.config.heads import check_head as check_head_settings
+from sgg.config.heads import validate_head as check_head_settings
 from sgg.config.loading import settings_of
 from sgg.engine.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from sgg.engine.class_names import undeclared_tensors
@@ -24,14 +24,14 @@ from sgg.ops.permutation import permutation, seeded
 from sgg.structures.batch import Annotation, Batch
 from sgg.structures.protocol import Protocol
 from sgg.testing.require import require
-from sgg.testing.trial import VOCABULARY, Trial, backward, predict
+from sgg.testing.trial import VOCABULARY, HeadHarness, backward, predict
 
 _CPU = torch.device("cpu")
 _ROUNDING = 1e-4  # of a probability, where only the order of sums differs
 _MOST_STEPS = 400
 
 
-def check_head(
+def validate_head(
     name: str, options: Mapping[str, Any] | None = None, settings: Mapping[str, Any] | None = None
 ) -> None:
     """Raise an AssertionError that says how the registered head `name` breaks its contract.
@@ -41,7 +41,7 @@ def check_head(
     """
     unnamed: set[str] = set()
     for protocol in Protocol:
-        trial = Trial(name, protocol, options or {}, settings or {})
+        trial = HeadHarness(name, protocol, options or {}, settings or {})
         check_head_settings(trial.config)  # a wrong name or option is the caller's fault
         for check in CHECKS:
             run_check(check, trial)
@@ -55,7 +55,7 @@ def check_head(
         )
 
 
-def unnamed_tensors(trial: Trial) -> list[str]:
+def unnamed_tensors(trial: HeadHarness) -> list[str]:
     """Return the head's tensors whose rows cannot follow their class names in fine-tuning."""
     with torch.random.fork_rng(devices=[]):
         head = trial.model().head
@@ -68,7 +68,7 @@ def unnamed_tensors(trial: Trial) -> list[str]:
     ]
 
 
-def run_check(check: Callable[[Trial], None], trial: Trial) -> None:
+def run_check(check: Callable[[HeadHarness], None], trial: HeadHarness) -> None:
     try:
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             check(trial)
@@ -77,7 +77,7 @@ def run_check(check: Callable[[Trial], None], trial: Trial) -> None:
         raise AssertionError(f"{trial.head} in {trial.protocol}: {promise}\n{error}") from error
 
 
-def takes_any_number(trial: Trial) -> None:
+def takes_any_number(trial: HeadHarness) -> None:
     """A head must score every pair of 0, 1 or 80 objects, alone or among other images."""
     model = trial.model()
     for counts in ([0], [1], [80], [0, 3, 1]):
@@ -91,14 +91,14 @@ def takes_any_number(trial: Trial) -> None:
             require(found.is_finite(), f"{count} objects gave a score that is not finite.")
 
 
-def trains_every_parameter(trial: Trial) -> None:
+def trains_every_parameter(trial: HeadHarness) -> None:
     """Each trained parameter needs a finite gradient at every step, or DDP waits for it."""
     model = trial.model()
     for counts in ([4, 6], [0], [1], [0, 80, 1]):
         _require_sound_step(model, backward(model, trial.batch(counts)), f"{counts} objects")
 
 
-def ignores_batch_and_chunks(trial: Trial) -> None:
+def ignores_batch_and_chunks(trial: HeadHarness) -> None:
     """Neither the other images of a batch nor the chunks of pairs may change a prediction."""
     model, batch = _lightly_trained(trial), trial.batch([6, 0, 1, 4])
     together = predict(model, batch)
@@ -113,7 +113,7 @@ def ignores_batch_and_chunks(trial: Trial) -> None:
         _require_same(chunked, expected, "Scoring 4 pairs at a time")
 
 
-def is_blind_to_truth_and_order(trial: Trial) -> None:
+def is_blind_to_truth_and_order(trial: HeadHarness) -> None:
     """The order of boxes can reveal their labels. Neither it nor the truth may change a graph."""
     model = _lightly_trained(trial)
     for seed in range(3):
@@ -128,7 +128,7 @@ def is_blind_to_truth_and_order(trial: Trial) -> None:
         _require_same(_renumbered(found, order), predict(model, batch)[0], "Shuffling the boxes")
 
 
-def reloads(trial: Trial) -> None:
+def reloads(trial: HeadHarness) -> None:
     """A checkpoint must restore a head. Keep its tensors in parameters or buffers."""
     model, batch = _lightly_trained(trial), trial.batch([5, 3])
     with TemporaryDirectory() as folder:
@@ -139,7 +139,7 @@ def reloads(trial: Trial) -> None:
             _require_same(found, expected, "Saving and loading")
 
 
-def runs_in_bfloat16(trial: Trial) -> None:
+def runs_in_bfloat16(trial: HeadHarness) -> None:
     """A head must train and predict under autocast."""
     model, batch = trial.model(), trial.batch([5, 0, 1, 4])
     with torch.autocast("cpu", torch.bfloat16):
@@ -147,7 +147,7 @@ def runs_in_bfloat16(trial: Trial) -> None:
         require(all(p.is_finite() for p in predict(model, batch)), "A score is not finite.")
 
 
-def overfits(trial: Trial) -> None:
+def overfits(trial: HeadHarness) -> None:
     """A head that has something to train must learn three small images by heart."""
     model, batch = trial.model(), trial.batch([3, 4, 2])
     if not (trained := [tensor for tensor in model.parameters() if tensor.requires_grad]):
@@ -223,7 +223,7 @@ def _renumbered(found: Prediction, order: Tensor) -> Prediction:
     )
 
 
-def _lightly_trained(trial: Trial) -> RelationModel:
+def _lightly_trained(trial: HeadHarness) -> RelationModel:
     """One step fills running means, and moves layers that start at zero."""
     model = trial.model()
     backward(model, trial.batch([5, 4], seed=9))

@@ -10,7 +10,7 @@ import numpy as np
 
 from sgg.evaluation.matching import Matches
 from sgg.evaluation.metrics import METRICS, Metric
-from sgg.evaluation.packing import NOTHING, Chunk, Codebook
+from sgg.evaluation.packing import NOTHING, Chunk, NameIndex
 from sgg.evaluation.rules import Rules, Setup
 from sgg.evaluation.zero_shot import ZeroShot
 from sgg.structures.graph import SceneGraph, names
@@ -68,7 +68,7 @@ def _check(name: str, setup: Setup, images: Sequence[Image]) -> None:
 
 
 def _matched(setup: Setup, images: Sequence[Image]) -> Matches:
-    codebook = Codebook(_VOCABULARY)
+    codebook = NameIndex(_VOCABULARY)
     truth, predicted = (Chunk.of(side, "", codebook).graphs for side in zip(*images, strict=True))
     ids = [graph.id for graph, _ in images]
     return Matches(setup, ids, truth, predicted, np.zeros(len(ids), bool))

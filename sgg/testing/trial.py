@@ -32,7 +32,7 @@ VOCABULARY = Vocabulary(
 
 
 @dataclass(frozen=True)
-class Trial:
+class HeadHarness:
     head: str
     protocol: Protocol
     options: Mapping[str, Any] = field(default_factory=dict)

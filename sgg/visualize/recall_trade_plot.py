@@ -16,14 +16,14 @@ from sgg.visualize.plotting import saved_figure
 _MARKERS = "os^DvP*X<>"
 
 
-class Point(NamedTuple):
+class TradeOffPoint(NamedTuple):
     head: str
     method: str
     recalls: Sequence[float]  # one for each seed
     mean_recalls: Sequence[float]
 
 
-def plot_recall_trade(panels: Mapping[str, Sequence[Point]], k: int, path: Path) -> None:
+def plot_recall_trade(panels: Mapping[str, Sequence[TradeOffPoint]], k: int, path: Path) -> None:
     """A head has a colour and a method a shape. Bars are a standard deviation over the seeds."""
     points = [point for members in panels.values() for point in members]
     colours = dict(zip(dict.fromkeys(p.head for p in points), cycle(f"C{n}" for n in range(10))))

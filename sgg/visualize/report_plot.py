@@ -14,10 +14,10 @@ from sgg.visualize.plotting import plot_style
 GROUP_COLOURS = {"head": "#1668c9", "body": "#1a8535", "tail": "#c75b00"}
 MOST_LABELS = 150
 
-Point = tuple[str, int, float]  # predicate, count, recall in percent
+PredicatePoint = tuple[str, int, float]  # predicate, count, recall in percent
 
 
-def recall_plot(groups: Mapping[str, Sequence[Point]], x_label: str, y_label: str) -> str:
+def recall_plot(groups: Mapping[str, Sequence[PredicatePoint]], x_label: str, y_label: str) -> str:
     """Return an <svg> element. A name is left out where it would cover another."""
     points = [point for members in groups.values() for point in members]
     counts = [count for _, count, _ in points]
@@ -43,7 +43,7 @@ def recall_plot(groups: Mapping[str, Sequence[Point]], x_label: str, y_label: st
     return "<svg" + text.getvalue().partition("<svg")[2]
 
 
-def _label(axes: Axes, points: Sequence[Point]) -> None:
+def _label(axes: Axes, points: Sequence[PredicatePoint]) -> None:
     centres = axes.transData.transform([point[1:] for point in points])
     taken = [Bbox([centre - 2, centre + 2]) for centre in centres]
     for name, count, recall in points:

@@ -161,9 +161,11 @@ def test_feature_rows_belong_to_their_objects_and_relations(predict, tmp_path, m
     path = save_model(
         tmp_path / "model.pth", "sgdet", MOTIFS, {f"{tiny.HEAD}.PREDICT_USE_BIAS": False}
     )
-    surveys, survey = [], RelationModel.survey
+    surveys, encode_objects = [], RelationModel.encode_objects
     monkeypatch.setattr(
-        RelationModel, "survey", lambda *given: surveys.append(survey(*given)) or surveys[-1]
+        RelationModel,
+        "encode_objects",
+        lambda *given: surveys.append(encode_objects(*given)) or surveys[-1],
     )
     _, (record,), _ = predict("photos/0000.png", "--model", path, "--features", "features.h5")
     with h5py.File("features.h5") as file:
@@ -172,7 +174,7 @@ def test_feature_rows_belong_to_their_objects_and_relations(predict, tmp_path, m
     model = sgg.load(path).pipeline.relater.model
     with torch.no_grad():
         best = model.head.classify(torch.from_numpy(relations)).softmax(1)[:, 1:].amax(1)
-        (found,) = model.relate(surveys[0])
+        (found,) = model.predict_relations(surveys[0])
     assert best.tolist() == pytest.approx([r["score"] for r in record["relations"]], abs=1e-5)
     rows = [int((found.scores - entry["score"]).abs().argmin()) for entry in record["objects"]]
     assert rows != [*range(len(found.scores))]

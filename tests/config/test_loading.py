@@ -1,6 +1,6 @@
 import pytest
 
-from sgg.config.heads import check_head
+from sgg.config.heads import validate_head
 from sgg.config.loading import dump, make_config, read_config_file, read_overrides, settings_of
 from sgg.config.model import build_model
 from sgg.data.scenes import VOCABULARY
@@ -156,7 +156,7 @@ def test_the_originals_configs_keep_its_attribute_loss(path):
 def test_settings_at_odds(settings, said):
     config = tiny.config(settings)
     with pytest.raises(ConfigError, match=said):
-        check_head(config)
+        validate_head(config)
         build_model(config, VOCABULARY)
 
 

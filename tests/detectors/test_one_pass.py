@@ -13,7 +13,7 @@ from sgg.config.model import build_model
 from sgg.data.samples import SampleMaker, collate
 from sgg.data.scenes import VOCABULARY
 from sgg.data.transforms import Augmentation
-from sgg.engine.cache import attach_cache, keyed
+from sgg.engine.cache import attach_cache, with_cache_keys
 from sgg.engine.devices import Precision
 from sgg.plugins import DETECTORS, HEADS, Detector, Encoding, Objects, PairScores, RelationHead
 from sgg.structures.protocol import Protocol
@@ -91,7 +91,7 @@ def test_it_keeps_the_contract():
 def test_one_pass_an_image_gives_the_head_its_embeddings_also_through_the_cache(tmp_path):
     model, batch = cached_model(tmp_path), tiny.random_batch([1, 3, 0])
     passes = []
-    for each in (batch, keyed(batch), keyed(batch)):
+    for each in (batch, with_cache_keys(batch), with_cache_keys(batch)):
         model.predict(each)
         passes.append(len(PASSES))
     assert passes == [3, 6, 6]
@@ -101,13 +101,13 @@ def test_one_pass_an_image_gives_the_head_its_embeddings_also_through_the_cache(
 
 
 def test_a_pixel_model_takes_a_new_label_and_no_older_cache_entry(tmp_path):
-    model, batch = cached_model(tmp_path), keyed(tiny.random_batch([1]))
+    model, batch = cached_model(tmp_path), with_cache_keys(tiny.random_batch([1]))
     model.predict(batch)
-    assert model.admit(["zebra"]) == []
+    assert model.extend_vocabulary(["zebra"]) == []
     objects, _ = model.detect(batch, Protocol.SGDET)
     assert objects.labels.tolist() == [model.vocabulary.object_ids["zebra"]] * 2
     model.detector.has_fixed_classes = True
-    assert model.admit(["okapi"]) == ["okapi"]
+    assert model.extend_vocabulary(["okapi"]) == ["okapi"]
 
 
 def test_training_testing_and_predicting_hand_it_the_photos(scenes, tmp_path):

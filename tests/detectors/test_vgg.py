@@ -46,7 +46,7 @@ def test_it_starts_from_torchvision_and_computes_its_features(scenes, tmp_path, 
 @pytest.mark.parametrize("name", ["detector_VGG16", "VGG16"])
 def test_the_shipped_configs_have_the_originals_tensors(name):
     config = make_config(read_config_file(f"e2e_relation_{name}_1x.yaml"))
-    model = build_model(config, vg150(), blank=True)
+    model = build_model(config, vg150(), on_meta=True)
     shapes = {original_name(n): tuple(t.shape) for n, t in model.state_dict().items()}
     body = [int(n.split(".")[3]) for n in shapes if n.startswith("backbone.") and "weight" in n]
     assert body == [0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28]

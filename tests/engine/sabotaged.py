@@ -11,8 +11,8 @@ import torch
 
 from sgg.cli.main import main
 from sgg.engine import training
-from sgg.engine.step import Stepper
-from sgg.engine.testing import Tester
+from sgg.engine.step import TrainStep
+from sgg.engine.testing import EvalLoop
 
 
 def strike_before(owner, name, call, action):
@@ -45,19 +45,19 @@ def keep_each_ranks_weights():
 
     def run_and_keep(trainer):
         run(trainer)
-        path = Path(trainer._tester.config.OUTPUT_DIR, f"rank_{os.environ['RANK']}.pt")
-        torch.save({"model": trainer._tester.model.state_dict()}, path)
+        path = Path(trainer._eval_loop.config.OUTPUT_DIR, f"rank_{os.environ['RANK']}.pt")
+        torch.save({"model": trainer._eval_loop.model.state_dict()}, path)
 
     training.Trainer.run = run_and_keep
 
 
 FAULTS = {
-    "step": (Stepper, "__call__", die),
-    "validation": (Tester, "score", die),
+    "step": (TrainStep, "__call__", die),
+    "validation": (EvalLoop, "score", die),
     "save": (torch, "save", die_in_mid_save),
     "rename": (Path, "replace", die),
-    "error": (Stepper, "__call__", fail),
-    "slow": (Tester, "score", lambda *_: time.sleep(float(os.environ["SLEEP"]))),
+    "error": (TrainStep, "__call__", fail),
+    "slow": (EvalLoop, "score", lambda *_: time.sleep(float(os.environ["SLEEP"]))),
 }
 
 if __name__ == "__main__":

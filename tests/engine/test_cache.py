@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from sgg.cli.main import main
-from sgg.engine.shelf import LimitedShelf, Shelf
+from sgg.engine.shelf import LimitedShelf, TensorStore
 from sgg.models.backbones.fpn import PyramidBackbone
 from sgg.models.detectors.faster_rcnn.rpn import RPN
 from tests import tiny
@@ -190,7 +190,7 @@ def test_settings_that_defeat_it_are_refused(setting, scenes, detector, tmp_path
     assert next(iter(setting)) in capsys.readouterr().err
 
 
-def test_a_shelf_makes_room_from_other_owners_and_not_from_what_is_in_use(tmp_path):
+def test_a_store_makes_room_from_other_owners_and_not_from_what_is_in_use(tmp_path):
     entry, limit = {"cells": torch.zeros(10_000)}, 130_000
     old = LimitedShelf(tmp_path, "old", limit)
     for key in "abc":
@@ -201,10 +201,12 @@ def test_a_shelf_makes_room_from_other_owners_and_not_from_what_is_in_use(tmp_pa
     assert sorted(path.stem for path in tmp_path.glob("*/*")) == ["d", "e", "f"]
 
 
-def test_a_shelf_takes_maps_that_are_views_of_each_other(tmp_path):
+def test_a_store_takes_maps_that_are_views_of_each_other(tmp_path):
     finer = torch.rand(2, 2, 4)
-    Shelf(tmp_path, "owner").put("key", maps := {"0": finer, "1": finer[::2, ::2], "2": finer})
-    torch.testing.assert_close(Shelf(tmp_path, "owner").get("key"), maps, rtol=0, atol=0)
+    TensorStore(tmp_path, "owner").put(
+        "key", maps := {"0": finer, "1": finer[::2, ::2], "2": finer}
+    )
+    torch.testing.assert_close(TensorStore(tmp_path, "owner").get("key"), maps, rtol=0, atol=0)
 
 
 def test_what_a_killed_run_left_is_never_read_and_is_cleared_away(tmp_path):
@@ -213,5 +215,5 @@ def test_what_a_killed_run_left_is_never_read_and_is_cleared_away(tmp_path):
     for partial in (abandoned, growing):
         partial.write_bytes(b"half")
     os.utime(abandoned, (0, 0))
-    assert Shelf(tmp_path, "owner").get("b") is None
+    assert TensorStore(tmp_path, "owner").get("b") is None
     assert list(tmp_path.glob("owner/*")) == [growing]

@@ -17,8 +17,8 @@ from sgg.data.scenes import VOCABULARY
 from sgg.debias import DEBIAS_METHODS, Debias
 from sgg.engine.checkpoint import read_checkpoint, write_checkpoint
 from sgg.engine.datasets import Datasets
-from sgg.engine.distributed import World
-from sgg.engine.feeding import Feed
+from sgg.engine.distributed import DistContext
+from sgg.engine.feeding import TrainLoader
 from sgg.engine.locating import SHIPPED_WEIGHTS
 from sgg.models.relation.head import HEADS
 from sgg.structures.protocol import Protocol
@@ -98,7 +98,9 @@ def test_all_processes_list_an_image_with_a_rare_predicate_more_often(scene_reco
     model = build_model(config, VOCABULARY, predicate_counts=counts)
     seen = []
     for rank in (0, 1):
-        with closing(Feed(config, datasets.train, model, World(rank, 2)).steps(0, 7)) as steps:
+        with closing(
+            TrainLoader(config, datasets.train, model, DistContext(rank, 2)).steps(0, 7)
+        ) as steps:
             seen.append([image for step in steps for image in step.image_ids])
     assert seen[0] == seen[1]
     assert Counter(seen[0]) == {row["id"]: 6 if row is rows[3] else 2 for row in rows}

@@ -8,7 +8,7 @@ import pytest
 
 from sgg.engine import monitor
 from sgg.engine.monitor import TimeLeft
-from sgg.engine.step import Stepper
+from sgg.engine.step import TrainStep
 from sgg.models.relation.model import RelationModel
 from tests import tiny
 
@@ -81,7 +81,7 @@ def test_a_run_within_one_epoch_is_timed_to_its_end():
 
 
 def test_a_log_is_never_silent_for_long(scenes, detector, clock, monkeypatch, tmp_path):
-    make_last(monkeypatch, clock, Stepper, "__call__", [8] * 12)
+    make_last(monkeypatch, clock, TrainStep, "__call__", [8] * 12)
     make_last(monkeypatch, clock, RelationModel, "predict", [9] * 50)
     periods = {"SOLVER.MAX_ITER": 12, "SOLVER.VAL_PERIOD": 6, "SOLVER.LOG_PERIOD": 100}
     slow = {"TEST.IMS_PER_BATCH": 1, "SOLVER.PRE_VAL": False}
@@ -99,7 +99,7 @@ def test_a_log_is_never_silent_for_long(scenes, detector, clock, monkeypatch, tm
 def test_the_first_epoch_says_that_it_fills_the_cache(
     scenes, detector, clock, monkeypatch, tmp_path
 ):
-    make_last(monkeypatch, clock, Stepper, "__call__", [10] * 5 + [1] * 7)
+    make_last(monkeypatch, clock, TrainStep, "__call__", [10] * 5 + [1] * 7)
     cached = {"CACHE.DIR": tmp_path / "cache", "INPUT.BRIGHTNESS": 0, "INPUT.CONTRAST": 0}
     steps = {"SOLVER.MAX_ITER": 12, "SOLVER.LOG_PERIOD": 4, "SOLVER.TO_VAL": False}
     assert tiny.train(tmp_path / "run", scenes, detector, "sgcls", cached, steps) == 0

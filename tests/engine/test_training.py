@@ -22,7 +22,7 @@ from sgg.cli.main import main
 from sgg.engine import testing
 from sgg.engine.datasets import Datasets
 from sgg.engine.devices import Precision
-from sgg.engine.step import Stepper
+from sgg.engine.step import TrainStep
 from sgg.models.relation.model import RelationModel
 from tests import tiny
 from tests.tiny import HEAD
@@ -109,9 +109,9 @@ def test_workers_change_nothing_and_the_seed_does(recipe, left_alone, tmp_path):
 @pytest.mark.parametrize(
     ("owner", "method", "call", "number", "stops_at"),
     [
-        (Stepper, "__call__", 4, signal.SIGTERM, 4),  # with a validation due
-        (testing.Tester, "score", 1, signal.SIGINT, 2),  # inside a validation
-        (Stepper, "__call__", 5, signal.SIGINT, 6),
+        (TrainStep, "__call__", 4, signal.SIGTERM, 4),  # with a validation due
+        (testing.EvalLoop, "score", 1, signal.SIGINT, 2),  # inside a validation
+        (TrainStep, "__call__", 5, signal.SIGINT, 6),
     ],
 )
 def test_a_signal_saves_first_and_the_run_goes_on_exactly(
@@ -217,7 +217,7 @@ def test_a_full_disk_loses_nothing_that_was_saved(recipe, left_alone, tmp_path, 
 
     try:
         with pytest.MonkeyPatch.context() as patch:
-            before_call(patch, Stepper, "__call__", [5], fill_the_disk)
+            before_call(patch, TrainStep, "__call__", [5], fill_the_disk)
             status = tiny.train(tmp_path, recipe)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -449,7 +449,7 @@ def test_a_run_that_diverges_near_its_end_fails(validates, recipe, tmp_path, cap
 
 def test_a_signal_in_the_last_step_is_not_lost(recipe, tmp_path, monkeypatch):
     before_call(
-        monkeypatch, Stepper, "__call__", [1], lambda *_: signal.raise_signal(signal.SIGTERM)
+        monkeypatch, TrainStep, "__call__", [1], lambda *_: signal.raise_signal(signal.SIGTERM)
     )
     assert tiny.train(tmp_path, recipe, {"SOLVER.MAX_ITER": 1}, test=True) == 143
     assert (tmp_path / "model_final.pth").is_file() and not (tmp_path / "inference").exists()

@@ -16,7 +16,7 @@ import sgg
 from sgg.cli.main import main
 from sgg.data.statistics import frequency_counts
 from sgg.engine import fitting
-from sgg.engine.step import Stepper
+from sgg.engine.step import TrainStep
 from sgg.engine.verdict import FREQUENCY, MODEL, UNTUNED, Estimate, FrequencyTable, judge
 from sgg.evaluation.comparison import Bootstrap, compare
 from sgg.evaluation.scoring import Scorer
@@ -186,16 +186,18 @@ def test_a_validation_split_is_used_and_no_test_set_gives_no_verdict(
 
 
 def test_a_run_that_began_without_validations_resumes(fit_words, tmp_path, capsys, monkeypatch):
-    run, step = fitting.run_training, Stepper.__call__
+    run, step = fitting.run_training, TrainStep.__call__
 
     def stopping(*arguments, **options):
         signal.raise_signal(signal.SIGTERM)
         return step(*arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(fitting, "run_training", lambda config, typed, **_: run(config, typed))
+        patch.setattr(
+            fitting, "run_training", lambda config, overrides, **_: run(config, overrides)
+        )
         patch.setattr(fitting, "_val_period", lambda steps: 75)
-        patch.setattr(Stepper, "__call__", stopping)
+        patch.setattr(TrainStep, "__call__", stopping)
         assert main(fit_words(tmp_path)) == 143
     capsys.readouterr()
     assert main(fit_words(tmp_path)) == 0

@@ -50,7 +50,7 @@ def test_coco_faults_are_listed_together(tmp_path):
         coco["rel_annotations"][1]["predicate_id"] = 4
         coco["rel_annotations"][2]["image_id"] = 8
 
-    faults = changed(samples.coco, tmp_path, spoil).salvage()[1].faults
+    faults = changed(samples.coco, tmp_path, spoil).read_lenient()[1].faults
     assert [(fault.record, fault.message.split(",")[0]) for fault in faults] == [
         ("image 7, annotations[1]", "category_id is 77"),
         ("image 7, relation 'holding'", "subject is 900"),

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sgg.inference.listing import listing
-from sgg.inference.selection import Selection, Thresholds
+from sgg.inference.selection import PostprocessOptions, Thresholds
 from sgg.models.detectors.outside import with_objects
 from sgg.structures.boxes import iou
 from sgg.structures.graph import SceneGraph, names
@@ -37,17 +37,22 @@ def test_duplicates_and_doubtful_objects_go():
         ["man", "man", "shirt", "person", "dot", "hat"],
         [0.8, 0.7, 0.9, 0.6, 0.9, 0.2],
     )
-    assert Selection().objects(found, 0.5).tolist() == [2, 0]
-    assert Selection(min_object_score=0.1).objects(found, 0.5).tolist() == [2, 0, 5]
-    assert Selection(max_objects=1).objects(found, 0.5).tolist() == [2]
-    assert Selection(same_label_iou=1, any_label_iou=1).objects(found, 0.5).tolist() == [2, 0, 1, 3]
+    assert PostprocessOptions().objects(found, 0.5).tolist() == [2, 0]
+    assert PostprocessOptions(min_object_score=0.1).objects(found, 0.5).tolist() == [2, 0, 5]
+    assert PostprocessOptions(max_objects=1).objects(found, 0.5).tolist() == [2]
+    assert PostprocessOptions(same_label_iou=1, any_label_iou=1).objects(found, 0.5).tolist() == [
+        2,
+        0,
+        1,
+        3,
+    ]
 
 
 @given(st.integers(0, 1000), st.floats(0, 1))
 def test_an_object_goes_only_for_a_better_one_that_overlaps_it(seed, limit):
     scores = np.random.default_rng(seed).random(25)
     found = objects(some_boxes(25, seed), ["a"] * 25, scores)
-    kept = Selection(same_label_iou=limit).objects(found, 0)
+    kept = PostprocessOptions(same_label_iou=limit).objects(found, 0)
     rivals = (iou(found.boxes[:, None], found.boxes[kept]) > np.float64(limit)) & (
         scores[kept] > scores[:, None]
     )
@@ -55,10 +60,16 @@ def test_an_object_goes_only_for_a_better_one_that_overlaps_it(seed, limit):
 
 
 def test_mirror_images_and_repeats_go_only_among_detections():
-    assert Selection().relations(RIDERS, detected=True).tolist() == [1, 3, 0]
-    assert Selection().relations(RIDERS, detected=False).tolist() == [1, 3, 0, 2, 4]
-    assert Selection(max_repeats=1, top=2).relations(RIDERS, detected=True).tolist() == [1, 0]
-    assert Selection(max_repeats=1, top=2).relations(RIDERS, detected=False).tolist() == [1, 3]
+    assert PostprocessOptions().relations(RIDERS, detected=True).tolist() == [1, 3, 0]
+    assert PostprocessOptions().relations(RIDERS, detected=False).tolist() == [1, 3, 0, 2, 4]
+    assert PostprocessOptions(max_repeats=1, top=2).relations(RIDERS, detected=True).tolist() == [
+        1,
+        0,
+    ]
+    assert PostprocessOptions(max_repeats=1, top=2).relations(RIDERS, detected=False).tolist() == [
+        1,
+        3,
+    ]
 
 
 def test_the_listing_folds_repeats():
@@ -85,7 +96,7 @@ def elephant():
 
 def test_parts_leave_room_for_the_rest():
     parts = {"has", "leg", "ear", "trunk"}
-    limited = Selection(max_parts=1, top=3)
+    limited = PostprocessOptions(max_parts=1, top=3)
     assert limited.relations(elephant(), detected=True, parts=parts).tolist() == [0, 3, 4]
     assert limited.relations(elephant(), detected=False, parts=parts).tolist() == [0, 1, 2]
 
@@ -101,5 +112,5 @@ def test_the_limits_for_reading_give_way_to_a_chosen_score():
     assert limits(min_score=0.01) == (100, 2, 3)
     assert limits(min_score=0) == (100, None, None)
     assert limits(min_score=0, top=5, max_parts=1, max_repeats=2) == (5, 1, 2)
-    assert usual.selection({}, detected=False) == Selection()
-    assert Thresholds().selection({"min_score": 0}, detected=True) == Selection()
+    assert usual.selection({}, detected=False) == PostprocessOptions()
+    assert Thresholds().selection({"min_score": 0}, detected=True) == PostprocessOptions()

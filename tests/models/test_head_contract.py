@@ -13,7 +13,7 @@ from sgg.models.relation.head import HEADS, Encoding, Feature, PairScores, Relat
 from sgg.structures.errors import ConfigError
 from sgg.structures.protocol import Protocol
 from sgg.testing import check_head, heads
-from sgg.testing.trial import Trial, backward, predict
+from sgg.testing.trial import HeadHarness, backward, predict
 from tests.models.test_waiting import Waits
 
 CAUSAL = "CausalAnalysisPredictor"
@@ -39,7 +39,7 @@ MODELS = REGISTERED | VARIANTS | OTHER_SETTINGS
 
 def trial_of(model, protocol):
     name, options, settings = MODELS[model]
-    return Trial(name, Protocol(protocol), options, settings)
+    return HeadHarness(name, Protocol(protocol), options, settings)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_waits_do_not_grow_with_the_objects(model):
 
 @pytest.mark.parametrize("protocol", ["sgcls", "sgdet"])
 def test_the_originals_vctree_depends_on_the_order_of_boxes(protocol):
-    trial = Trial("VCTreePredictor", Protocol(protocol), {"as_original": True})
+    trial = HeadHarness("VCTreePredictor", Protocol(protocol), {"as_original": True})
     with pytest.raises(AssertionError, match="Shuffling the boxes"):
         heads.run_check(heads.is_blind_to_truth_and_order, trial)
 

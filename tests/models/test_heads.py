@@ -7,22 +7,22 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sgg.config.heads import check_head
+from sgg.config.heads import validate_head
 from sgg.engine.solver import build_optimizer
 from sgg.models.contexts.sequences import Sequences
 from sgg.models.heads.motifs import attribute_loss
 from sgg.models.objects import Objects
 from sgg.structures.errors import ConfigError
 from sgg.structures.protocol import Protocol
-from sgg.testing.trial import VOCABULARY, Trial, backward, predict
+from sgg.testing.trial import VOCABULARY, HeadHarness, backward, predict
 from tests import tiny
 from tests.tiny import HEAD
 
-IMP = Trial("IMPPredictor", Protocol.SGCLS, {"hidden_dim": 8})
+IMP = HeadHarness("IMPPredictor", Protocol.SGCLS, {"hidden_dim": 8})
 
 
 def with_attributes(protocol):
-    return Trial("MotifPredictor", protocol, settings={"MODEL.ATTRIBUTE_ON": True})
+    return HeadHarness("MotifPredictor", protocol, settings={"MODEL.ATTRIBUTE_ON": True})
 
 
 def test_boxes_with_one_centre_go_by_their_corners_or_by_their_input_order():
@@ -34,8 +34,8 @@ def test_boxes_with_one_centre_go_by_their_corners_or_by_their_input_order():
 
 def test_imp_exports_the_features_that_its_scores_were_read_from():
     model, batch = IMP.model().eval(), IMP.batch([4, 3])
-    scenes = model.survey(batch, Protocol.SGCLS)
-    found = model.relate(scenes)[1]
+    scenes = model.encode_objects(batch, Protocol.SGCLS)
+    found = model.predict_relations(scenes)[1]
     features = model.pair_features(scenes, found.pairs[:2] + 4)
     torch.testing.assert_close(
         model.head.classify_edges(features).softmax(1), found.probabilities[:2]
@@ -52,14 +52,16 @@ def test_imp_trains_its_extractors_at_a_tenth_of_the_rate():
 
 
 def test_vtranse_keeps_given_labels_and_ranks_by_its_own_guesses_at_them():
-    trial = Trial("CausalAnalysisPredictor", Protocol.PREDCLS, {"context": "vtranse"})
+    trial = HeadHarness("CausalAnalysisPredictor", Protocol.PREDCLS, {"context": "vtranse"})
     model, batch = trial.model(), trial.batch([6])
     assert backward(model, batch)["loss_refine_obj"] > 0
     (found,) = predict(model, batch)
     graph = found.to_graph("a", VOCABULARY, top=5)
 
     assert torch.equal(found.labels, batch.annotations[0].labels) and (found.scores == 1).all()
-    own = model.survey(batch, trial.protocol).encoding.object_logits.softmax(1)[:, 1:].amax(1)
+    own = (
+        model.encode_objects(batch, trial.protocol).encoding.object_logits.softmax(1)[:, 1:].amax(1)
+    )
     best = found.probabilities[:, 1:].amax(1)
     assert ((best * own[found.pairs].prod(1)).diff() <= 0).all() and (best.diff() > 0).any()
     assert graph.ranks[:5].tolist() == [0, 1, 2, 3, 4] and (graph.ranks[5:] == -1).all()
@@ -126,4 +128,4 @@ def test_only_the_new_decoder_hears_the_previous_objects_attributes(as_original)
 )
 def test_settings_that_a_head_cannot_honour_are_refused(settings, complaint):
     with pytest.raises(ConfigError, match=complaint):
-        check_head(tiny.config({f"{HEAD}.{key}": value for key, value in settings.items()}))
+        validate_head(tiny.config({f"{HEAD}.{key}": value for key, value in settings.items()}))

@@ -11,10 +11,10 @@ from torch.utils._pytree import tree_leaves
 from sgg.config.model import build_model
 from sgg.data.scenes import VOCABULARY
 from sgg.engine.devices import Precision
-from sgg.engine.distributed import World
-from sgg.engine.loading import place
+from sgg.engine.distributed import DistContext
+from sgg.engine.loading import to_device
 from sgg.engine.solver import build_optimizer
-from sgg.engine.step import Stepper
+from sgg.engine.step import TrainStep
 from sgg.models.relation.head import Feature
 from sgg.structures.batch import Batch
 from sgg.structures.errors import CheckpointError
@@ -185,8 +185,10 @@ def test_an_effect_needs_trained_means():
 
 def one_step(model, device, dtype):
     precision = Precision.resolve(dtype, device)
-    optimizer = build_optimizer(place(model, device).train(), tiny.config().SOLVER)
-    outcome = Stepper(model, optimizer, precision, World(), clip=5)([random_batch([5, 0, 4])], 1e-3)
+    optimizer = build_optimizer(to_device(model, device).train(), tiny.config().SOLVER)
+    outcome = TrainStep(model, optimizer, precision, DistContext(), clip=5)(
+        [random_batch([5, 0, 4])], 1e-3
+    )
     with precision.autocast():
         assert predict(model, random_batch([5]).to(device))[0].is_finite()
     return outcome.losses

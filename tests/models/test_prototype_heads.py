@@ -14,7 +14,7 @@ from sgg.config.model import build_model
 from sgg.data.scenes import VOCABULARY
 from sgg.engine.class_names import rows_by_name
 from sgg.engine.priors import start_word_vectors
-from sgg.engine.solver import peak_rate
+from sgg.engine.solver import peak_lr
 from sgg.formats.vocabulary_file import vg150
 from sgg.models.objects import Objects
 from sgg.models.prototypes import prototype_losses
@@ -184,4 +184,4 @@ def test_the_shipped_configs_have_the_papers_sizes(name, rate, shapes):
     with torch.device("meta"):
         head = build_head(config, vg150(), protocol_of(config))
     assert {layer: head.get_submodule(layer).weight.shape for layer in shapes} == shapes
-    assert math.isclose(peak_rate(config.SOLVER), rate)
+    assert math.isclose(peak_lr(config.SOLVER), rate)

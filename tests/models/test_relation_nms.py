@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sgg.models.prediction import Prediction
 from sgg.models.relation.nms import relation_nms
 from sgg.models.relation.pairs import candidate_pairs
-from sgg.models.relation.search import Wanted
+from sgg.models.relation.search import PairPruner
 from sgg.structures.boxes import iou
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
@@ -76,7 +76,7 @@ def test_duplicates_take_different_predicates_and_the_third_gets_none():
     assert after.choices.tolist() == [1, 1, 2, 0]
     assert torch.equal(after.probabilities, probabilities[[0, 3, 1, 2]])
 
-    class AllButTheFirst(Wanted):
+    class AllButTheFirst(PairPruner):
         def objects(self, found):
             return torch.arange(4) > 0
 

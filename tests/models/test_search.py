@@ -10,7 +10,7 @@ from sgg.config.model import build_model
 from sgg.data.scenes import VOCABULARY
 from sgg.models.prediction import Prediction
 from sgg.models.relation.pairs import candidate_pairs
-from sgg.models.relation.search import Best, search
+from sgg.models.relation.search import TopKPruner, search
 from tests import tiny
 
 
@@ -46,7 +46,7 @@ def test_the_best_triplets_are_those_of_all_pairs(count, seed, levels, overlappi
     found, pairs, probabilities_of = scene(count, seed, levels, overlapping)
     objects = (found.boxes, found.labels, found.scores)
     exhaustive = Prediction.ranked(*objects, pairs, probabilities_of(pairs))
-    pruned = search(found, pairs, probabilities_of, Best(top), chunk)
+    pruned = search(found, pairs, probabilities_of, TopKPruner(top), chunk)
     assert torch.equal(pruned.pairs[:top], exhaustive.pairs[:top])
     assert content(pruned, top) == content(exhaustive, top)
     assert torch.equal(search(found, pairs, probabilities_of, None, chunk).pairs, exhaustive.pairs)
@@ -60,7 +60,7 @@ def test_most_pairs_are_skipped_and_each_chunk_is_mirrored():
         chunks.append(chunk)
         return probabilities_of(chunk)
 
-    search(found, pairs, watched, Best(100), 63)
+    search(found, pairs, watched, TopKPruner(100), 63)
     assert 100 < sum(map(len, chunks)) < len(pairs) / 4
     assert all(torch.equal(chunk[::2], chunk[1::2].flip(1)) for chunk in chunks)
 
@@ -74,6 +74,6 @@ def test_a_model_gives_the_same_bits_pruned(effect):
     for classifier in (model.head.context.decoder.classify, model.head.classify_context):
         classifier.weight.mul_(100)  # a trained model is sure of some things and not of others
     batch = tiny.random_batch([30])
-    (exhaustive,), (pruned,) = model.predict(batch), model.predict(batch, wanted=Best(100))
+    (exhaustive,), (pruned,) = model.predict(batch), model.predict(batch, pruner=TopKPruner(100))
     assert len(pruned.pairs) < len(exhaustive.pairs)
     assert content(pruned, 100) == content(exhaustive, 100)

@@ -10,7 +10,7 @@ from sgg.models.contexts.trees import Forest, binary_edges
 from sgg.models.objects import Objects
 from sgg.structures.protocol import Protocol
 from sgg.testing.tiny import random_batch
-from sgg.testing.trial import Trial, backward
+from sgg.testing.trial import HeadHarness, backward
 
 
 def plain_edges(scores):
@@ -111,7 +111,7 @@ def test_cells_start_orthogonal_and_inclined_to_remember():
 
 @pytest.mark.parametrize("as_original", [False, True])
 def test_only_the_new_scorer_learns_which_objects_are_related(as_original):
-    trial = Trial("VCTreePredictor", Protocol.PREDCLS, {"as_original": as_original})
+    trial = HeadHarness("VCTreePredictor", Protocol.PREDCLS, {"as_original": as_original})
     model, batch = trial.model(), trial.batch([5, 5, 5])
     optimizer = torch.optim.Adam(model.head.context.scorer.parameters(), 0.01)
     related = F.pad(torch.eye(4), (1, 0, 0, 1))
@@ -120,7 +120,7 @@ def test_only_the_new_scorer_learns_which_objects_are_related(as_original):
         loss = backward(model, batch)["binary_loss"]
         optimizer.step()
 
-    logits = model.survey(batch, trial.protocol).encoding.context.layout.logits[0]
+    logits = model.encode_objects(batch, trial.protocol).encoding.context.layout.logits[0]
     assert loss.item() == pytest.approx(
         F.binary_cross_entropy_with_logits(logits, related.float()).item(), rel=0.3
     )

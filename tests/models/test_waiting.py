@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from sgg.config.model import build_model
 from sgg.data.scenes import VOCABULARY
 from sgg.models.relation.head import HEADS
-from sgg.models.relation.search import Best
+from sgg.models.relation.search import TopKPruner
 from tests import tiny
 
 # Reading values, results whose size depends on values, and copies between host and device.
@@ -57,7 +57,7 @@ def waits_of(head, protocol, objects, more_classes):
     with Waits() as training:
         model.train()(batch)
     with torch.no_grad(), Waits() as testing:
-        predictions = model.eval().predict(batch, wanted=Best(3))
+        predictions = model.eval().predict(batch, wanted=TopKPruner(3))
     assert all(len(prediction.boxes) >= objects for prediction in predictions)
     return training.counts, testing.counts
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 
 from sgg.evaluation import plain_kernels
-from sgg.evaluation.packing import Chunk, Codebook
+from sgg.evaluation.packing import Chunk, NameIndex
 from sgg.native import library, triplets
 from sgg.native.triplets import Assignment
 from tests.evaluation.scenes import VOCABULARY, couples, graph, line
@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(not library.load("cpu").handle, reason="needs th
 
 
 def assert_same(images):
-    codebook = Codebook(VOCABULARY)
+    codebook = NameIndex(VOCABULARY)
     truth, predicted = (Chunk.of(side, "", codebook).graphs for side in zip(*images, strict=True))
 
     def same(kernel, *arguments):

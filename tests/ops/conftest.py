@@ -25,7 +25,7 @@ def kernel_device(request, monkeypatch):
     device = torch.device("cuda:0" if request.param == "cuda" else "cpu")
     if device.type == "cuda" and native.sources.find_nvcc() is None:
         pytest.skip("needs nvcc")
-    assert dispatch.kernels_serve(device)
+    assert dispatch.use_native(device)
     return device
 
 

@@ -11,7 +11,7 @@ from sgg import plugins
 from sgg.config.model import build_model
 from sgg.engine.checkpoint import Checkpoint
 from sgg.engine.transfer import trained_tensors, with_new_names
-from sgg.engine.weights import assign, match_tensors
+from sgg.engine.weights import load_tensors, match_tensors
 from sgg.structures.vocabulary import Vocabulary
 from tests import tiny
 
@@ -55,7 +55,7 @@ def tuned(monkeypatch, caplog):
     def tune(new):
         first, second = (build_model(tiny.config("predcls", chosen), v) for v in (OLD, new))
         matched = match_tensors(second, Checkpoint(Path("old.pth"), first.state_dict(), {}, OLD))
-        assign(second, trained_tensors(second, with_new_names(second, matched, OLD)))
+        load_tensors(second, trained_tensors(second, with_new_names(second, matched, OLD)))
         return first.state_dict(), second.state_dict()
 
     return tune

@@ -42,14 +42,14 @@ def run_test_tool(arguments, monkeypatch):
 @pytest.fixture
 def every_pair(monkeypatch):
     """The saved predictions keep only the best triplets; this sees all scores on their way."""
-    seen, predict = {}, testing.Tester.predict
+    seen, predict = {}, testing.EvalLoop.predict
 
     def watch(*arguments, **options):
         for sample, prediction in predict(*arguments, **options | {"wanted": None}):
             seen[sample.graph.id] = sample, prediction
             yield sample, prediction
 
-    monkeypatch.setattr(testing.Tester, "predict", watch)
+    monkeypatch.setattr(testing.EvalLoop, "predict", watch)
     return seen
 
 

@@ -11,7 +11,7 @@ from sgg.data.samples import SampleMaker, collate
 from sgg.data.transforms import Augmentation
 from sgg.engine.checkpoint import read_checkpoint
 from sgg.engine.datasets import Datasets
-from sgg.engine.loading import fill_model
+from sgg.engine.loading import load_weights
 from sgg.formats.vocabulary_file import vg150
 from tests.reference.recorded import CONFIG, TRAINING, words
 
@@ -21,7 +21,7 @@ def test_step(name, recorded_data, recorded_weights):
     recorded = TRAINING[name]
     config = make_config(read_config_file(CONFIG), read_overrides(words(recorded)[2:]))
     model = build_model(config, vg150())
-    fill_model(model, config, read_checkpoint(recorded_weights(recorded)))
+    load_weights(model, config, read_checkpoint(recorded_weights(recorded)))
     graphs = {graph.id: graph for graph in Datasets(config).train[0].table}
     maker = SampleMaker(vg150(), build_preprocessing(config, training=True), as_original=True)
     samples = [maker.for_training(graphs[str(i)], Augmentation(), 0) for i in recorded["image_ids"]]

@@ -29,7 +29,7 @@ from safetensors.torch import save_file
 
 import sgg
 from sgg.data.scenes import draw_scene
-from sgg.inference.journal import Journal
+from sgg.inference.journal import GraphWriter
 
 from . import recipe, surface
 from .internals import run
@@ -97,14 +97,14 @@ def stop_training() -> None:
 
 
 def stop_prediction(command: str, *, after: str) -> None:
-    append = Journal.append
+    append = GraphWriter.append
 
-    def interrupted(journal: Journal, graph: sgg.SceneGraph, rank: int) -> None:
+    def interrupted(journal: GraphWriter, graph: sgg.SceneGraph, rank: int) -> None:
         append(journal, graph, rank)
         if graph.id == after:
             raise KeyboardInterrupt
 
-    with mock.patch.object(Journal, "append", interrupted):
+    with mock.patch.object(GraphWriter, "append", interrupted):
         expect(command, INTERRUPTED)
 
 

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from sgg.models.detectors.intake import Intake
+from sgg.models.detectors.intake import ExternalDetections
 from sgg.models.detectors.outside import read_detections
 from sgg.models.detectors.photos import PixelFormat
 from sgg.models.objects import Objects
@@ -26,7 +26,7 @@ class DetectorSetup:
     name: str  # the registered one, a hub id, a function's or a file's
     vocabulary: Vocabulary
     pixel_format: PixelFormat
-    intake: Intake
+    intake: ExternalDetections
     listed: "Detector | None" = None  # a file of detections, which stand in for its own in SGDet
     needs_maps: bool = True  # False under a head that reads no appearance
     detects: bool = True  # False where the boxes are given

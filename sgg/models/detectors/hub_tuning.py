@@ -58,8 +58,10 @@ class _Backbone(nn.Module):
         )
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        halved = self._dtype is not torch.float32
-        with torch.autocast(pixels.device.type, self._dtype if halved else None, halved):
+        half_precision = self._dtype is not torch.float32
+        with torch.autocast(
+            pixels.device.type, self._dtype if half_precision else None, half_precision
+        ):
             return [self.body(pixels)[-1].float()]  # DETR reads the last stage alone
 
 

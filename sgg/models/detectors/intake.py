@@ -28,7 +28,7 @@ class _Found:
 
 
 @dataclass(frozen=True)
-class Intake:
+class ExternalDetections:
     """Classes are matched by name. A detection of another class is left out, unless `relabel`.
 
     With `relabel` the head names every detection, and the detector's name is only a hint.

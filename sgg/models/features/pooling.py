@@ -68,16 +68,22 @@ class BlockMLP(nn.Module):
 class BoxFeatures(nn.Module):
     """The appearance of boxes.
 
-    A model with attributes gives half the width to them: its detector's heads are each `halved`,
+    A model with attributes gives half the width to them: its detector's heads are each `half_width`,
     and its relation head has a `twin`, which holds both halves.
     """
 
     def __init__(
-        self, pooler: Pooler, channels: int, width: int, *, halved: bool = False, twin: bool = False
+        self,
+        pooler: Pooler,
+        channels: int,
+        width: int,
+        *,
+        half_width: bool = False,
+        twin: bool = False,
     ) -> None:
         super().__init__()
         self.pooler = pooler
-        self.width = width // 2 if halved else width
+        self.width = width // 2 if half_width else width
         block, outputs = channels * pooler.resolution**2, width // 2 if twin else self.width
         self.mlp = BlockMLP(block, width, outputs)
         self.attribute_mlp = BlockMLP(block, width, outputs) if twin else None

@@ -19,7 +19,7 @@ from sgg.models.relation.head import Encoding, Feature, Pairs, PairScores, Relat
 from sgg.models.relation.nms import relation_nms
 from sgg.models.relation.pairs import PairSampler, TrainingImage, candidate_pairs
 from sgg.models.relation.predicate_map import PredicateMap
-from sgg.models.relation.search import Wanted, search
+from sgg.models.relation.search import PairPruner, search
 from sgg.ops.permutation import seeded
 from sgg.structures.batch import Batch
 from sgg.structures.protocol import Protocol
@@ -37,7 +37,7 @@ class RelationRules:
 
 
 @dataclass(frozen=True, eq=False)
-class Scenes:
+class EncodedBatch:
     """A batch, as far as the model gets before it looks at pairs."""
 
     protocol: Protocol
@@ -80,7 +80,7 @@ class RelationModel(Model):
                 extractor.requires_grad_(False)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        scenes = self.survey(batch, self.protocol)
+        scenes = self.encode_objects(batch, self.protocol)
         objects, images = scenes.objects, self._training_images(scenes.objects, batch)
         drawn = zip(map(self.debiasing.trained.sample_pairs, images), objects.spans, strict=True)
         sampled = torch.cat([rows + rows.new_tensor([own.start] * 2 + [0]) for rows, own in drawn])
@@ -98,10 +98,10 @@ class RelationModel(Model):
             )
         return {**losses, **scores.losses, **objects.losses}
 
-    def predict(self, batch: Batch, *, wanted: Wanted | None = None) -> list[Prediction]:
-        return self.relate(self.survey(batch, self.protocol), wanted)
+    def predict(self, batch: Batch, *, pruner: PairPruner | None = None) -> list[Prediction]:
+        return self.predict_relations(self.encode_objects(batch, self.protocol), pruner)
 
-    def survey(self, batch: Batch, protocol: Protocol) -> Scenes:
+    def encode_objects(self, batch: Batch, protocol: Protocol) -> EncodedBatch:
         """`protocol` lets a model be given more than it was trained with, such as boxes."""
         with torch.set_grad_enabled(torch.is_grad_enabled() and self.detector.trains_with_head):
             objects, maps = self.detect(batch, protocol)
@@ -111,21 +111,23 @@ class RelationModel(Model):
         encoding = self.head.encode(objects, appearance)
         if encoding.features is None:
             encoding = replace(encoding, features=appearance)
-        return Scenes(protocol, objects, maps, encoding)
+        return EncodedBatch(protocol, objects, maps, encoding)
 
-    def relate(self, scenes: Scenes, wanted: Wanted | None = None) -> list[Prediction]:
+    def predict_relations(
+        self, scenes: EncodedBatch, pruner: PairPruner | None = None
+    ) -> list[Prediction]:
         threshold, images = self.rules.nms_threshold, range(len(scenes.objects.counts))
         # Relation NMS lets a pair of any rank take a predicate from another.
-        found = [self._relate(scenes, i, None if threshold else wanted).cpu() for i in images]
+        found = [self._relate(scenes, i, None if threshold else pruner).cpu() for i in images]
         if not threshold:
             return found
-        return [relation_nms(each, threshold, scenes.protocol, wanted) for each in found]
+        return [relation_nms(each, threshold, scenes.protocol, pruner) for each in found]
 
-    def pair_features(self, scenes: Scenes, pairs: Tensor) -> Tensor | None:
+    def pair_features(self, scenes: EncodedBatch, pairs: Tensor) -> Tensor | None:
         """Return a row for each pair, or None if the head has no features."""
         return self._of_pairs(scenes, pairs, lambda scores: scores.features)
 
-    def pair_probabilities(self, scenes: Scenes, pairs: Tensor) -> Tensor:
+    def pair_probabilities(self, scenes: EncodedBatch, pairs: Tensor) -> Tensor:
         """Return (M, K) every predicate's probability for each pair, "no relation" first."""
         probabilities = self._of_pairs(scenes, pairs, self._probabilities)
         assert probabilities is not None
@@ -143,8 +145,8 @@ class RelationModel(Model):
         self.vocabulary = replace(self.vocabulary, predicates=tuple(predicates))
         return self.predicate_map.by_meaning
 
-    def admit(self, labels: Iterable[str]) -> list[str]:
-        new = super().admit(labels)
+    def extend_vocabulary(self, labels: Iterable[str]) -> list[str]:
+        new = super().extend_vocabulary(labels)
         if not new or self.detector.has_fixed_classes or not self.head.takes_any_label:
             return new
         self.detector.add_labels(new)
@@ -172,7 +174,7 @@ class RelationModel(Model):
             )
         return images
 
-    def _relate(self, scenes: Scenes, image: int, wanted: Wanted | None) -> Prediction:
+    def _relate(self, scenes: EncodedBatch, image: int, pruner: PairPruner | None) -> Prediction:
         span, objects = scenes.objects.spans[image], scenes.objects.of_image(image)
         pairs, encoding = self._candidates(scenes, span), scenes.encoding
         together, logits = None, encoding.object_logits
@@ -187,18 +189,18 @@ class RelationModel(Model):
         def probabilities_of(chunk: Tensor) -> Tensor:
             return self._probabilities(self._score(scenes, chunk + span.start, mirrored=True))
 
-        def ranked_by(scores: Tensor, wanted: Wanted | None) -> Prediction:
+        def ranked_by(scores: Tensor, pruner: PairPruner | None) -> Prediction:
             if together is not None:
                 probabilities = self._probabilities(together)[: len(pairs)]
                 return Prediction.ranked(boxes, labels, scores, pairs, probabilities)
             found = Prediction.of_objects(boxes, labels, scores)
-            return search(found, pairs, probabilities_of, wanted, self.rules.pairs_per_chunk)
+            return search(found, pairs, probabilities_of, pruner, self.rules.pairs_per_chunk)
 
         if self.head.ranks_by_own_labels and scenes.protocol.gives_labels and logits is not None:
             ranked = ranked_by(logits.float().softmax(1)[:, 1:].amax(1), None)
             ranked = replace(ranked, scores=scores, choices=best_foreground(ranked.probabilities))
         else:
-            ranked = ranked_by(scores, wanted)
+            ranked = ranked_by(scores, pruner)
         if encoding.attribute_logits is None:
             return replace(ranked, attributes=objects.attributes)
         return replace(ranked, attributes=encoding.attribute_logits[span].float().sigmoid())
@@ -208,7 +210,7 @@ class RelationModel(Model):
         return probabilities if self.predicate_map is None else self.predicate_map(probabilities)
 
     def _of_pairs(
-        self, scenes: Scenes, pairs: Tensor, read: Callable[[PairScores], Tensor | None]
+        self, scenes: EncodedBatch, pairs: Tensor, read: Callable[[PairScores], Tensor | None]
     ) -> Tensor | None:
         if not self.head.pairs_interact:
             chunks = pairs.split(self.rules.pairs_per_chunk)
@@ -219,14 +221,14 @@ class RelationModel(Model):
         rows = torch.searchsorted((every * strides).sum(1), (pairs * strides).sum(1))
         return None if values is None else values[rows]
 
-    def _candidates(self, scenes: Scenes, span: slice) -> Tensor:
+    def _candidates(self, scenes: EncodedBatch, span: slice) -> Tensor:
         overlapping = self.rules.test_overlapping_only and not scenes.protocol.gives_boxes
         return candidate_pairs(scenes.objects.boxes[span], overlapping=overlapping)
 
-    def _score(self, scenes: Scenes, rows: Tensor, *, mirrored: bool = False) -> PairScores:
+    def _score(self, scenes: EncodedBatch, rows: Tensor, *, mirrored: bool = False) -> PairScores:
         return self.head(scenes.objects, scenes.encoding, self._pairs(scenes, rows, mirrored))
 
-    def _score_together(self, scenes: Scenes, rows: Tensor) -> PairScores:
+    def _score_together(self, scenes: EncodedBatch, rows: Tensor) -> PairScores:
         """The head gets all candidates at once, but their costly features are made in chunks."""
         order = (rows.amin(1) * len(scenes.objects.boxes) + rows.amax(1)).argsort(stable=True)
         size = self.rules.pairs_per_chunk + self.rules.pairs_per_chunk % 2
@@ -235,7 +237,7 @@ class RelationModel(Model):
         union, layout = (None if each is None else each[order.argsort()] for each in joined)
         return self.head(scenes.objects, scenes.encoding, Pairs(rows, union, layout))
 
-    def _pairs(self, scenes: Scenes, rows: Tensor, mirrored: bool = False) -> Pairs:
+    def _pairs(self, scenes: EncodedBatch, rows: Tensor, mirrored: bool = False) -> Pairs:
         union = layout = None
         if self.union_features is not None:
             if Feature.UNION in self._needs:

@@ -8,19 +8,19 @@ import torch
 from numpy.typing import NDArray
 
 from sgg.models.prediction import Prediction
-from sgg.models.relation.search import Wanted
+from sgg.models.relation.search import PairPruner
 from sgg.ops.boxes import iou_matrix
 from sgg.structures.protocol import Protocol
 
 
 def relation_nms(
-    prediction: Prediction, threshold: float, protocol: Protocol, wanted: Wanted | None = None
+    prediction: Prediction, threshold: float, protocol: Protocol, pruner: PairPruner | None = None
 ) -> Prediction:
     """Choose each pair's predicate, and rank by it. `prediction` is on the CPU already."""
     boxes, labels, scores = prediction.boxes, prediction.labels, prediction.scores
     pairs, probabilities = prediction.pairs, prediction.probabilities
     # An object that will be hidden must not take a predicate from one that is shown.
-    if wanted and (shown := wanted.objects(prediction)) is not None:
+    if pruner and (shown := pruner.objects(prediction)) is not None:
         kept = shown[pairs].all(1)
         pairs, probabilities = pairs[kept], probabilities[kept]
     alike = (iou_matrix(boxes, boxes) >= threshold) & (labels[:, None] == labels)

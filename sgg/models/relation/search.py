@@ -18,25 +18,25 @@ _ROUNDS = 5
 _ROUNDING = 1 + 1e-6  # callers may multiply a triplet's three scores in any order
 
 
-class Wanted:
+class PairPruner:
     """Which triplets of an image its caller will read. This class stands for all of them."""
 
     def objects(self, found: Prediction) -> Tensor | None:
         """Return (n,) whether each of the objects that were `found` may be related; None is all."""
         return None
 
-    def floor(self, scored: Prediction) -> float:
+    def min_score(self, scored: Prediction) -> float:
         """Return a score under which no triplet is wanted, whatever else joins those `scored`."""
         return 0.0
 
 
 @dataclass(frozen=True)
-class Best(Wanted):
+class TopKPruner(PairPruner):
     """The best `top` triplets, both with one predicate a pair and with any number."""
 
     top: int
 
-    def floor(self, scored: Prediction) -> float:
+    def min_score(self, scored: Prediction) -> float:
         if len(scored.pairs) < self.top:
             return 0.0
         ends = scored.scores[scored.pairs[self.top - 1]]
@@ -47,7 +47,7 @@ def search(
     found: Prediction,
     pairs: Tensor,
     probabilities_of: Callable[[Tensor], Tensor],
-    wanted: Wanted | None,
+    pruner: PairPruner | None,
     chunk: int,
 ) -> Prediction:
     """Return the objects that were `found` with those of `pairs` that are worth scoring, ranked.
@@ -56,7 +56,7 @@ def search(
     each followed by its reverse. They are the same chunks however early the search stops, so
     stopping changes no bit of any score.
     """
-    shown = wanted.objects(found) if wanted else None
+    shown = pruner.objects(found) if pruner else None
     if shown is not None:
         pairs = pairs[shown.to(pairs.device)[pairs].all(1)]
     count, bounds = len(found.boxes), found.scores[pairs].prod(1)
@@ -72,13 +72,13 @@ def search(
         objects = (found.boxes, found.labels, found.scores)
         return Prediction.ranked(*objects, pairs[rows], probabilities[back])
 
-    if wanted is None:
+    if pruner is None:
         return score(len(chunks))
     highest = (bounds[order[:: chunk + chunk % 2]] * _ROUNDING).tolist()
     prediction = score(1)
     for rounds_left in range(_ROUNDS, 0, -1):
-        floor = wanted.floor(prediction)
-        left = sum(not bound < floor for bound in highest[len(scored) :])
+        min_score = pruner.min_score(prediction)
+        left = sum(not bound < min_score for bound in highest[len(scored) :])
         # The floor rises fastest at first, so the early rounds are the short ones.
         prediction = score(math.ceil(left / 2 ** (rounds_left - 1))) if left else prediction
     return prediction
