@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sgg.data.sources import open_dataset
+from sgg.config.build.datasets import open_dataset
 from sgg.formats.table import GraphTable
 from sgg.formats.vocabulary_file import vg150
 

@@ -13,9 +13,8 @@ from torch import Tensor
 
 from sgg import native
 from sgg.ops.dispatch import use_native
-from sgg.ops.late_nms import late_nms
-from sgg.ops.nms import batched_nms
-from sgg.ops.plain.late_nms import late_nms as plain_late_nms
+from sgg.ops.nms import batched_nms, late_nms
+from sgg.ops.reference import late_nms as plain_late_nms
 from sgg.ops.roi_align import roi_align
 
 HEIGHT, WIDTH = 608, 1024

@@ -19,7 +19,7 @@ from tabulate import tabulate
 
 import sgg
 from benchmarks.workloads import CONFIG, annotated, write_inputs
-from sgg.data.scenes import draw_scene
+from sgg.data.synthetic import draw_scene
 
 PHOTOS = (1, 200, 2000)  # the first is start-up alone
 OBJECTS = (2, 40, 126)

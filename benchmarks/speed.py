@@ -25,8 +25,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.workloads import WORKLOADS, Job, write_inputs
 from benchmarks.yardstick import Yardstick, seconds
 from sgg import native
-from sgg.ops.dense import FixedLinear
-from sgg.ops.onednn import cpu_has_bfloat16
+from sgg.ops.cpu_fast.dense import FixedLinear
+from sgg.ops.cpu_fast.onednn import cpu_has_bfloat16
 
 WARM_UPS = 2
 

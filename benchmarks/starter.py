@@ -12,7 +12,7 @@ import numpy as np
 from tabulate import tabulate
 
 import sgg
-from sgg.config.loading import make_config, read_config_file
+from sgg.config.load import make_config, read_config_file
 from sgg.structures.boxes import iou
 from sgg.structures.graph import SceneGraph, names
 

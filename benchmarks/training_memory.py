@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from sgg.data.scenes import write_scenes
+from sgg.data.synthetic import write_scenes
 
 EARLY, LATE, WINDOW = 200, 2000, 50
 

@@ -12,21 +12,21 @@ from PIL import Image
 from torch import nn
 
 import sgg
-from sgg.config.inputs import build_augmentation, build_preprocessing
-from sgg.config.loading import make_config, read_config_file, read_overrides
+from sgg.checkpoints.file import read_checkpoint
+from sgg.checkpoints.load_model import load_model
+from sgg.config.build.transforms import build_augmentation, build_preprocessing
+from sgg.config.load import make_config, read_config_file, read_overrides
 from sgg.config.schema import HEAD
 from sgg.data.samples import SampleMaker, collate
-from sgg.engine.cache import with_cache_keys
-from sgg.engine.checkpoint import read_checkpoint
-from sgg.engine.devices import Precision
-from sgg.engine.distributed import DistContext
-from sgg.engine.loading import load_model
 from sgg.engine.solver import build_optimizer
 from sgg.engine.step import TrainStep
-from sgg.engine.testing import EvalLoop
 from sgg.formats.vocabulary_file import vg150
-from sgg.models.relation.search import TopKPruner
+from sgg.models.relation.pair_pruning import TopKPruner
+from sgg.runtime.devices import Precision
+from sgg.runtime.distributed import DistContext
 from sgg.structures.graph import SceneGraph, names
+from sgg.tasks.scene_graph.detector_cache import with_cache_keys
+from sgg.tasks.scene_graph.eval_loop import EvalLoop
 from tests.reference.recorded import CONFIG, HERE, made_up_weights
 
 SIZE = (1000, 600)
@@ -116,7 +116,7 @@ def starter(folder: Path, device: torch.device, dtype: str) -> Job:
         "transformer": [(network.model.encoder, "forward"), (network.model.decoder, "forward")],
         "head": [
             (model.pipeline.relater.model, "encode_objects"),
-            (model.pipeline.relater.model, "relate"),
+            (model.pipeline.relater.model, "predict_relations"),
         ],
     }
     return Job(run, stages)
@@ -136,7 +136,7 @@ def open_vocab(folder: Path, device: torch.device, dtype: str, *, times: int = 1
     stages = {
         "backbone": [(network.detector.owl_vit, "feature_map")],
         "box head": [(network.detector.rescorer, "forward")],
-        "head": [(network.head, "encode"), (network, "relate")],
+        "head": [(network.head, "encode"), (network, "predict_relations")],
     }
     return Job(run, stages)
 

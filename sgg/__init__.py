@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from sgg.evaluation.scoring import score as score
-    from sgg.formats.reading import read as read
-    from sgg.formats.reading import write as write
-    from sgg.inference.loading import load as load
+    from sgg.evaluation.api import score as score
+    from sgg.formats.api import read as read
+    from sgg.formats.api import write as write
+    from sgg.inference.predictor import load as load
     from sgg.structures.errors import SggError as SggError
     from sgg.structures.graph import SceneGraph as SceneGraph
     from sgg.visualize.drawing import draw as draw
@@ -17,10 +17,10 @@ _HOMES = {
     "SceneGraph": "sgg.structures.graph",
     "SggError": "sgg.structures.errors",
     "draw": "sgg.visualize.drawing",
-    "load": "sgg.inference.loading",
-    "read": "sgg.formats.reading",
-    "score": "sgg.evaluation.scoring",
-    "write": "sgg.formats.reading",
+    "load": "sgg.inference.predictor",
+    "read": "sgg.formats.api",
+    "score": "sgg.evaluation.api",
+    "write": "sgg.formats.api",
 }
 __all__ = list(_HOMES)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import sgg
-from sgg.data.scenes import draw_scene
+from sgg.data.synthetic import draw_scene
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "datasets/README.md"])

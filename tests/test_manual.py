@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from sgg.cli import main as cli
-from sgg.config.inherited import FIXED, IGNORED
-from sgg.config.loading import find_config, read_overrides
+from sgg.config.legacy_keys import FIXED, IGNORED
+from sgg.config.load import find_config, read_overrides
 from sgg.config.schema import DEFAULTS, OPEN_NODES
 from sgg.models.detectors.base import FunctionDetector
 from tests import manual, tiny
@@ -59,7 +59,7 @@ def readers_folder(readers_files, tmp_path, monkeypatch):
     for name in ("configs", "examples", "tests", "tools"):
         (folder / name).symlink_to(ROOT / name)
     monkeypatch.chdir(folder)
-    monkeypatch.setattr("sgg.inference.loading.load_hub_detector", stand_in_detector)
+    monkeypatch.setattr("sgg.inference.predictor.load_hub_detector", stand_in_detector)
     return folder
 
 

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from sgg.cli.main import main
-from sgg.engine.devices import resolve_device
-from sgg.io import photo_paths, torch_files
+from sgg.io import image_paths, torch_files
 from sgg.native import library, sources
+from sgg.runtime.devices import resolve_device
 from tests import manual, tiny
 from tests.inference.stand_ins import picture, save_photos
 
@@ -78,7 +78,7 @@ def test_runs_go_on_without_touching_a_file_in_use(
 def test_photos_on_two_drives_get_their_whole_paths_as_ids(tmp_path, monkeypatch):
     paths = sorted(save_photos(tmp_path, 2).iterdir())
     monkeypatch.setattr(os.path, "commonpath", lambda _: ntpath.commonpath([r"C:\a", r"D:\b"]))
-    assert [*photo_paths.find_photos(paths).photos] == [path.as_posix() for path in paths]
+    assert [*image_paths.find_photos(paths).photos] == [path.as_posix() for path in paths]
 
 
 def test_windows_is_not_told_to_get_a_compiler(tmp_path, monkeypatch):

@@ -8,14 +8,14 @@ from pathlib import Path
 import torch
 
 from sgg.cli.main import main
-from sgg.config.loading import make_config, read_config_file, read_overrides
+from sgg.config.load import make_config, read_config_file, read_overrides
 from sgg.config.schema import HEAD as HEAD
-from sgg.testing import tiny
-from sgg.testing.tiny import random_batch as random_batch
+from sgg.testing import harness
+from sgg.testing.harness import random_batch as random_batch
 
 ROOT = Path(__file__).parents[1]
-PROTOCOLS = {"detector": {"MODEL.RELATION_ON": False}} | tiny.PROTOCOLS
-TINY = tiny.TINY | {
+PROTOCOLS = {"detector": {"MODEL.RELATION_ON": False}} | harness.PROTOCOLS
+TINY = harness.TINY | {
     "SOLVER.IMS_PER_BATCH": 2,
     "SOLVER.MAX_ITER": 4,
     "SOLVER.WARMUP_ITERS": 2,

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sgg import plugins
-from sgg.config.inherited import FIXED, IGNORED
+from sgg.config.legacy_keys import FIXED, IGNORED
 from sgg.config.schema import CHOICES, HEAD
 from sgg.io.atomic import write_text
 from sgg.structures.registry import Registry
@@ -32,7 +32,7 @@ original has a key for one, that key's value is its default.
 
 Another {len(IGNORED) + len(FIXED)} keys of Scene-Graph-Benchmark.pytorch are accepted and have no \
 effect, or are refused when they switch on [what is not here](migrating.md). \
-[`inherited.py`](../sgg/config/inherited.py) lists them.
+[`legacy_keys.py`](../sgg/config/legacy_keys.py) lists them.
 """
 _YAML_LINE = re.compile(r"^( *)(\w+):(?: (\S.*?))?(?:  # (.*))?$", re.MULTILINE)
 _PARTS: dict[str, Registry[Any]] = {

@@ -3,10 +3,10 @@
 import sys
 from dataclasses import replace
 
-from sgg.config.loading import read_shipped_config
-from sgg.engine.checkpoint import read_checkpoint, write_checkpoint
-from sgg.engine.loading import stored_settings
-from sgg.engine.locating import SHIPPED_WEIGHTS, locate_checkpoint
+from sgg.checkpoints.file import read_checkpoint, write_checkpoint
+from sgg.checkpoints.load_model import stored_settings
+from sgg.checkpoints.resolve import SHIPPED_WEIGHTS, locate_checkpoint
+from sgg.config.load import read_shipped_config
 
 if __name__ == "__main__":
     path, trained = SHIPPED_WEIGHTS[sys.argv[1]], read_checkpoint(locate_checkpoint(sys.argv[2]))

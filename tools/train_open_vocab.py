@@ -17,16 +17,16 @@ import torch
 from yacs.config import CfgNode
 
 import sgg
-from sgg.config.detector import DETECTOR
-from sgg.config.loading import make_config, read_overrides, read_shipped_config, settings_of
-from sgg.config.model import build_model
+from sgg.checkpoints.file import Checkpoint, read_checkpoint, write_checkpoint
+from sgg.checkpoints.finetune import InitWeights, initialise
+from sgg.checkpoints.load_model import key_matches
+from sgg.checkpoints.resolve import FINAL
+from sgg.config.build.datasets import Datasets
+from sgg.config.build.detector import DETECTOR
+from sgg.config.build.model import build_model
+from sgg.config.load import make_config, read_overrides, read_shipped_config, settings_of
 from sgg.config.schema import OPTIONS, Settings
-from sgg.engine.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from sgg.engine.datasets import Datasets
-from sgg.engine.loading import key_matches
-from sgg.engine.locating import FINAL
-from sgg.engine.starting import InitWeights, initialise
-from sgg.engine.training_run import run_training
+from sgg.engine.train import run_training
 from sgg.formats.vocabulary_file import write_vocabulary
 from sgg.structures.errors import DataError, Stopped
 from sgg.structures.graph import SceneGraph

@@ -1,6 +1,7 @@
-"""The checkpoint file: ours, and the original's."""
+"""Reading and writing checkpoint files, ours and the original's, and the plug-ins they need."""
 
 import zipfile
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,17 +9,50 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sgg.compat.names import is_attribute_head, never_labelled
-from sgg.config.loading import check_settings
-from sgg.config.schema import Settings
-from sgg.engine.plugged_parts import plugged_parts, require_plugins
-from sgg.evaluation.scoring import DETECTION
+from sgg.compat.tensor_names import is_attribute_head, never_labelled
+from sgg.config.build.debias import METHOD
+from sgg.config.build.detector import DETECTORS
+from sgg.config.build.heads import HEADS
+from sgg.config.load import check_settings
+from sgg.config.schema import DEFAULTS, HEAD, Settings
+from sgg.debias import DEBIAS_METHODS
+from sgg.evaluation.api import DETECTION
 from sgg.io.atomic import atomic_path
 from sgg.io.torch_files import load_torch_file
 from sgg.structures.errors import CheckpointError
-from sgg.structures.plugins import plugin_source
 from sgg.structures.protocol import Protocol
+from sgg.structures.registry import Registry, plugin_source
 from sgg.structures.vocabulary import Vocabulary
+
+_REGISTRIES: dict[str, Registry[Any]] = {
+    f"{HEAD}.PREDICTOR": HEADS,
+    METHOD: DEBIAS_METHODS,
+    "MODEL.DETECTOR.NAME": DETECTORS,
+}
+
+
+def plugged_parts(settings: Settings) -> dict[str, type]:
+    """Return the plug-ins' classes, by the key that names each."""
+    named = {
+        key: registry.plugged_in().get((DEFAULTS | settings)[key])
+        for key, registry in _REGISTRIES.items()
+    }
+    return {key: part for key, part in named.items() if part is not None}
+
+
+def require_plugins(path: Path, settings: Settings, plugins: Mapping[str, str]) -> None:
+    """`plugins` names, by key, where each part came from. Nothing is imported on its word."""
+    absent = [
+        f"the {registry.kind} {settings[key]!r} of the plug-in {plugins[key]}"
+        for key, registry in _REGISTRIES.items()
+        if key in plugins and settings[key] not in registry
+    ]
+    if absent:
+        raise CheckpointError(
+            f"{path}: needs {' and '.join(absent)}. Add --plugin with its file, or install its "
+            "package. In Python, call sgg.plugins.load_plugin(file) first."
+        )
+
 
 FORMAT = "sgg-checkpoint"
 FORMAT_VERSION = 1

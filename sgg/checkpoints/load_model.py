@@ -9,18 +9,18 @@ from typing import Any
 import torch
 from yacs.config import CfgNode
 
-from sgg.compat.names import is_relation_tensor
-from sgg.config.detector import DETECTOR, head_protocol
-from sgg.config.loading import make_config, merge_settings, read_config_file, settings_of
-from sgg.config.model import build_model
+from sgg.checkpoints.file import DETECTION, Checkpoint
+from sgg.checkpoints.priors import predicate_counts_of
+from sgg.checkpoints.remap import vocabulary_of
+from sgg.checkpoints.state_dict import load_strictly
+from sgg.compat.tensor_names import is_relation_tensor
+from sgg.config.build.detector import DETECTOR, head_protocol
+from sgg.config.build.model import build_model
+from sgg.config.load import make_config, merge_settings, read_config_file, settings_of
 from sgg.config.schema import DEFAULTS, HEAD, Settings
-from sgg.engine.checkpoint import DETECTION, Checkpoint
-from sgg.engine.class_names import vocabulary_of
-from sgg.engine.devices import friendly_oom
-from sgg.engine.priors import predicate_counts_of
-from sgg.engine.weights import load_strictly
-from sgg.models.model import Model
+from sgg.models.base import Model
 from sgg.models.relation.model import RelationModel
+from sgg.runtime.devices import friendly_oom
 from sgg.structures.errors import CheckpointError, ConfigError
 
 logger = logging.getLogger(__name__)

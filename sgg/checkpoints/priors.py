@@ -9,16 +9,15 @@ import torch
 from torch import Tensor
 from yacs.config import CfgNode
 
-from sgg.config.debias import debiases_at_test_time
+from sgg.checkpoints.file import Checkpoint
+from sgg.config.build.datasets import Datasets
+from sgg.config.build.debias import debiases_at_test_time
 from sgg.config.schema import HEAD
 from sgg.data.statistics import label_counts
-from sgg.engine.checkpoint import Checkpoint
-from sgg.engine.datasets import Datasets
+from sgg.models.base import Model
 from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.models.features.frequency import FrequencyBias, log_prior
-from sgg.models.features.open_words import OpenWords
-from sgg.models.features.words import WordEmbedding, glove_vectors, text_model_vectors
-from sgg.models.model import Model
+from sgg.models.features.words import OpenWords, WordEmbedding, glove_vectors, text_model_vectors
 from sgg.structures.vocabulary import BACKGROUND, Vocabulary
 
 logger = logging.getLogger(__name__)

@@ -11,20 +11,18 @@ import torch
 from torch import Tensor, nn
 from yacs.config import CfgNode
 
-from sgg.compat.head_names import PREDICATE_LAYERS
-from sgg.compat.names import by_canonical_name, original_name
-from sgg.data.sources import is_vg150
-from sgg.engine.checkpoint import Checkpoint
-from sgg.formats.reading import read
+from sgg.checkpoints.file import Checkpoint
+from sgg.compat.tensor_names import PREDICATE_LAYERS, by_canonical_name, original_name
+from sgg.config.build.datasets import is_vg150
+from sgg.formats.api import read
 from sgg.formats.vocabulary_file import read_vocabulary, vg150
 from sgg.io.text import read_json
 from sgg.io.torch_files import load_torch_file
 from sgg.models.detectors.base import Detector
 from sgg.models.detectors.open_vocab_layers import AttributeHead, NameTable
 from sgg.models.features.frequency import FrequencyBias
-from sgg.models.features.open_words import OpenWords
-from sgg.models.features.words import WordEmbedding
-from sgg.models.layers import NameKind, PerClassLinear
+from sgg.models.features.words import OpenWords, WordEmbedding
+from sgg.models.layers.common import NameKind, PerClassLinear
 from sgg.models.relation.head import RelationHead
 from sgg.structures.errors import CheckpointError, DataError
 from sgg.structures.vocabulary import BACKGROUND, Vocabulary

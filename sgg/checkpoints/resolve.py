@@ -1,12 +1,16 @@
 """From what a user names as a model to a checkpoint file."""
 
+import logging
 import re
 from pathlib import Path, PureWindowsPath
 
+from sgg.checkpoints.file import Checkpoint, read_checkpoint
 from sgg.io.download import download
 from sgg.io.hub import hub_errors
 from sgg.io.text import read_text
 from sgg.structures.errors import CheckpointError
+
+logger = logging.getLogger(__name__)
 
 POINTER = "last_checkpoint"
 FINAL = "model_final.pth"
@@ -83,3 +87,23 @@ def _hub_checkpoint(repo: str) -> Path:
         f"{repo}: holds {len(found)} .pth files, and no {FINAL}. Name a repository with one "
         "checkpoint. A detector alone goes after --detector."
     )
+
+
+def newest_checkpoint(folder: Path) -> Checkpoint | None:
+    """Return the newest checkpoint that can be read, or None if the run has yet to begin."""
+    others = [
+        path for path in (*numbered_checkpoints(folder)[::-1], folder / FINAL) if path.exists()
+    ]
+    pointed = pointed_checkpoint(folder)
+    candidates = list(dict.fromkeys([pointed, *others] if pointed else others))
+    for path in candidates:
+        try:
+            return read_checkpoint(path)
+        except CheckpointError as error:
+            if path == candidates[-1]:
+                raise CheckpointError(
+                    f"{error}\nThere is no earlier checkpoint to go on from. To start again, "
+                    "choose another OUTPUT_DIR."
+                ) from error
+            logger.warning("%s Going back to the checkpoint before it.", error)
+    return None

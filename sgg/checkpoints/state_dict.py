@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from sgg.compat.names import NEVER_READ, by_canonical_name, canonical_name, original_name
-from sgg.engine.checkpoint import Checkpoint
-from sgg.models.layers import RunningMean
+from sgg.checkpoints.file import Checkpoint
+from sgg.compat.tensor_names import NEVER_READ, by_canonical_name, canonical_name, original_name
+from sgg.models.layers.common import RunningMean
 from sgg.structures.errors import CheckpointError, list_some
 
 logger = logging.getLogger(__name__)

@@ -6,17 +6,17 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 
-from sgg.cli.scoring_options import (
+from sgg.cli.options import (
     DATA_HELP,
     add_scoring_arguments,
     open_graphs,
     open_scorer,
     truth_note,
 )
-from sgg.evaluation import summaries
-from sgg.evaluation.comparison import RESAMPLES, Bootstrap, Comparison, compare
-from sgg.evaluation.report import notes
-from sgg.evaluation.tables import STYLES
+from sgg.evaluation.reporting import score_tables
+from sgg.evaluation.reporting.render import STYLES
+from sgg.evaluation.reporting.text import notes
+from sgg.evaluation.statistics.bootstrap import RESAMPLES, Bootstrap, Comparison, compare
 from sgg.structures.errors import ConfigError
 
 logger = logging.getLogger(__name__)
@@ -52,9 +52,9 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(comparison.to_dict(), indent=1))
     elif args.table == "scores":
-        print(STYLES[args.format](summaries.models(comparison.scores, args.metrics)))
+        print(STYLES[args.format](score_tables.models(comparison.scores, args.metrics)))
     else:
-        print(STYLES[args.format](summaries.differences(comparison, args.metrics)))
+        print(STYLES[args.format](score_tables.differences(comparison, args.metrics)))
     remarks = [truth_note(args), *_notes(comparison)]
     if args.format == "text" and not args.json:
         print("", *remarks, sep="\n")

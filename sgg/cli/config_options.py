@@ -6,7 +6,7 @@ import os
 
 import torch
 
-from sgg.config.loading import check_settings, read_config_file
+from sgg.config.load import check_settings, read_config_file
 from sgg.config.schema import Settings
 
 logger = logging.getLogger(__name__)

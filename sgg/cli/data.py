@@ -1,10 +1,268 @@
 """`sgg data`: check a data set, summarise it, or convert it."""
 
 import argparse
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
-from sgg.cli.data_convert import add_convert_arguments, convert
-from sgg.cli.data_reports import add_check_arguments, add_stats_arguments, check, stats
-from sgg.cli.reading_options import add_reading_arguments
+from tabulate import tabulate
+
+from sgg.cli.options import add_reading_arguments, open_data, positive
+from sgg.data.checks import full_check, warn_of_spellings
+from sgg.data.tools import conversion
+from sgg.data.tools.conversion import Edits, edit
+from sgg.data.tools.splitting import divide, groups_by_id, groups_by_key
+from sgg.data.tools.summary import summarise
+from sgg.formats.api import GraphSource, writer
+from sgg.formats.base import SPLITS
+from sgg.formats.records import clean_name
+from sgg.formats.table import GraphTable
+from sgg.formats.vocabulary_file import read_vocabulary
+from sgg.io.text import read_json
+from sgg.structures.errors import ConfigError, DataError
+
+logger = logging.getLogger(__name__)
+
+WHOLE = "all"  # the name of a data set that is not split
+_LISTED_CLASSES = 10
+_BAR_WIDTH = 30
+
+
+def _add_report_arguments(parser: argparse.ArgumentParser) -> None:
+    for split in SPLITS[1:]:
+        parser.add_argument(
+            f"--{split}", metavar="DATA", help=f"the {split} split, if it lies apart"
+        )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def add_check_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_report_arguments(parser)
+    parser.add_argument("--no-photos", action="store_true", help="check the annotations alone")
+    parser.add_argument("--vocabulary", metavar="FILE", help="report the names that it lacks")
+
+
+def add_stats_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_report_arguments(parser)
+    parser.add_argument(
+        "--plot", type=Path, metavar="FILE", help="draw the long tail: PNG, SVG or PDF"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="for the images that are held out")
+
+
+def _open_splits(args: argparse.Namespace) -> dict[str, GraphSource]:
+    source = open_data(args, args.data, args.split, keep_all=True)
+    apart = {
+        split: open_data(args, data, split, keep_all=True)
+        for split in SPLITS[1:]
+        if (data := getattr(args, split))
+    }
+    if source.splits and not source.options.split:
+        held = {split: source.part(split) for split in source.splits} | apart
+        return {split: held[split] for split in SPLITS if split in held}
+    return {"train": source, **apart} if apart else {source.options.split or WHOLE: source}
+
+
+def _notes(sources: Mapping[str, GraphSource]) -> dict[str, dict[str, int]]:
+    return {split: dict(source.counts) for split, source in sources.items() if source.counts}
+
+
+def check(args: argparse.Namespace) -> int:
+    sources = _open_splits(args)
+    vocabulary = read_vocabulary(args.vocabulary, args.encoding) if args.vocabulary else None
+    found = full_check(sources, photos=not args.no_photos, vocabulary=vocabulary)
+    if not (found.images or found.faults):
+        raise DataError(f"{args.data}: holds no images. Check the path and the split.")
+    if args.json:
+        print(json.dumps(asdict(found) | {"notes": _notes(sources)}, indent=1))
+    else:
+        for level, listed in (("warning", found.warnings), ("fault", found.faults)):
+            for fault in listed:
+                print(f"{level}: {fault}")
+        kinds = Counter(fault.kind for fault in found.faults).most_common()
+        tally = ", ".join(f"{kind} {count:,}" for kind, count in kinds)
+        faults = f"{len(found.faults):,} ({tally})" if kinds else "none"
+        print(f"Images: {found.images:,}. Faults: {faults}. Warnings: {len(found.warnings):,}.")
+    return 1 if found.faults else 0
+
+
+def stats(args: argparse.Namespace) -> int:
+    sources = _open_splits(args)
+    tables = {split: source.table() for split, source in sources.items()}
+    for split, table in tables.items():
+        warn_of_spellings(table, sources[split].name)
+    summary = summarise(occupied(tables, args.data), args.seed)
+    tails = {"predicates": summary["predicate_counts"], "labels": summary["label_counts"]}
+    if args.plot:
+        from sgg.visualize.plots import plot_long_tails  # matplotlib takes a second to load
+
+        plot_long_tails(args.plot, tails)
+    if args.json:
+        print(json.dumps(summary | {"notes": _notes(sources)}, indent=1))
+    else:
+        rows = [{"split": split, **counts} for split, counts in summary["splits"].items()]
+        headers = {key: key.replace("_", " ") for key in rows[0]}
+        parts = [tabulate(rows, headers, intfmt=","), *map(_bars, tails, tails.values())]
+        print(*parts, _difficulty(summary), sep="\n\n")
+    return 0
+
+
+def occupied(tables: Mapping[str, GraphTable], data: str) -> dict[str, GraphTable]:
+    if not any(tables.values()):
+        raise DataError(f"{data}: holds no images. Check the path and the split.")
+    return {split: table for split, table in tables.items() if table}
+
+
+def _bars(kind: str, counts: Mapping[str, int]) -> str:
+    if not counts:
+        return f"No {kind}."
+    total, most = sum(counts.values()), max(counts.values())
+    rows = [
+        (name, f"{count:,}", f"{count / total:.1%}", "#" * round(_BAR_WIDTH * count / most))
+        for name, count in list(counts.items())[:_LISTED_CLASSES]
+    ]
+    aligned = ("left", "right", "right", "left")
+    rare = sum(count < 10 for count in counts.values())
+    title = f"{len(counts):,} {kind}, {rare:,} of them used fewer than 10 times. The commonest:"
+    return f"{title}\n{tabulate(rows, tablefmt='plain', disable_numparse=True, colalign=aligned)}"
+
+
+def _difficulty(summary: Mapping[str, Any]) -> str:
+    if "tested_on" not in summary:
+        return "There are too few relations for a zero-shot share or a frequency baseline."
+    recalls = "  ".join(
+        f"{key} {value:.1%}" for key, value in summary["frequency_baseline"].items()
+    )
+    return (
+        f"On {summary['tested_on']}:\n"
+        f"  zero-shot share: {summary['zero_shot_share']:.1%} of relations have an unseen triplet\n"
+        f"  a frequency table alone, in PredCls: {recalls}"
+    )
+
+
+_NOT_GRAPH_FILES = (".csv", ".tsv", ".xlsx", ".h5", ".hdf5")
+
+
+def add_convert_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("out", metavar="OUT", help="a file; a folder for VG150 and for splits")
+    parser.add_argument(
+        "--to", default="graphs", metavar="FORMAT", help="graphs (default), vg150 or label-studio"
+    )
+    add = parser.add_argument_group("classes").add_argument
+    add(
+        "--rename",
+        action="append",
+        default=[],
+        metavar="OLD=NEW",
+        help="rename a class, or merge it into another; or a JSON file of {old: new}. Repeatable",
+    )
+    add("--lowercase", action="store_true", help="put labels and predicates in lower case")
+    add("--top-objects", type=positive, metavar="N", help="keep the N commonest labels")
+    add("--top-predicates", type=positive, metavar="N", help="keep the N commonest predicates")
+    splitting = parser.add_argument_group("splitting")
+    for split in SPLITS[1:]:
+        splitting.add_argument(
+            f"--{split}-fraction", type=float, default=0, metavar="F", help="from 0 to 1"
+        )
+    splitting.add_argument("--seed", type=int, default=0, help="(default: 0)")
+    add = splitting.add_mutually_exclusive_group().add_argument
+    add("--group-by", metavar="REGEX", help="ids in which this matches the same text stay together")
+    add("--group-key", metavar="KEY", help="images with the same value of this key stay together")
+
+
+def convert(args: argparse.Namespace) -> int:
+    writer(args.to)  # a wrong name is refused before a long read
+    fractions = {"test": args.test_fraction, "val": args.val_fraction}
+    dividing, out = any(fractions.values()), Path(args.out).expanduser()
+    if args.to == "label-studio" and (dividing or out.is_dir()):
+        raise ConfigError("Label Studio tasks go in one file. Name one, and split it afterwards.")
+    if args.to == "graphs" and out.suffix.lower() in _NOT_GRAPH_FILES:
+        raise ConfigError(
+            f"{out}: would hold JSON Lines, whatever its name says. End the name in .jsonl, or "
+            "give --to vg150 or --to label-studio."
+        )
+    if not dividing and (args.group_by or args.group_key):
+        raise ConfigError("Groups matter only in a split. Add --val-fraction or --test-fraction.")
+    edits = Edits(
+        renames=_renames(args),
+        lowercase=args.lowercase,
+        top_objects=args.top_objects,
+        top_predicates=args.top_predicates,
+    )
+    source = open_data(args, args.data, args.split, keep_all=True)
+    whole = edit(source.table(sized=args.to != "graphs"), edits)
+    warn_of_spellings(whole, source.name)
+    by_split = args.to == "graphs" and (
+        dividing or out.is_dir() or args.out.endswith(("/", os.sep))
+    )
+    if dividing:
+        tables = _divided(whole, fractions, args)
+    elif by_split or args.to == "vg150":
+        tables = _own_splits(whole, source)
+    else:
+        tables = {WHOLE: whole}
+    if source.splits[1:] and not source.options.split and (dividing or WHOLE in tables):
+        logger.info("Its splits (%s) were joined. --split picks one.", ", ".join(source.splits))
+    tables = occupied(tables, args.data)
+    if args.to == "graphs":
+        conversion.count_unused_names(whole)
+    if by_split:
+        written = conversion.save_by_split(tables, out, source.files)
+    else:
+        written = conversion.save(tables, out, args.to, source.files)
+    for split, table in tables.items():
+        objects, relations = (table.counts(column).sum() for column in ("boxes", "pairs"))
+        print(f"{split}: {len(table):,} images, {objects:,} objects, {relations:,} relations")
+    print("Wrote", ", ".join(map(str, written)))
+    return 0
+
+
+def _renames(args: argparse.Namespace) -> dict[str, str]:
+    pairs: list[tuple[str, str]] = []
+    for entry in args.rename:
+        if "=" in entry and not os.path.isfile(entry):  # noqa: PTH113
+            pairs.append(entry.partition("=")[::2])
+        else:
+            pairs += read_json(Path(entry), dict[str, str], args.encoding).items()
+    renames: dict[str, str] = {}
+    for old, new in ((clean_name(old), clean_name(new)) for old, new in pairs):
+        if not new or renames.setdefault(old, new) != new:
+            raise ConfigError(f"--rename gives {old!r} no name, or two. Give it one.")
+    return renames
+
+
+def _divided(
+    table: GraphTable, fractions: Mapping[str, float], args: argparse.Namespace
+) -> dict[str, GraphTable]:
+    groups = None
+    if args.group_by:
+        groups = groups_by_id(table, args.group_by)
+    elif args.group_key:
+        groups = groups_by_key(table, args.group_key)
+    parts = divide(table, list(fractions.values()), args.seed, groups)
+    named = dict(zip(("train", *fractions), parts, strict=True))
+    for split, fraction in {"train": 1 - sum(fractions.values()), **fractions}.items():
+        if fraction > 1e-9 and not named[split]:
+            raise DataError(
+                f"{args.data}: none of its {len(table):,} images would be in {split}. "
+                "Change the fractions, or use smaller groups."
+            )
+    return {split: named[split] for split in SPLITS}
+
+
+def _own_splits(table: GraphTable, source: GraphSource) -> dict[str, GraphTable]:
+    """Part the table, which may have been edited, as its source is parted."""
+    if source.options.split or not source.splits:
+        return {source.options.split or "train": table}
+    positions = {image_id: position for position, image_id in enumerate(table.ids)}
+    parts = {split: source.part(split).table().ids for split in source.splits}
+    return {split: table.select([positions[name] for name in ids]) for split, ids in parts.items()}
+
 
 _JOBS = (
     ("check", "list every fault, with its file and record", add_check_arguments, check),

@@ -1,4 +1,4 @@
-"""`sgg demo`: train and test on drawn scenes, then show the graph of a real photo."""
+"""`sgg demo`: train and test on synthetic scenes, then show the graph of a real photo."""
 
 import argparse
 import io
@@ -7,21 +7,36 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
+import matplotlib
 from tabulate import tabulate
 
-from sgg.config.debias import METHOD
-from sgg.config.loading import make_config, read_config_file, read_overrides
+from sgg.config.build.debias import METHOD
+from sgg.config.load import make_config, read_config_file, read_overrides
 from sgg.config.schema import HEAD, Settings
-from sgg.data.scenes import write_scenes
-from sgg.engine.testing_run import run_test
-from sgg.engine.training_run import run_training
-from sgg.evaluation.scores import Scores
-from sgg.formats.reading import read
-from sgg.inference.sample_photo import draw_sample_photo
+from sgg.data.synthetic import write_scenes
+from sgg.engine.train import run_training
+from sgg.evaluation.evaluator import Scores
+from sgg.formats.api import read
+from sgg.inference.predictor import load
 from sgg.structures.errors import SggError
+from sgg.tasks.scene_graph.test import run_test
 from sgg.visualize.drawing import draw
+from sgg.visualize.gallery import picture_name
+from sgg.visualize.text import LISTED, listing
 
 logger = logging.getLogger(__name__)
+
+CREDIT = "Photo: Grace Hopper, by the U.S. Navy, 1984 (public domain), from matplotlib's samples."
+
+
+def draw_sample_photo(folder: Path) -> Path:
+    """Print the photo's triplets and its credit, and return the picture drawn in `folder`."""
+    graph = load().predict(Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg"))
+    print(listing(graph, LISTED), CREDIT, sep="\n")
+    picture = folder / picture_name(graph.id, "png")
+    draw(graph, picture)
+    return picture
+
 
 _DETECTOR_STEPS = 500
 _PREDCLS = {f"{HEAD}.USE_GT_BOX": True, f"{HEAD}.USE_GT_OBJECT_LABEL": True}

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from sgg.cli.reading_options import add_reading_arguments, open_data, positive
+from sgg.cli.options import add_reading_arguments, open_data, positive
 from sgg.structures.errors import ConfigError, DataError, list_some, suggest
 from sgg.structures.graph import SceneGraph
 from sgg.visualize.gallery import PAGE_NAME, open_gallery

@@ -11,7 +11,7 @@ from tabulate import tabulate
 
 from sgg.formats.catalog import vg_folder
 from sgg.io.cache import cache_folder
-from sgg.native.report import status
+from sgg.native.library import status
 
 _PACKAGES = ("torch", "torchvision", "transformers", "timm", "numpy", "pillow")
 _EXTRAS = {"heic": "pillow-heif", "tensorboard": "tensorboard"}

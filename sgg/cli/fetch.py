@@ -4,7 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from sgg.data import fetching
+from sgg.data.tools import fetching
 from sgg.formats.catalog import vg_folder
 from sgg.io import hub
 from sgg.structures.errors import ConfigError, SggError

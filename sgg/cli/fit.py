@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from sgg.cli.settings import add_data_arguments, data_settings
-from sgg.config.loading import read_overrides
-from sgg.engine.fitting import fit
+from sgg.cli.config_options import add_data_arguments, data_settings
+from sgg.config.load import read_overrides
 from sgg.structures.errors import ConfigError
+from sgg.tasks.scene_graph.fit import fit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

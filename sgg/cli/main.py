@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from sgg.structures.errors import SggError, Stopped
-from sgg.structures.plugins import load_plugin
+from sgg.structures.registry import load_plugin
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args) -> int`.
 # Only the chosen one is imported, so that `sgg --help` and `sgg score` never load torch.

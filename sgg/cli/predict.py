@@ -12,28 +12,28 @@ from typing import Any
 import msgspec
 from tqdm import tqdm
 
-from sgg.cli.reading_options import add_reading_arguments, open_data, positive
-from sgg.config.loading import make_config, read_overrides, read_shipped_config
-from sgg.engine.distributed import join_world
-from sgg.engine.locating import STARTER
+from sgg.checkpoints.resolve import STARTER
+from sgg.cli.options import add_reading_arguments, open_data, positive
+from sgg.config.load import make_config, read_overrides, read_shipped_config
+from sgg.formats.api import FORMATS
+from sgg.formats.base import Source
 from sgg.formats.catalog import is_catalog_name
-from sgg.formats.reading import FORMATS
-from sgg.formats.source import Source
+from sgg.inference.bulk import Pictures, Run, model_begun_with
 from sgg.inference.given_boxes import read_boxes
-from sgg.inference.jobs import JobList, boxes_of, photos_under
-from sgg.inference.journal import without_non_utf8_path
-from sgg.inference.listing import LISTED, listing
-from sgg.inference.loading import load
-from sgg.inference.runs import Pictures, Run, model_begun_with
-from sgg.inference.selection import PostprocessOptions, Thresholds
+from sgg.inference.inputs import JobList, boxes_of, photos_under
+from sgg.inference.postprocess import PostprocessOptions, Thresholds
+from sgg.inference.predictor import load
 from sgg.inference.verification import BUDGET
 from sgg.inference.word_lists import read_words
-from sgg.io.photo_paths import PHOTO_SUFFIXES
-from sgg.structures.attributes import MIN_ATTRIBUTE_SCORE
+from sgg.inference.writers.graphs import without_non_utf8_path
+from sgg.io.image_paths import PHOTO_SUFFIXES
+from sgg.runtime.distributed import join_world
 from sgg.structures.errors import ConfigError, PhotoError, SggError
 from sgg.structures.graph import SceneGraph
+from sgg.structures.vocabulary import MIN_ATTRIBUTE_SCORE
 from sgg.visualize.drawing import MOST_TRIPLETS
 from sgg.visualize.gallery import PAGE_NAME
+from sgg.visualize.text import LISTED, listing
 
 logger = logging.getLogger(__name__)
 

@@ -5,20 +5,20 @@ import json
 import logging
 from pathlib import Path
 
-from sgg.cli.scoring_options import (
+from sgg.cli.options import (
     DATA_HELP,
     add_scoring_arguments,
     open_graphs,
     open_scorer,
     truth_note,
 )
-from sgg.evaluation import summaries
-from sgg.evaluation.report import notes, original_report
+from sgg.evaluation.api import DETECTION
+from sgg.evaluation.evaluator import Scores
+from sgg.evaluation.reporting import score_tables
+from sgg.evaluation.reporting.render import STYLES, Table
+from sgg.evaluation.reporting.text import notes, original_report
+from sgg.evaluation.reporting.worst_images import WorstImages
 from sgg.evaluation.rules import Rules
-from sgg.evaluation.scores import Scores
-from sgg.evaluation.scoring import DETECTION
-from sgg.evaluation.tables import STYLES, Table
-from sgg.evaluation.worst_images import WorstImages
 from sgg.structures.errors import ConfigError
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_scoring_arguments(parser, [*STYLES, "original"])
     details = parser.add_argument_group("details")
     details.add_argument(
-        "--table", choices=["scores", *summaries.DETAILS], help="print only this table"
+        "--table", choices=["scores", *score_tables.DETAILS], help="print only this table"
     )
     details.add_argument(
         "--report", type=Path, metavar="FILE.html", help="also write one self-contained page"
@@ -71,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check(args: argparse.Namespace) -> None:
-    if args.protocol == DETECTION and (args.report or args.table in summaries.DETAILS):
+    if args.protocol == DETECTION and (args.report or args.table in score_tables.DETAILS):
         raise ConfigError(
             f"--report and --table tell of relations, which --protocol {DETECTION} ignores. "
             "Name another protocol."
@@ -90,11 +90,11 @@ def _check(args: argparse.Namespace) -> None:
 
 
 def _tables(args: argparse.Namespace, scores: Scores) -> list[Table]:
-    if args.table in summaries.DETAILS:
-        return [summaries.DETAILS[args.table](scores)]
+    if args.table in score_tables.DETAILS:
+        return [score_tables.DETAILS[args.table](scores)]
     if args.format != "text":
-        return [summaries.models({args.predictions: scores}, args.metrics)]
-    tables = [summaries.overview(scores, args.metrics)]
+        return [score_tables.models({args.predictions: scores}, args.metrics)]
+    tables = [score_tables.overview(scores, args.metrics)]
     if args.table is None and args.protocol != DETECTION:
-        tables += [summaries.groups(scores), summaries.misses(scores)]
+        tables += [score_tables.groups(scores), score_tables.misses(scores)]
     return tables

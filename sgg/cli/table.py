@@ -6,18 +6,18 @@ import os
 from itertools import chain
 from pathlib import Path
 
-from sgg.cli.settings import add_data_arguments, data_settings
-from sgg.config.loading import read_overrides
+from sgg.cli.config_options import add_data_arguments, data_settings
+from sgg.config.load import read_overrides
 from sgg.config.schema import flatten
-from sgg.experiments.experiment import read_experiment, resolve_relative
-from sgg.experiments.plan import make_plan
+from sgg.experiments.aggregate import Aggregator
+from sgg.experiments.grid import make_plan
 from sgg.experiments.report import write_report
-from sgg.experiments.rows import Aggregator
-from sgg.experiments.running import Runner, locked, open_benchmark
+from sgg.experiments.runner import Runner, locked, open_benchmark
+from sgg.experiments.spec import read_experiment, resolve_relative
 
 logger = logging.getLogger(__name__)
 
-_PROGRESS = (__name__, "sgg.experiments", "sgg.engine.monitor")
+_PROGRESS = (__name__, "sgg.experiments", "sgg.engine.logger")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,13 +2,13 @@
 
 import argparse
 
-from sgg.cli.settings import add_config_arguments, data_settings, file_settings
-from sgg.config.loading import make_config, read_overrides
-from sgg.engine.checkpoint import read_checkpoint
-from sgg.engine.loading import stored_settings
-from sgg.engine.locating import locate_checkpoint
-from sgg.engine.testing_run import run_test
+from sgg.checkpoints.file import read_checkpoint
+from sgg.checkpoints.load_model import stored_settings
+from sgg.checkpoints.resolve import locate_checkpoint
+from sgg.cli.config_options import add_config_arguments, data_settings, file_settings
+from sgg.config.load import make_config, read_overrides
 from sgg.structures.errors import ConfigError
+from sgg.tasks.scene_graph.test import run_test
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,9 +2,9 @@
 
 import argparse
 
-from sgg.cli.settings import add_config_arguments, data_settings, file_settings
-from sgg.config.loading import make_config, read_overrides
-from sgg.engine.training_run import run_training
+from sgg.cli.config_options import add_config_arguments, data_settings, file_settings
+from sgg.config.load import make_config, read_overrides
+from sgg.engine.train import run_training
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

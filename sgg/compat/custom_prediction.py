@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from sgg.io.atomic import atomic_path, write_text
-from sgg.models.objects import best_foreground
-from sgg.models.prediction import Prediction
+from sgg.models.outputs import Prediction, best_foreground
 from sgg.structures.batch import Size
 from sgg.structures.vocabulary import BACKGROUND, Vocabulary
 

@@ -1,4 +1,4 @@
-"""The tensor names of the relation heads, as the original spells them."""
+"""Mapping our tensor names to those of the original's checkpoints."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -6,7 +6,68 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
-from sgg.compat.detector_names import RELATION
+BODY = "backbone.body."
+VGG_BODY = f"{BODY}conv_body."
+ATTRIBUTE = "roi_heads.attribute."
+RELATION = "roi_heads.relation."
+_UNION = f"{RELATION}union_feature_extractor."
+_LAYER = {"conv": "conv", "norm": "bn"}
+_BLOCK = r"detector\.backbone\.body\.stages\.(\d)\.(\d+)\."
+
+
+def _block(match: re.Match[str]) -> str:
+    return f"{BODY}layer{int(match[1]) + 1}.{match[2]}."
+
+
+_DETECTOR_PATTERNS: dict[str, Callable[[re.Match[str]], str]] = {
+    r"detector\.backbone\.body\.stem\.(\w+)": lambda m: f"{BODY}stem.{_LAYER[m[1]]}1",
+    rf"{_BLOCK}convs\.(\d)\.(\w+)": lambda m: f"{_block(m)}{_LAYER[m[4]]}{int(m[3]) + 1}",
+    rf"{_BLOCK}shortcut\.(\w+)": lambda m: f"{_block(m)}downsample.{int(m[3] == 'norm')}",
+    r"detector\.backbone\.body\.(?=\d)": lambda m: VGG_BODY,
+    r"detector\.backbone\.lateral\.(\d)": lambda m: f"backbone.fpn.fpn_inner{int(m[1]) + 1}",
+    r"detector\.backbone\.output\.(\d)": lambda m: f"backbone.fpn.fpn_layer{int(m[1]) + 1}",
+}
+
+# The first prefix that fits is replaced.
+_DETECTOR_PREFIXES = {
+    "detector.rpn.anchors.cell_": "rpn.anchor_generator.cell_anchors.",
+    "detector.rpn.conv.": "rpn.head.conv.",
+    "detector.rpn.objectness.": "rpn.head.cls_logits.",
+    "detector.rpn.regress.": "rpn.head.bbox_pred.",
+    "detector.box_head.features.mlp.": "roi_heads.box.feature_extractor.",
+    "detector.box_head.classify.": "roi_heads.box.predictor.cls_score.",
+    "detector.box_head.regress.": "roi_heads.box.predictor.bbox_pred.",
+    "detector.attribute_head.features.mlp.": f"{ATTRIBUTE}feature_extractor.",
+    "detector.attribute_head.classify.": f"{ATTRIBUTE}predictor.att_score.",
+    "object_features.attribute_mlp.": f"{RELATION}att_feature_extractor.",
+    "object_features.mlp.": f"{RELATION}box_feature_extractor.",
+    "union_features.reduce.": f"{_UNION}feature_extractor.pooler.reduce_channel.0.",
+    "union_features.mlp.": f"{_UNION}feature_extractor.",
+    "union_features.attribute_reduce.": f"{_UNION}att_feature_extractor.pooler.reduce_channel.0.",
+    "union_features.attribute_mlp.": f"{_UNION}att_feature_extractor.",
+    "union_features.masks.conv1.": f"{_UNION}rect_conv.0.",
+    "union_features.masks.norm1.": f"{_UNION}rect_conv.2.",
+    "union_features.masks.conv2.": f"{_UNION}rect_conv.4.",
+    "union_features.masks.norm2.": f"{_UNION}rect_conv.6.",
+    "union_features.layout_mlp.fc6.": f"{_UNION}spatial_fc.0.",
+    "union_features.layout_mlp.fc7.": f"{_UNION}spatial_fc.2.",
+}
+
+# The original wraps these layers in a Sequential under some settings only.
+_WRAPPED = re.compile(r"(fpn_(?:inner|layer)\d)\.0\.")
+
+
+def canonical_detector_name(stored: str) -> str:
+    """A bare ResNet's or VGG's names, such as torchvision's and timm's, go under the backbone."""
+    name = _WRAPPED.sub(r"\1.", stored)
+    if re.match(r"(conv|bn)1\.", name):
+        return f"{BODY}stem.{name}"
+    if match := re.match(r"(features|conv_body)\.(?=\d+\.(weight|bias)$)", name):
+        return VGG_BODY + name[match.end() :]
+    if re.match(r"stem\.|layer\d\.", name):
+        return BODY + name
+    return f"backbone.{name}" if re.match(r"body\.|fpn\.", name) else name
+
 
 _PREDICTOR = f"{RELATION}predictor."
 _CONTEXT = f"{_PREDICTOR}context_layer."
@@ -45,12 +106,12 @@ def _attention_layer(match: re.Match[str]) -> str:
     return f"{_CONTEXT}context_{_SIDE[side]}.layer_stack.{layer}.{_ATTENTION_LAYER[part]}"
 
 
-PATTERNS: dict[str, Callable[[re.Match[str]], str]] = {
+_HEAD_PATTERNS: dict[str, Callable[[re.Match[str]], str]] = {
     rf"{_STACK}(up|down)\.({'|'.join(_UP_CELL)})": _tree_cell,
     rf"{_STACK}({'|'.join(_ATTENTION_LAYER)})": _attention_layer,
 }
 
-PREFIXES = {
+_HEAD_PREFIXES = {
     "head.context.embed_input.": f"{_CONTEXT}obj_embed1.",
     "head.context.embed_label.": f"{_CONTEXT}obj_embed2.",
     "head.context.position.": f"{_CONTEXT}pos_embed.",
@@ -174,3 +235,46 @@ def labels_are_untrained(stored: Mapping[str, Tensor]) -> bool:
     from_zero = (f"{_DECODER}state_linearity", f"{_DECODER}decoderLSTM.iofux", f"{_CONTEXT}obj_fc")
     biases = (stored.get(f"{layer}.bias") for layer in from_zero)
     return any(bias is not None and not bias.any() for bias in biases)
+
+
+_PATTERNS = _DETECTOR_PATTERNS | _HEAD_PATTERNS
+_PREFIXES = _DETECTOR_PREFIXES | _HEAD_PREFIXES
+
+
+def original_name(name: str) -> str:
+    for pattern, rename in _PATTERNS.items():
+        if match := re.match(pattern, name):
+            return rename(match) + name[match.end() :]
+    for ours, theirs in _PREFIXES.items():
+        if name.startswith(ours):
+            return theirs + name.removeprefix(ours)
+    return name
+
+
+def canonical_name(stored: str) -> str:
+    """Return a name in a file as `original_name` would give it."""
+    name = canonical_head_name(stored.removeprefix("module."))
+    return canonical_detector_name(name)
+
+
+def is_backbone_body(stored: str) -> bool:
+    return canonical_name(stored).startswith(BODY)
+
+
+def is_attribute_head(name: str) -> bool:
+    """`name` is ours or the original's."""
+    return canonical_name(original_name(name)).startswith(ATTRIBUTE)
+
+
+def is_relation_tensor(stored: str) -> bool:
+    return canonical_name(stored).startswith(RELATION)
+
+
+def never_labelled(tensors: Mapping[str, Tensor]) -> bool:
+    """Whether these are PredCls weights, which cannot label objects."""
+    return labels_are_untrained(by_canonical_name(tensors))
+
+
+def by_canonical_name(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    renamed = {canonical_name(name): tensor for name, tensor in tensors.items()}
+    return as_our_heads_hold_them(renamed)

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from yacs.config import CfgNode
 
-from sgg.config.inherited import FIXED, IGNORED
+from sgg.config.legacy_keys import FIXED, IGNORED
 from sgg.config.schema import DEFAULTS, OPEN_NODES, Settings, convert, flatten, literal
 from sgg.structures.errors import ConfigError
 

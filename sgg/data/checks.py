@@ -1,28 +1,294 @@
-"""Everything that is wrong with a data set, found at once."""
+"""Checks of a data set's boxes, relations, class names and images, for `sgg data check`."""
 
+import hashlib
 import logging
-from collections import Counter
-from collections.abc import Iterator, Mapping
+import os
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
 
-from sgg.data.box_checks import box_faults, convention_faults, duplicate_objects, relation_faults
-from sgg.data.name_checks import (
-    KINDS,
-    name_counts,
-    near_identical,
-    unseen_in_training,
-    warn_of_spellings,
-)
-from sgg.data.photo_checks import PhotoInspector, missing_photos, twice
-from sgg.formats.reading import GraphSource, undeclared_names
-from sgg.formats.source import Fault, Source, raise_faults
+from sgg.formats.api import GraphSource, undeclared_names
+from sgg.formats.base import Fault, Source, raise_faults
 from sgg.formats.table import GraphTable
-from sgg.structures.errors import list_some
+from sgg.io.images import open_photo, photo_size
+from sgg.structures.boxes import is_empty
+from sgg.structures.errors import PhotoError, list_some
 from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
+
+_SLACK = 0.5  # pixels by which a box may pass the photo's edge, for rounding
+
+
+def box_faults(table: GraphTable, file: str) -> Iterator[Fault]:
+    """Yield at most one fault for each box."""
+    boxes, sizes = table.column("boxes"), _sizes_by_box(table)
+    finite = np.isfinite(boxes).all(axis=1)
+    inverted = (boxes[:, 2:] < boxes[:, :2]).any(axis=1)
+    empty = is_empty(np.clip(boxes, 0, sizes - 1))
+    outside = ((boxes < -_SLACK) | (boxes > sizes + _SLACK)).any(axis=1)
+    unreported = np.ones(len(boxes), bool)
+    for kind, found, cause in (
+        ("non-finite-box", ~finite, "is not finite. Give four numbers."),
+        ("inverted-box", inverted, "is inverted. Give x1, y1, x2, y2, with the top left first."),
+        ("empty-box", empty, "has no area inside the photo{size}. Correct it, or remove it."),
+        ("box-outside-image", outside, "reaches outside the photo{size}. Check it."),
+    ):
+        for at, record in _records(table, "boxes", found & unreported):
+            size = f" of {sizes[at, 0]:g} × {sizes[at, 1]:g}" if np.isfinite(sizes[at, 0]) else ""
+            corners = ", ".join(f"{corner:g}" for corner in boxes[at])
+            yield Fault(kind, file, record, f"box [{corners}] {cause.format(size=size)}")
+        unreported &= ~found
+
+
+def convention_faults(table: GraphTable, file: str) -> Iterator[Fault]:
+    """Say so if the boxes as a whole fit another way of writing them."""
+    boxes, sizes = table.column("boxes"), _sizes_by_box(table)
+    if not len(boxes):
+        return
+
+    def misfits(corners: NDArray[np.float32]) -> float:
+        inside = ((corners >= -_SLACK) & (corners <= sizes + _SLACK)).all(axis=1)
+        return 1 - (inside & (corners[:, 2:] >= corners[:, :2]).all(axis=1)).mean()
+
+    start, side = boxes[:, :2], boxes[:, 2:]
+    with np.errstate(all="ignore"):
+        readings = {
+            "x, y, width, height": np.hstack([start, start + side]),
+            "centre x, centre y, width, height": np.hstack([start - side / 2, start + side / 2]),
+            "y1, x1, y2, x2": boxes[:, [1, 0, 3, 2]],
+            "x1, x2, y1, y2": boxes[:, [0, 2, 1, 3]],
+            "y1, y2, x1, x2": boxes[:, [2, 0, 3, 1]],
+        }
+    likeliest = min(readings, key=lambda name: misfits(readings[name]))
+    if (abs(boxes) <= 1.01).all():
+        kind, likeliest = "boxes-in-fractions", "fractions of the photo's size"
+    elif misfits(boxes) >= 0.1 and misfits(readings[likeliest]) <= misfits(boxes) / 4:
+        kind = "box-convention"
+    else:
+        return
+    message = f"the boxes look like {likeliest}. Give x1, y1, x2, y2 in pixels."
+    yield Fault(kind, file, "all images", message)
+
+
+def duplicate_objects(table: GraphTable, file: str) -> Iterator[Fault]:
+    labels = table.column("labels")
+    for at, record in _records(table, "boxes", _repeats(table, "boxes", "labels")):
+        label = table.vocabulary.objects[labels[at]]
+        yield Fault(
+            "duplicate-object", file, record, f"repeats a {label!r} and its box. Merge them."
+        )
+
+
+def relation_faults(
+    table: GraphTable, file: str, rows_in_file: Mapping[str, Sequence[int]]
+) -> Iterator[Fault]:
+    pairs, triplets = table.column("pairs"), table.triplet_positions()
+    labels, predicates = table.vocabulary.objects, table.vocabulary.predicates
+    for kind, found, cause in (
+        ("self-relation", pairs[:, 0] == pairs[:, 1], "relates an object to itself. Correct it."),
+        ("duplicate-relation", _repeats(table, "pairs", "predicates"), "is a repeat. Remove it."),
+    ):
+        for at, record in _records(table, "pairs", found, rows_in_file):
+            subject, predicate, target = triplets[at]
+            triplet = f"{labels[subject]} {predicates[predicate]} {labels[target]}"
+            yield Fault(kind, file, record, f"{triplet!r} {cause}")
+
+
+def _repeats(table: GraphTable, column: str, names: str) -> NDArray[np.bool_]:
+    """Return which rows equal an earlier one of the same image, with the same name."""
+    rows = np.column_stack([table.owners(column), table.column(column), table.column(names)])
+    repeats = np.ones(len(rows), bool)
+    repeats[np.unique(rows, axis=0, return_index=True)[1]] = False
+    return repeats
+
+
+def _sizes_by_box(table: GraphTable) -> NDArray[np.float32]:
+    """Return (boxes, 4) width, height, width, height; infinite where unknown."""
+    known = (table.sizes > 0).all(axis=1, keepdims=True)
+    sizes = np.where(known, table.sizes, np.inf).astype(np.float32)
+    return np.tile(sizes, 2)[table.owners("boxes")]
+
+
+def _records(
+    table: GraphTable,
+    column: str,
+    found: NDArray[np.bool_],
+    rows_in_file: Mapping[str, Sequence[int]] | None = None,
+) -> Iterator[tuple[int, str]]:
+    """Yield each found row of a column with its name, such as "image 7, object 2"."""
+    counts, owners = table.counts(column), table.owners(column)
+    starts = counts.cumsum() - counts
+    noun = "object" if column == "boxes" else "relation"
+    for at in np.flatnonzero(found).tolist():
+        image_id, row = table.ids[owners[at]], at - starts[owners[at]]
+        if rows_in_file and (rows := rows_in_file.get(image_id, ()))[row:]:
+            row = rows[row]
+        yield at, f"image {image_id}, {noun} {row}"
+
+
+KINDS = {"labels": "label", "predicates": "predicate"}
+_CURE = "Merge them with `sgg data convert --rename`"
+_SLIP_LENGTHS = range(5, 40)  # shorter words are one letter apart by chance
+
+
+def name_counts(table: GraphTable, column: str) -> Counter[str]:
+    """Count the "labels" or "predicates" that occur."""
+    listed = table.vocabulary.objects if column == "labels" else table.vocabulary.predicates
+    counts = np.bincount(table.column(column), minlength=len(listed)).tolist()
+    return Counter({name: count for name, count in zip(listed, counts, strict=True) if count})
+
+
+def near_identical(counts: Mapping[str, int], noun: str, file: str) -> Iterator[Fault]:
+    def fault(kind: str, name: str, usual: str, how: str) -> Fault:
+        message = f"{how} {usual!r} ({counts[name]:,} and {counts[usual]:,} uses). {_CURE}"
+        return Fault(kind, file, f"{noun} {name!r}", f"{message}, if they are one class.")
+
+    spellings = _spellings(counts)
+    for usual, *others in spellings.values():
+        for name in others:
+            yield fault("near-identical-names", name, usual, "is another spelling of")
+    for longer, (name, *_) in spellings.items():
+        for shorter in sorted(_one_slip_from(longer) & spellings.keys()):
+            rare, usual = sorted((name, spellings[shorter][0]), key=lambda n: (counts[n], n))
+            if longer == f"{shorter}s" or counts[rare] <= min(2, counts[usual] / 2):
+                yield fault("similar-names", rare, usual, "is one letter from")
+
+
+def warn_of_spellings(table: GraphTable, name: str) -> None:
+    """Names are taken as they are written, so two spellings make two classes. Say so."""
+    for column, noun in KINDS.items():
+        groups = _spellings(name_counts(table, column)).values()
+        if found := [" and ".join(map(repr, group)) for group in groups if group[1:]]:
+            listed = list_some(found, separator="; ")
+            logger.warning(
+                "%s: each spelling is a %s of its own: %s. %s.", name, noun, listed, _CURE
+            )
+
+
+def _spellings(counts: Mapping[str, int]) -> dict[str, list[str]]:
+    """Group the names that differ only in case, accents or spacing, commonest first."""
+    spellings = defaultdict(list)
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+        spellings[_folded(name)].append(name)
+    return spellings
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\u0300-\u036f\s_.-]", "", unicodedata.normalize("NFKD", name).casefold())
+
+
+def _one_slip_from(word: str) -> set[str]:
+    """Return its singular, and `word` with a letter dropped or two swapped; each pair once."""
+    near = {word.removesuffix("s")}
+    for at in range(len(word)) if len(word) in _SLIP_LENGTHS else ():
+        near.add(word[:at] + word[at + 1 :])
+        near.add(min(word, word[:at] + word[at : at + 2][::-1] + word[at + 2 :]))
+    return near - {word}
+
+
+def unseen_in_training(
+    train: GraphTable, table: GraphTable, file: str, split: str
+) -> Iterator[Fault]:
+    for column, noun in KINDS.items():
+        seen, counts = name_counts(train, column), name_counts(table, column)
+        listed = table.vocabulary.objects if column == "labels" else table.vocabulary.predicates
+        positions, first_rows = np.unique(table.column(column), return_index=True)
+        for position, owner in zip(positions, table.owners(column)[first_rows], strict=True):
+            if (name := listed[position]) not in seen:
+                message = (
+                    f"{noun} {name!r} is used {counts[name]:,}× in {split} and never in train. "
+                    "Give it training examples, or rename it."
+                )
+                yield Fault("unseen-in-training", file, f"image {table.ids[owner]}", message)
+
+
+def missing_photos(table: GraphTable, file: str) -> Iterator[Fault]:
+    for image_id, photo in zip(table.ids, table.photos(), strict=True):
+        if photo is None:
+            message = "names no photo. Give its path as `image`, or the folder with --images."
+        elif not os.path.isfile(photo):  # noqa: PTH113 - pathlib raises on a long name
+            message = f"its photo {photo} is missing. Put it there, or correct the path."
+        else:
+            continue
+        yield Fault("missing-photo", file, f"image {image_id}", message)
+
+
+@dataclass(frozen=True)
+class _Inspection:
+    digest: bytes = b""
+    size: tuple[int, int] = (0, 0)  # as the models see it
+    other_size: tuple[int, int] = (0, 0)  # with the EXIF rotation treated the other way
+    damage: str = ""
+
+
+class PhotoInspector:
+    """Decodes every photo of the splits that it is shown, and remembers where each was used."""
+
+    def __init__(self, *, upright: bool) -> None:
+        self._upright = upright
+        self._first_use: dict[bytes, tuple[str, str]] = {}
+
+    def faults(self, table: GraphTable, file: str, split: str) -> Iterator[Fault]:
+        yield from missing_photos(table, file)
+        present = [
+            (image_id, photo, (width, height))
+            for image_id, photo, (width, height) in zip(
+                table.ids, table.photos(), table.sizes.tolist(), strict=True
+            )
+            if photo and os.path.isfile(photo)  # noqa: PTH113
+        ]
+        pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))  # Pillow decodes without the GIL
+        try:
+            inspections = pool.map(self._inspect, (photo for _, photo, _ in present))
+            shown = tqdm(inspections, split, len(present), leave=False, disable=None, unit="photo")
+            for (image_id, photo, size), found in zip(present, shown, strict=True):
+                for kind, message in self._compare(found, photo, size, (split, image_id)):
+                    yield Fault(kind, file, f"image {image_id}", message)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _inspect(self, photo: Path) -> _Inspection:
+        try:
+            size = open_photo(photo, upright=self._upright).size
+            other_size = photo_size(photo, upright=not self._upright)
+        except PhotoError as error:
+            return _Inspection(damage=str(error))
+        return _Inspection(hashlib.sha256(photo.read_bytes()).digest(), size, other_size)
+
+    def _compare(
+        self, found: _Inspection, photo: Path, size: tuple[int, int], use: tuple[str, str]
+    ) -> Iterator[tuple[str, str]]:
+        if found.damage:
+            yield "unreadable-photo", found.damage
+            return
+        if all(size) and size != found.size:
+            cure = "Correct the size, and check that the boxes were drawn on this copy."
+            if size == found.other_size:
+                frame = "upright" if self._upright else "stored, unrotated"
+                cure = (
+                    f"Its EXIF rotation explains that. Give size and boxes for the {frame} photo."
+                )
+            sides = "{} × {}".format
+            yield "wrong-size", f"is {sides(*size)}, but {photo} is {sides(*found.size)}. {cure}"
+        split, image_id = self._first_use.setdefault(found.digest, use)
+        if split != use[0]:
+            yield "photo-in-two-splits", twice(use[0], split, image_id)
+        elif image_id != use[1]:
+            yield "duplicate-photo", f"has the same photo as image {image_id}. Merge the two."
+
+
+def twice(split: str, other_split: str, other_id: str) -> str:
+    return f"is in {split}, and its photo is image {other_id} of {other_split}. Keep it in one."
+
 
 # Faults that training goes on with, and what it does about each.
 _TRAINING_RULES = {

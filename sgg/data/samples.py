@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from sgg.data.transforms import Augmentation, Preprocessing
-from sgg.io.photos import open_photo
+from sgg.io.images import open_photo
 from sgg.structures.batch import Annotation, Batch, Origin, Size
 from sgg.structures.boxes import clip, is_empty, scale_boxes
 from sgg.structures.errors import DataError

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.formats.reading import read
-from sgg.formats.source import VG_VAL_IMAGES, Source, raise_faults
+from sgg.formats.api import read
+from sgg.formats.base import VG_VAL_IMAGES, Source, raise_faults
+from sgg.formats.builtin.vg150_files import Vg150Files, shared_sides
 from sgg.formats.table import GraphTable
-from sgg.formats.vg150_files import Vg150Files, shared_sides
 from sgg.structures.errors import DataError, list_some
 from sgg.structures.graph import SceneGraph
 from sgg.structures.vocabulary import Vocabulary

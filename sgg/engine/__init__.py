@@ -1,1 +1,1 @@
-"""Training and test loops, checkpoints and distributed runs."""
+"""The training loop, its optimizer and schedules, logging, saving and resuming."""

@@ -1,17 +1,19 @@
-"""How far a training run has come, and which checkpoints record it."""
+"""Saving, pruning and rolling back a training run's checkpoints, and tracking its progress."""
 
 import logging
+import shutil
 from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sgg.engine.checkpoint import Checkpoint, write_checkpoint
-from sgg.engine.locating import FINAL
-from sgg.engine.run_folder import BEST, prune, roll_back, save_as_newest
+from sgg.checkpoints.file import Checkpoint, write_checkpoint
+from sgg.checkpoints.resolve import FINAL, POINTER, numbered_checkpoints, pointed_checkpoint
+from sgg.engine.run_folder import BEST
 from sgg.engine.solver import Plateau, Schedule
 from sgg.engine.step import TrainStep
-from sgg.engine.testing import EvalLoop
+from sgg.io.atomic import atomic_path, write_text
+from sgg.tasks.scene_graph.eval_loop import EvalLoop
 
 logger = logging.getLogger(__name__)
 
@@ -115,3 +117,47 @@ class Checkpointer:
         if groups := state.get("optimizer", {}).get("param_groups"):
             self._schedule.infer_reductions(step, groups[0]["lr"])
         logger.warning("This checkpoint is the original's, so momentum starts again from zero.")
+
+
+def save_as_newest(checkpoint: Checkpoint) -> None:
+    write_checkpoint(checkpoint)
+    _point_at(checkpoint.path)
+    logger.info("Saved %s.", checkpoint.path)
+
+
+def keep_originals(folder: Path) -> None:
+    """Copy the two files of the original's run that going on with it will replace."""
+    for path in (folder / "config.yml", folder / FINAL):
+        copy = path.with_suffix(f".original{path.suffix}")
+        if path.is_file() and not copy.exists():
+            with atomic_path(copy) as partial:
+                shutil.copyfile(path, partial)
+
+
+def prune(folder: Path, steps: range, keep: int) -> None:
+    """Of the numbered checkpoints within `steps`, keep the last `keep`; 0 keeps all."""
+    within = [path for path in numbered_checkpoints(folder) if _step_of(path) in steps]
+    for path in within[:-keep] if keep else []:
+        path.unlink()
+
+
+def roll_back(folder: Path, step: int) -> Path | None:
+    """Set aside the numbered checkpoints after `step`, and return the one to go on from."""
+    for path in numbered_checkpoints(folder):
+        if _step_of(path) > step:
+            path.replace(path.with_suffix(".diverged"))
+    pointed = pointed_checkpoint(folder)
+    for candidate in (pointed, *numbered_checkpoints(folder)[::-1], folder / FINAL):
+        if candidate is not None and candidate.is_file():
+            _point_at(candidate)
+            return candidate
+    (folder / POINTER).unlink(missing_ok=True)
+    return None
+
+
+def _point_at(path: Path) -> None:
+    write_text(path.with_name(POINTER), str(path.absolute()))
+
+
+def _step_of(path: Path) -> int:
+    return int(path.stem.removeprefix("model_"))

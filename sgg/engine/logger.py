@@ -20,7 +20,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from sgg.engine.step import Outcome
 from sgg.io.atomic import write_text
 from sgg.structures.errors import OutputError
-from sgg.visualize.training_plot import plot_training
+from sgg.visualize.plots import plot_training
 
 logger = logging.getLogger(__name__)
 

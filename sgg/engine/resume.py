@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sgg.config.loading import read_config_file
+from sgg.checkpoints.file import Checkpoint
+from sgg.checkpoints.load_model import key_matches
+from sgg.checkpoints.resolve import locate_checkpoint
+from sgg.config.load import read_config_file
 from sgg.config.schema import DEFAULTS, Settings
-from sgg.engine.checkpoint import Checkpoint
-from sgg.engine.loading import key_matches
-from sgg.engine.locating import locate_checkpoint
 from sgg.structures.errors import CheckpointError, ConfigError, DataError
 
 logger = logging.getLogger(__name__)

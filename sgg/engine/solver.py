@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from yacs.config import CfgNode
 
-from sgg.models.model import Model
+from sgg.models.base import Model
 
 
 def peak_lr(solver: CfgNode) -> float:

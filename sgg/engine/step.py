@@ -13,11 +13,11 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from sgg.engine.devices import Precision
-from sgg.engine.distributed import DistContext
-from sgg.models.layers import RunningMean
-from sgg.models.model import Model
-from sgg.models.norms import BatchNorm
+from sgg.models.base import Model
+from sgg.models.layers.common import RunningMean
+from sgg.models.layers.norms import BatchNorm
+from sgg.runtime.devices import Precision
+from sgg.runtime.distributed import DistContext
 from sgg.structures.batch import Batch
 
 _GRADIENT = "the gradient"

@@ -11,43 +11,38 @@ from typing import Any
 import torch
 from yacs.config import CfgNode
 
-from sgg.config.debias import validate_debias
-from sgg.config.detector import needs_detector, validate_detector
-from sgg.config.heads import validate_head
-from sgg.config.loading import make_config, settings_of
-from sgg.config.model import build_model
-from sgg.engine.checkpoint import Checkpoint
-from sgg.engine.class_names import vocabulary_of
-from sgg.engine.datasets import Dataset, Datasets, require_known_names
-from sgg.engine.devices import Precision, resolve_device
-from sgg.engine.distributed import DistContext, join_world
-from sgg.engine.feeding import check_batch_size
-from sgg.engine.loading import load_weights, merge_checkpoint_config, to_device
-from sgg.engine.locating import FINAL
-from sgg.engine.results import predictions_file, score_and_report
-from sgg.engine.resuming import (
+from sgg.checkpoints.file import Checkpoint
+from sgg.checkpoints.finetune import initialise, resolve_init_weights
+from sgg.checkpoints.load_model import load_weights, merge_checkpoint_config, to_device
+from sgg.checkpoints.remap import vocabulary_of
+from sgg.checkpoints.resolve import FINAL, newest_checkpoint
+from sgg.config.build.datasets import Dataset, Datasets, require_known_names
+from sgg.config.build.debias import validate_debias
+from sgg.config.build.detector import needs_detector, validate_detector
+from sgg.config.build.heads import validate_head
+from sgg.config.build.model import build_model
+from sgg.config.load import make_config, settings_of
+from sgg.engine.checkpointer import keep_originals, save_as_newest
+from sgg.engine.resume import (
     check_same_data,
     check_same_detector,
     check_same_settings,
     detector_digest,
 )
-from sgg.engine.run_folder import (
-    keep_originals,
-    lock_run_folder,
-    newest_checkpoint,
-    save_as_newest,
-    write_records,
-)
+from sgg.engine.run_folder import lock_run_folder, write_records
 from sgg.engine.solver import peak_lr
-from sgg.engine.starting import initialise, resolve_init_weights
-from sgg.engine.testing import EvalLoop
-from sgg.engine.training import Trainer
-from sgg.evaluation.scores import Scores
+from sgg.engine.trainer import Trainer
+from sgg.evaluation.evaluator import Scores
 from sgg.formats.catalog import is_catalog_name
-from sgg.models.model import Model
-from sgg.models.norms import BatchNorm
+from sgg.models.base import Model
+from sgg.models.layers.norms import BatchNorm
 from sgg.ops.dispatch import use_native
+from sgg.runtime.devices import Precision, resolve_device
+from sgg.runtime.distributed import DistContext, join_world
 from sgg.structures.errors import OutputError
+from sgg.tasks.scene_graph.eval_loop import EvalLoop
+from sgg.tasks.scene_graph.test import predictions_file, score_and_report
+from sgg.tasks.scene_graph.train_loader import check_batch_size
 
 logger = logging.getLogger(__name__)
 

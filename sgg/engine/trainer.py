@@ -12,22 +12,22 @@ from statistics import fmean
 
 import torch
 
-from sgg.engine.cache import check_cached_training
-from sgg.engine.checkpoint import Checkpoint
-from sgg.engine.datasets import Dataset, Datasets
-from sgg.engine.devices import friendly_oom
-from sgg.engine.feeding import StepInput, TrainLoader
-from sgg.engine.ledger import Checkpointer
-from sgg.engine.monitor import TimeLeft, TrainLogger, log_file_only
-from sgg.engine.signals import StopRequest, deferring_signals
+from sgg.checkpoints.file import Checkpoint
+from sgg.config.build.datasets import Dataset, Datasets
+from sgg.engine.checkpointer import Checkpointer
+from sgg.engine.logger import TimeLeft, TrainLogger, log_file_only
 from sgg.engine.solver import Schedule, build_optimizer
 from sgg.engine.step import Outcome, TrainStep
-from sgg.engine.testing import EvalLoop
-from sgg.engine.uploading import uploading
-from sgg.evaluation.report import original_report
-from sgg.evaluation.scores import Scores
+from sgg.evaluation.evaluator import Scores
+from sgg.evaluation.reporting.text import original_report
 from sgg.ops.permutation import derive_seed
+from sgg.runtime.cuda_prefetch import uploading
+from sgg.runtime.devices import friendly_oom
+from sgg.runtime.signals import StopRequest, deferring_signals
 from sgg.structures.errors import CheckpointError, PhotoError, Stopped, TrainingError
+from sgg.tasks.scene_graph.detector_cache import check_cached_training
+from sgg.tasks.scene_graph.eval_loop import EvalLoop
+from sgg.tasks.scene_graph.train_loader import StepInput, TrainLoader
 
 logger = logging.getLogger(__name__)
 

@@ -8,22 +8,27 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sgg.evaluation.evaluator import Evaluator
-from sgg.evaluation.loading import Graphs, load_truth, name_of, opened, prediction_chunks
+from sgg.evaluation.evaluator import Evaluator, Scores
+from sgg.evaluation.input_checks import MistakeFinder
+from sgg.evaluation.inputs import (
+    Graphs,
+    load_truth,
+    name_of,
+    opened,
+    prediction_chunks,
+    repeated_id,
+)
 from sgg.evaluation.matching import OPEN_IMAGES_TRIPLETS, Matches
-from sgg.evaluation.mistakes import MistakeFinder
-from sgg.evaluation.packing import NOTHING, Chunk
 from sgg.evaluation.rules import DEFAULT_KS, Rules
-from sgg.evaluation.scores import Scores
-from sgg.evaluation.truth import repeated_id
 from sgg.evaluation.zero_shot import ZeroShot, read_zero_shot
-from sgg.formats.custom_prediction import TEST_SIZE
-from sgg.formats.reading import GraphSource
+from sgg.formats.api import GraphSource
+from sgg.formats.legacy.custom_prediction import TEST_SIZE
 from sgg.formats.table import GraphTable
 from sgg.formats.vocabulary_file import read_vocabulary
 from sgg.io.text import UTF8
 from sgg.structures.errors import ConfigError, DataError, suggest
 from sgg.structures.graph import SceneGraph
+from sgg.structures.packed import NOTHING, Chunk
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
 

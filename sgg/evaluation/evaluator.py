@@ -1,23 +1,104 @@
-"""The one scorer, behind both the training tools and `sgg score`."""
+"""The `Evaluator` behind both training and `sgg score`, and the `Scores` that it returns."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
+from statistics import fmean
 from typing import Any, Self
 
 import numpy as np
 
-from sgg.evaluation import checks
+from sgg.evaluation import input_checks
 from sgg.evaluation.matching import Matches
 from sgg.evaluation.metrics import METRICS
-from sgg.evaluation.packing import BATCH_ROWS, NOTHING, Chunk, NameIndex, rows_of
 from sgg.evaluation.rules import DEFAULT_KS, OPEN_IMAGES_K, Rules, Setup
-from sgg.evaluation.scores import Scores
 from sgg.evaluation.zero_shot import ZeroShot
 from sgg.structures.errors import ConfigError
 from sgg.structures.graph import SceneGraph
-from sgg.structures.packed import Mask
-from sgg.structures.plugins import is_plugged_in
+from sgg.structures.packed import BATCH_ROWS, NOTHING, Chunk, Mask, NameIndex, rows_of
 from sgg.structures.protocol import Protocol
+from sgg.structures.registry import is_plugged_in
 from sgg.structures.vocabulary import Vocabulary
+
+GROUPS = ("head", "body", "tail")
+
+
+def frequency_groups(
+    per_predicate: Mapping[str, Mapping[str, float]],
+    true_counts: Mapping[str, int],
+    train_counts: Mapping[str, int] | None,
+) -> dict[str, dict[str, Any]]:
+    """Return each group's predicates, commonest first, and their mean of each figure.
+
+    Without training counts the scored set's serve. A tie goes by the order of the vocabulary.
+    """
+    counts = true_counts if train_counts is None else train_counts
+    ranked = sorted(true_counts, key=lambda name: -counts.get(name, 0))
+    members: dict[str, list[str]] = {}
+    for place, name in enumerate(ranked):
+        members.setdefault(GROUPS[len(GROUPS) * place // len(ranked)], []).append(name)
+    return {
+        group: {
+            "predicates": names,
+            **{key: fmean(map(values.__getitem__, names)) for key, values in per_predicate.items()},
+        }
+        for group, names in members.items()
+    }
+
+
+class Scores(Mapping[str, Any]):
+    """Fractions by name, such as `scores["R@50"]`, and tables such as `scores["per_predicate"]`."""
+
+    def __init__(
+        self, setup: Setup, results: Mapping[str, Any], plugged_in: Sequence[str] = ()
+    ) -> None:
+        self.setup = setup
+        self._plugged_in = plugged_in
+        self._results = dict(results)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._results[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{name}={value:.4f}" for name, value in self.figures.items())
+        return f"Scores({self.setup.protocol or 'detection'}, {self.setup.rules} rules: {figures})"
+
+    @property
+    def figures(self) -> dict[str, float]:
+        """The scores alone, without counts and tables."""
+        return {key: value for key, value in self.items() if isinstance(value, float)}
+
+    @property
+    def plugin_figures(self) -> dict[str, float]:
+        """Those of `figures` that plug-in metrics gave."""
+        return {key: value for key, value in self.figures.items() if key in self._plugged_in}
+
+    @property
+    def groups(self) -> dict[str, dict[str, Any]]:
+        """For "head", "body" and "tail": its "predicates", and their mean of each recall."""
+        if "per_predicate" not in self:
+            return {}
+        return frequency_groups(
+            self["per_predicate"], self["true_relations"], self.setup.train_counts
+        )
+
+    @property
+    def group_figures(self) -> dict[str, float]:
+        """Each group's mean recall, under a name such as "tail@50"."""
+        return {
+            f"{group}@{k}": members[f"mR@{k}"]
+            for group, members in self.groups.items()
+            for k in self.setup.ks
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `sgg score --json` prints."""
+        return deepcopy(self._results)
 
 
 class Evaluator:
@@ -60,12 +141,12 @@ class Evaluator:
 
     def update_many(self, truth: Chunk, predicted: Chunk, unanswered: Mask) -> Matches:
         """Add images that are packed already, the same ones in the same order."""
-        for unknown in checks.unknown_names(truth, self.setup.vocabulary):
+        for unknown in input_checks.unknown_names(truth, self.setup.vocabulary):
             raise unknown.error()
-        checks.check_numbers(truth)
-        checks.check_numbers(predicted)
+        input_checks.check_numbers(truth)
+        input_checks.check_numbers(predicted)
         if self.setup.protocol is Protocol.PREDCLS:
-            checks.check_true_indices(predicted, truth)
+            input_checks.check_true_indices(predicted, truth)
         ids = [header.id for header in truth.headers]
         matches = Matches(self.setup, ids, truth.graphs, predicted.graphs, unanswered)
         for metric in self.metrics.values():

@@ -9,14 +9,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.evaluation.packing import BATCH_ROWS, Chunk, Header, NameIndex, Numbering
-from sgg.formats.graph_file import decode_record, photo_of, record_texts
-from sgg.formats.photo_finder import PhotoFinder
-from sgg.formats.reading import GraphSource
+from sgg.formats.api import GraphSource
+from sgg.formats.base import Source
+from sgg.formats.builtin.graph_file import decode_record, photo_of, record_texts
+from sgg.formats.image_files import PhotoFinder
 from sgg.formats.records import MAX_OBJECTS, ImageRecord, clean_name
-from sgg.formats.source import Source
 from sgg.io.text import open_text
-from sgg.structures.packed import PackedGraphs, starts_of
+from sgg.structures.packed import (
+    BATCH_ROWS,
+    Chunk,
+    Header,
+    NameIndex,
+    Numbering,
+    PackedGraphs,
+    starts_of,
+)
 
 
 def graph_file_chunks(file: GraphSource, codebook: NameIndex, *, photos: bool) -> Iterator[Chunk]:

@@ -1,14 +1,20 @@
-"""What must hold of a truth and its predictions before they are matched."""
+"""Checks of ground truth and predictions: what must hold, and slips that lower scores."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from sgg.evaluation.packing import Chunk
-from sgg.structures.errors import DataError, suggest
-from sgg.structures.packed import Indices
+from sgg.evaluation.matching import kernels
+from sgg.evaluation.rules import Setup
+from sgg.structures.boxes import Boxes
+from sgg.structures.errors import DataError, list_some, suggest
+from sgg.structures.packed import Chunk, Indices, PackedGraphs
 from sgg.structures.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -100,3 +106,238 @@ def check_true_indices(predicted: Chunk, truth: Chunk) -> None:
 def _where(chunk: Chunk, starts: Indices, row: np.integer, kind: str) -> str:
     image = int(np.searchsorted(starts, row, "right")) - 1
     return f"{chunk.where(image)}, {kind} {row - starts[image]}"
+
+
+SAMPLE_IMAGES = 100
+SAMPLE_OBJECTS = 10_000
+# Another reading of the boxes must find this many times as many true objects, and this share more.
+CLEARLY_MORE = 1.25
+LEAST_GAIN = 0.15
+# Given boxes come back from a model's resized frame a little rounded.
+GIVEN_BOX_PIXELS = 2
+FRACTIONS_BELOW = 1.5
+MOST_INSIDE_OUT = 0.2
+
+Sizes = NDArray[np.float64]  # (n, 2) width and height, NaN where unknown
+
+_XYWH = "[x, y, width, height] (xywh)"
+_LAYOUTS: dict[str, Callable[[Boxes], Boxes]] = {
+    _XYWH: lambda b: np.c_[b[:, :2], b[:, :2] + b[:, 2:]],
+    "[centre x, centre y, width, height] (cxcywh)": lambda b: np.c_[
+        b[:, :2] - b[:, 2:] / 2, b[:, :2] + b[:, 2:] / 2
+    ],
+    "[y1, x1, y2, x2]": lambda b: b[:, [1, 0, 3, 2]],
+}
+# A resized frame is the photo's times one number for the file, over these lengths.
+_FRAMES: dict[str, Callable[[Sizes], Sizes]] = {
+    "about {:.3g} times the photo's size": np.ones_like,
+    "with a short side of about {:.0f}": lambda sizes: sizes.min(1, keepdims=True),
+    "with a long side of about {:.0f}": lambda sizes: sizes.max(1, keepdims=True),
+    "a square of about {:.0f}": lambda sizes: sizes,
+}
+
+
+class MistakeFinder:
+    """Watches one file of predictions go by, and then warns once of each kind of mistake.
+
+    If the vocabulary is `closed`, a name outside it is an error, unless only its case is wrong.
+    `harmless` names are outside an open vocabulary, but known from the training set.
+    """
+
+    def __init__(self, setup: Setup, *, closed: bool, harmless: frozenset[str]) -> None:
+        self._setup, self._closed, self._harmless = setup, closed, harmless
+        self._names_met = (0, 0)
+        self._miscased: list[UnknownName] = []
+        self._unknown: list[UnknownName] = []
+        self._moved: list[str] = []
+        self._unscored: list[str] = []
+        self._sample: list[tuple[Chunk, Chunk]] = []
+
+    def watch(self, truth: Chunk, predicted: Chunk) -> None:
+        self._watch_names(predicted)
+        if self._setup.gives_boxes:
+            self._moved += map(predicted.where, _images_with_other_boxes(truth, predicted.graphs))
+        if self._setup.protocol is not None:
+            tied = _images_without_scores(predicted.graphs, self._setup.ks[0])
+            self._unscored += map(predicted.where, tied)
+        sampled = [chunk.graphs for _, chunk in self._sample]
+        if (
+            sum(map(len, sampled)) < SAMPLE_IMAGES
+            and sum(len(g.boxes) for g in sampled) < SAMPLE_OBJECTS
+        ):
+            self._sample.append((truth, predicted))
+
+    def _watch_names(self, predicted: Chunk) -> None:
+        for unknown in unknown_names(predicted, self._setup.vocabulary, self._names_met):
+            if unknown.name in self._harmless:
+                continue
+            if _plain(unknown.name) in map(_plain, unknown.known):
+                self._miscased.append(unknown)
+            elif self._closed:
+                raise unknown.error()
+            else:
+                self._unknown.append(unknown)
+        self._names_met = len(predicted.codebook.labels), len(predicted.codebook.predicates)
+
+    def warn(self) -> None:
+        findings = self._on_names, self._on_scores, self._on_given_boxes, self._on_coordinates
+        for message in (message for finding in findings for message in finding()):
+            logger.warning("%s", message)
+
+    def _on_names(self) -> Iterator[str]:
+        for kind in ("label", "predicate"):
+            if found := [name for name in self._miscased if name.kind == kind]:
+                first = _first_of(found, "differs from a known one only in letter case or spacing")
+                yield f"{first} Names are compared exactly, so spell them as the truth does."
+            if found := [name for name in self._unknown if name.kind == kind]:
+                yield (
+                    f"{_first_of(found, 'never occurs in the truth, so it cannot be right')} Give "
+                    "--vocabulary to tell a misspelt name from a class that these images lack."
+                )
+
+    def _on_scores(self) -> Iterator[str]:
+        if self._unscored:
+            yield (
+                f"{self._unscored[0]}: its relations have no scores that tell them apart, and "
+                f"their order in the file does not count (images like this: "
+                f"{len(self._unscored):,}). Give each one a key named 'score', or a 'rank'."
+            )
+
+    def _on_given_boxes(self) -> Iterator[str]:
+        if not self._moved:
+            return
+        protocol = self._setup.protocol
+        assert protocol is not None
+        effect = " Indices are read as the truth's all the same." if protocol.gives_labels else ""
+        yield (
+            f"{self._moved[0]}: the boxes are not the truth's boxes in the truth's order, as "
+            f"{protocol} expects (images like this: {len(self._moved):,}).{effect} Keep the "
+            "objects in the order given; if the model found its own, the protocol is sgdet."
+        )
+
+    def _on_coordinates(self) -> Iterator[str]:
+        if not self._sample:
+            return
+        truths, predictions = zip(*self._sample, strict=True)
+        truth, predicted = (
+            PackedGraphs.joined([c.graphs for c in side]) for side in (truths, predictions)
+        )
+        sizes = np.array([(h.width, h.height) for chunk in truths for h in chunk.headers], float)
+        cure = "Write boxes as [x1, y1, x2, y2] in pixels of the photo at full size."
+        for source, graphs in ((truths[0].source, truth), (predictions[0].source, predicted)):
+            if len(graphs.boxes) and graphs.boxes.max() < FRACTIONS_BELOW:
+                yield f"{source}: the boxes look normalised to 0-1 (fractions of the photo). {cure}"
+                return
+        cause = (
+            _better_reading(truth, predicted, sizes)
+            or _inside_out(predicted)
+            or _other_size(truths, predictions)
+        )
+        if cause:
+            yield f"{predictions[0].source}: the boxes are probably {cause}. {cure}"
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.casefold().replace("_", " ").split())
+
+
+def _first_of(found: list[UnknownName], fault: str) -> str:
+    first, *others = found
+    likewise = f" Likewise {list_some([repr(other.name) for other in others])}." if others else ""
+    hint = suggest(_plain(first.name), first.known)
+    return f"{first.where}: the {first.kind} {first.name!r} {fault}.{hint}{likewise}"
+
+
+def _images_without_scores(predicted: PackedGraphs, least_k: int) -> list[int]:
+    """Return the images in which K, or the graph constraint, must choose blindly."""
+    ordered = (predicted.relation_scores != 1) | (predicted.ranks >= 0)
+    if ordered.all():  # nearly always, which saves the time of the rest
+        return []
+    images = predicted.relation_images
+    blind = np.flatnonzero((np.bincount(images, ordered) == 0)[images])
+    triplets = np.c_[images[blind], predicted.pairs[blind], predicted.predicates[blind]]
+    rows = np.unique(triplets, axis=0)
+    shares_a_pair = (rows[1:, :3] == rows[:-1, :3]).all(1)
+    crowded = np.flatnonzero(np.bincount(rows[:, 0]) > least_k)
+    return np.union1d(rows[1:, 0][shares_a_pair], crowded).tolist()
+
+
+def _images_with_other_boxes(truth: Chunk, predicted: PackedGraphs) -> list[int]:
+    counts, true_counts = np.diff(predicted.object_starts), np.diff(truth.graphs.object_starts)
+    differs = (counts != true_counts) & (counts > 0)
+    alike = counts == true_counts
+    boxes = predicted.boxes[alike[predicted.object_images]]
+    rows = alike[truth.graphs.object_images]
+    true_boxes, images = truth.graphs.boxes[rows], truth.graphs.object_images[rows]
+    # A model may be given the true boxes clipped to the photo.
+    limits = np.tile(np.array([(h.width, h.height) for h in truth.headers], float), 2)[images]
+    boxes, true_boxes = (np.fmin(np.maximum(side, 0), limits) for side in (boxes, true_boxes))
+    differs[images[(abs(boxes - true_boxes) > GIVEN_BOX_PIXELS).any(1)]] = True
+    return np.flatnonzero(differs).tolist()
+
+
+def _inside_out(predicted: PackedGraphs) -> str | None:
+    count = np.count_nonzero((predicted.boxes[:, 2:] < predicted.boxes[:, :2]).any(1))
+    if count <= MOST_INSIDE_OUT * len(predicted.boxes):
+        return None
+    return f"in the form {_XYWH}: {count:,} of {len(predicted.boxes):,} end before they begin"
+
+
+def _other_size(truths: Sequence[Chunk], predictions: Sequence[Chunk]) -> str | None:
+    for truth, predicted in zip(truths, predictions, strict=True):
+        for true, own in zip(truth.headers, predicted.headers, strict=True):
+            sizes = np.array([(true.width, true.height), (own.width, own.height)], float)
+            if (abs(sizes[0] - sizes[1]) > GIVEN_BOX_PIXELS).any():
+                return (
+                    f"in a resized frame: image {own.id} is {own.width} by {own.height} here, "
+                    f"and {true.width} by {true.height} in the truth"
+                )
+    return None
+
+
+def _better_reading(truth: PackedGraphs, predicted: PackedGraphs, sizes: Sizes) -> str | None:
+    """Return another way to read the predicted boxes, if it finds clearly more true objects."""
+    as_written = _objects_found(truth, predicted)
+    found = {
+        cause: _objects_found(truth, replace(predicted, boxes=boxes.astype(np.float32)))
+        for cause, boxes in _readings(truth, predicted, sizes)
+    }
+    best = max(found, key=found.__getitem__)
+    gain = max(2, LEAST_GAIN * len(truth.boxes))
+    if found[best] < max(CLEARLY_MORE * as_written, as_written + gain):
+        return None
+    return (
+        f"{best}: read so, they find {found[best]:,} of the first {len(truth.boxes):,} true "
+        f"objects, and as written {as_written:,}"
+    )
+
+
+def _readings(
+    truth: PackedGraphs, predicted: PackedGraphs, sizes: Sizes
+) -> Iterator[tuple[str, Boxes]]:
+    for layout, convert in _LAYOUTS.items():
+        yield f"in the form {layout}", convert(predicted.boxes)
+    rows, true_rows = _namesakes(truth, predicted)
+    for frame, lengths_of in _FRAMES.items():
+        lengths = np.broadcast_to(lengths_of(sizes), sizes.shape)[predicted.object_images]
+        with np.errstate(all="ignore"):
+            ratios = predicted.boxes[rows, 2:] / truth.boxes[true_rows, 2:] * lengths[rows]
+        if len(ratios := ratios[np.isfinite(ratios) & (ratios > 0)]):
+            factor = float(np.median(ratios))
+            boxes = np.nan_to_num(predicted.boxes * np.tile(lengths, 2) / factor)
+            yield f"in a resized frame, {frame.format(factor)}", boxes
+
+
+def _namesakes(
+    truth: PackedGraphs, predicted: PackedGraphs
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Return, for each image and label of both sides, its best detection and a true object."""
+    order = np.argsort(-predicted.object_scores, kind="stable")
+    keys, true_keys = (g.object_images << 32 | g.labels for g in (predicted, truth))
+    _, rows, true_rows = np.intersect1d(keys[order], true_keys, return_indices=True)
+    return order[rows], true_rows
+
+
+def _objects_found(truth: PackedGraphs, predicted: PackedGraphs) -> int:
+    rows, true_rows = kernels().overlapping_objects(truth, predicted, 0.5, 1).T
+    return len(np.unique(true_rows[predicted.labels[rows] == truth.labels[true_rows]]))

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.evaluation import plain_kernels
+from sgg.evaluation import reference_kernels
 from sgg.evaluation.rules import Rules, Setup
 from sgg.native import library, triplets
 from sgg.native.triplets import MISSED, Assignment
@@ -23,7 +23,7 @@ OPEN_IMAGES_LEAST_SCORE = np.float32(1e-5)
 
 
 def kernels() -> ModuleType:
-    return triplets if library.available() else plain_kernels
+    return triplets if library.available() else reference_kernels
 
 
 @dataclass(frozen=True)

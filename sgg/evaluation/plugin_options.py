@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from sgg.evaluation.metrics import METRICS
-from sgg.formats.reading import FORMATS
+from sgg.formats.api import FORMATS
 from sgg.structures.errors import ConfigError, suggest
-from sgg.structures.plugins import CHOSEN_OPTIONS, plugin_source
+from sgg.structures.registry import CHOSEN_OPTIONS, plugin_source
 
 
 def set_options(given: Mapping[str, Any]) -> None:

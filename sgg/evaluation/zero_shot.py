@@ -7,8 +7,8 @@ from typing import Self
 
 import msgspec
 
+from sgg.formats.base import ReadOptions, Source, raise_faults
 from sgg.formats.records import clean_name
-from sgg.formats.source import ReadOptions, Source, raise_faults
 from sgg.formats.spreadsheet import Header, find_header, heading_key, rows_below
 from sgg.io.text import UTF8
 from sgg.io.torch_files import load_torch_file

@@ -4,16 +4,16 @@ import logging
 from dataclasses import dataclass, field
 from statistics import fmean, stdev
 
-from sgg.evaluation.comparison import check_size
-from sgg.evaluation.influence import Influences
+from sgg.evaluation.api import Scorer
+from sgg.evaluation.evaluator import Scores
+from sgg.evaluation.reporting.score_tables import chosen_keys
 from sgg.evaluation.rules import DEFAULT_KS
-from sgg.evaluation.scores import Scores
-from sgg.evaluation.scoring import Scorer
-from sgg.evaluation.seeds import Run
-from sgg.evaluation.summaries import chosen_keys
+from sgg.evaluation.statistics.across_seeds import Run
+from sgg.evaluation.statistics.bootstrap import check_size
+from sgg.evaluation.statistics.influence import Influences
 from sgg.experiments.data import Benchmark
-from sgg.experiments.plan import Plan
-from sgg.experiments.running import Record, Result
+from sgg.experiments.grid import Plan
+from sgg.experiments.runner import Record, Result
 from sgg.structures.errors import ConfigError, SggError, suggest
 from sgg.structures.protocol import Protocol
 

@@ -10,16 +10,16 @@ from typing import Any
 import msgspec
 from yacs.config import CfgNode
 
-from sgg.config.loading import make_config
+from sgg.config.build.datasets import Dataset, Datasets
+from sgg.config.load import make_config
 from sgg.config.schema import Settings
-from sgg.data.scenes import write_scenes
-from sgg.engine.datasets import Dataset, Datasets
-from sgg.evaluation.scoring import Scorer
-from sgg.experiments.experiment import Data, Scenes, as_list, resolve_relative
-from sgg.experiments.identity import content_digest, digest
+from sgg.data.synthetic import write_scenes
+from sgg.evaluation.api import Scorer
+from sgg.experiments.run_ids import content_digest, digest
+from sgg.experiments.spec import Data, Scenes, as_list, resolve_relative
+from sgg.formats.api import read
+from sgg.formats.base import SPLITS
 from sgg.formats.catalog import is_catalog_name
-from sgg.formats.reading import read
-from sgg.formats.source import SPLITS
 from sgg.io.atomic import write_text
 from sgg.structures.errors import ConfigError, DataError, list_some
 from sgg.structures.protocol import Protocol

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from sgg.evaluation.report import notes
-from sgg.evaluation.tables import (
+from sgg.evaluation.reporting.render import (
     Table,
     as_csv,
     as_latex,
@@ -12,15 +11,16 @@ from sgg.evaluation.tables import (
     latex_text,
     markdown_text,
 )
+from sgg.evaluation.reporting.text import notes
+from sgg.experiments.aggregate import Aggregator, Row
 from sgg.experiments.data import Benchmark
-from sgg.experiments.plan import Plan
-from sgg.experiments.profile import TIMED_IMAGES
-from sgg.experiments.rows import Aggregator, Row
-from sgg.experiments.sections import BOOTSTRAP, TableBuilder
+from sgg.experiments.grid import Plan
+from sgg.experiments.runner import TIMED_IMAGES
+from sgg.experiments.tables import BOOTSTRAP, TableBuilder
 from sgg.io.atomic import write_text
 from sgg.structures.errors import list_some
 from sgg.structures.protocol import Protocol
-from sgg.visualize.recall_trade_plot import TradeOffPoint, plot_recall_trade
+from sgg.visualize.plots import TradeOffPoint, plot_recall_trade
 
 _PLOT = "recall"
 _LATEX_HINT = r"% For \input. With \usepackage{graphicx}, wide tables shrink to the page."

@@ -9,16 +9,16 @@ from pathlib import Path
 import msgspec
 from tqdm import tqdm
 
+from sgg.checkpoints.file import plugged_parts
+from sgg.checkpoints.load_model import key_matches
+from sgg.checkpoints.resolve import locate_checkpoint
+from sgg.config.build.datasets import Dataset
 from sgg.config.schema import DEFAULTS, HEAD, Settings
-from sgg.engine.datasets import Dataset
-from sgg.engine.loading import key_matches
-from sgg.engine.locating import locate_checkpoint
-from sgg.engine.plugged_parts import plugged_parts
-from sgg.formats.reading import read
+from sgg.formats.api import read
 from sgg.io.atomic import write_text
 from sgg.io.cache import Stamp, cache_folder, files_named, stamp
+from sgg.io.hashing import code_digest
 from sgg.structures.errors import DataError, OutputError
-from sgg.structures.plugin_code import code_digest
 
 _DIGITS = 12
 # These say where, how loudly and in how much memory to run, not what. No table reads PREDICT.

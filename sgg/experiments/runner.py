@@ -1,34 +1,216 @@
-"""Training and testing what is missing. Any number of processes may share the work."""
+"""Running an experiment: the shared detector, and each trial's training, test and profile.
 
+Only what is missing is run. Any number of processes may share the work.
+"""
+
+import hashlib
 import io
 import logging
+import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
+from statistics import median
+from typing import Any, Literal, NamedTuple
 
 import msgspec
+import torch
 from filelock import FileLock, Timeout
+from yacs.config import CfgNode
 
-from sgg.config.loading import make_config, settings_of
-from sgg.engine.checkpoint import read_checkpoint
-from sgg.engine.locating import FINAL
+from sgg.checkpoints.file import Checkpoint, read_checkpoint, write_checkpoint
+from sgg.checkpoints.finetune import initialise, resolve_init_weights
+from sgg.checkpoints.load_model import load_model
+from sgg.checkpoints.resolve import FINAL
+from sgg.config.build.datasets import Dataset, Datasets
+from sgg.config.build.debias import METHOD
+from sgg.config.build.model import build_model
+from sgg.config.load import make_config, settings_of
+from sgg.config.schema import HEAD, Settings
 from sgg.engine.run_folder import lock_run_folder
-from sgg.engine.testing_run import run_test
-from sgg.engine.training_run import run_training
-from sgg.experiments.cells import Trial, task_settings, whole_settings
+from sgg.engine.train import run_training
 from sgg.experiments.data import Benchmark
-from sgg.experiments.detector import SharedDetector
-from sgg.experiments.identity import digest, weights_digest
-from sgg.experiments.naming import names_of
-from sgg.experiments.plan import Plan
-from sgg.experiments.profile import Profile, profile_model
+from sgg.experiments.grid import (
+    DETECTOR,
+    EFFECT,
+    PREDICTOR,
+    Plan,
+    Trial,
+    only,
+    task_settings,
+    whole_settings,
+    without,
+)
+from sgg.experiments.run_ids import content_digest, digest, settings_digest, weights_digest
 from sgg.io.atomic import write_text
+from sgg.models.base import Model
+from sgg.models.relation.debias import NO_METHOD
+from sgg.models.relation.model import RelationModel
+from sgg.runtime.devices import Precision, resolve_device
+from sgg.runtime.distributed import DistContext
 from sgg.structures.errors import OutputError, SggError, Stopped, list_some
 from sgg.structures.protocol import Protocol
+from sgg.tasks.scene_graph.eval_loop import EvalLoop
+from sgg.tasks.scene_graph.test import caveats, run_test
 
 logger = logging.getLogger(__name__)
+
+_VALIDATION_KEYS = "TEST.* INPUT.*_TEST SOLVER.VAL_PERIOD SOLVER.PRE_VAL"
+
+
+class Names(NamedTuple):
+    run: str
+    run_digest: str
+    test: str
+
+
+def names_of(cell: Trial, benchmark: Benchmark) -> Names:
+    unused = "" if cell.protocol is Protocol.SGDET else "DATASETS.DETECTIONS"
+    data = [benchmark.test_digest]
+    if cell.checkpoint and cell.testing[METHOD] != NO_METHOD:  # it may hold no counts of its own
+        data += (dataset.table.digest() for dataset in benchmark.train)
+    tested = settings_digest(cell.testing, *data, version("sgg"), without=f"{unused} GLOVE_DIR")
+    test = _slug(cell.testing[EFFECT], cell.testing[METHOD], tested)
+    if cell.checkpoint:
+        return Names(f"checkpoint-{cell.protocol}", weights_digest(cell.checkpoint), test)
+
+    settings = cell.training or {}
+    config, more = make_config(settings), [benchmark.training_digest]
+    unused += " TEST.ZERO_SHOT_TRIPLETS"
+    if "Plateau" in config.SOLVER.SCHEDULE.TYPE and config.SOLVER.TO_VAL and benchmark.val:
+        more.append(benchmark.val_digest)
+    else:  # validation only watches
+        unused += f" {_VALIDATION_KEYS}"
+    if cell.protocol is Protocol.SGDET:  # some heads name their objects by it in training too
+        more.append(str(config.TEST.RELATION.LATER_NMS_PREDICTION_THRES))
+    run = _slug(settings[PREDICTOR], settings.get(METHOD), cell.protocol, cell.seed)
+    return Names(run, settings_digest(settings, *more, without=unused), test)
+
+
+def _slug(*words: object) -> str:
+    named = (str(word)[:40] for word in words if word not in (None, "none"))
+    return re.sub(r"[^\w-]", "_", "-".join(named), flags=re.ASCII)
+
+
+class SharedDetector:
+    """It is given, or trained, or a backbone whose fresh layers are drawn once for all rows."""
+
+    def __init__(self, plan: Plan, benchmark: Benchmark) -> None:
+        self._plan, self._benchmark = plan, benchmark
+
+    @cached_property
+    def folder(self) -> Path | None:
+        """None for one that is given."""
+        plan = self._plan
+        if not any(cell.trains_on_detector for cell in plan.cells):
+            return None
+        data, unused = [self._benchmark.training_digest], "TEST.* GLOVE_DIR DATASETS.DETECTIONS"
+        if plan.detector is not None:
+            # It also learns from the images that have no relation.
+            train = Datasets(config := make_config(self._own)).train
+            self._benchmark.refuse_training_on_test(train)
+            data += map(content_digest, train)
+            if "Plateau" in config.SOLVER.SCHEDULE.TYPE:
+                data.append(self._benchmark.val_digest)
+        elif plan.starts_from_backbone:
+            unused += " SOLVER.* INPUT.*_TEST"
+        else:
+            return None
+        kind = "backbone" if plan.detector is None else "detector"
+        return plan.out / "runs" / f"{kind}-{settings_digest(self._own, *data, without=unused)}"
+
+    @property
+    def is_ready(self) -> bool:
+        return self.folder is None or (self.folder / FINAL).is_file()
+
+    @property
+    def settings(self) -> Settings:
+        """What makes a relation run use it."""
+        return {DETECTOR: str(self.folder / FINAL), "MODEL.WEIGHT": ""} if self.folder else {}
+
+    def make(self) -> None:
+        if self.is_ready:
+            return
+        assert self.folder is not None
+        config = make_config(self._own, {"OUTPUT_DIR": str(self.folder)})
+        if self._plan.detector is not None:
+            logger.info("Training the detector that all rows share.")
+            run_training(config, {}, test=False, tested_later=True)
+            return
+        torch.manual_seed(config.SEED)
+        start = resolve_init_weights(config, {}, needs_detector=True)
+        model = build_model(start.config, self._benchmark.vocabulary)
+        initialise(model, start, Datasets(config))
+        tensors, settings = dict(model.state_dict()), settings_of(start.config)
+        write_checkpoint(Checkpoint(self.folder / FINAL, tensors, settings, model.vocabulary, ()))
+
+    @cached_property
+    def _own(self) -> Settings:
+        settings = self._plan.detector or self._plan.base | {"MODEL.RELATION_ON": False}
+        return without(settings, f"{HEAD}.* CACHE.*") | only(settings, f"{HEAD}.ADD_GTBOX_*")
+
+
+TIMED_IMAGES = 20
+_ONE_AT_A_TIME = {
+    "CACHE.DIR": "",
+    "CACHE.MAPS_GB": 0.0,
+    "DATALOADER.NUM_WORKERS": 0,
+    "TEST.IMS_PER_BATCH": 1,
+}
+
+
+class Profile(msgspec.Struct, frozen=True):
+    parameters: int  # without the detector's
+    seconds: float  # the median, from a photo's file to its ranked pairs
+    device: str
+    detector: str | None  # a digest of its weights, if the model has any
+    debiasing: str  # as it is really applied
+    caveats: list[str]
+
+
+def profile_model(config: CfgNode, checkpoint: Checkpoint, dataset: Dataset) -> Profile:
+    config = make_config(settings_of(config), _ONE_AT_A_TIME)
+    precision = Precision.resolve(config.DTYPE, resolve_device(config.MODEL.DEVICE))
+    model = load_model(config, checkpoint, precision.device)
+    assert isinstance(model, RelationModel)
+    eval_loop = EvalLoop(config, model, precision, DistContext())
+    eval_loop.check(dataset)
+    # The first image goes through twice, and the first time only warms up.
+    graphs = [dataset.table[row] for row in (0, *range(min(TIMED_IMAGES, len(dataset.table))))]
+    ends = [time.perf_counter() for _ in eval_loop.predict(graphs, as_original=dataset.as_original)]
+    return Profile(
+        _count(model) - _count(model.detector),
+        median(end - start for start, end in pairwise(ends)),
+        _describe(precision),
+        _detector_digest(model),
+        model.debiasing.describe(),
+        caveats(eval_loop),
+    )
+
+
+def _count(module: torch.nn.Module) -> int:
+    return sum(tensor.numel() for tensor in module.parameters())
+
+
+def _describe(precision: Precision) -> str:
+    device, dtype = precision.device, str(precision.dtype).removeprefix("torch.")
+    if device.type == "cuda":
+        return f"{torch.cuda.get_device_name(device)} in {dtype}"
+    threads = torch.get_num_threads()
+    return f"{device.type} ({threads} thread{'s' * (threads > 1)}) in {dtype}"
+
+
+def _detector_digest(model: Model) -> str | None:
+    digest, tensors = hashlib.sha256(), list(model.detector.parameters())
+    for tensor in tensors:
+        digest.update(tensor.detach().float().cpu().numpy().tobytes())
+    return digest.hexdigest()[:12] if tensors else None
+
 
 _NOT_RUN = "not run yet"
 _RECORD = "cell.json"

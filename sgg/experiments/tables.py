@@ -6,15 +6,15 @@ from functools import cached_property
 from pathlib import Path
 from statistics import median
 
+from sgg.checkpoints.load_model import key_matches
 from sgg.config.schema import HEAD
-from sgg.engine.loading import key_matches
-from sgg.evaluation.comparison import Bootstrap
-from sgg.evaluation.seeds import Interval, intervals
-from sgg.evaluation.tables import Cell, FormattedCell, Table
-from sgg.experiments.identity import MACHINE_KEYS
-from sgg.experiments.plan import Plan
-from sgg.experiments.rows import Aggregator, Row
-from sgg.experiments.running import Record
+from sgg.evaluation.reporting.render import Cell, FormattedCell, Table
+from sgg.evaluation.statistics.across_seeds import Interval, intervals
+from sgg.evaluation.statistics.bootstrap import Bootstrap
+from sgg.experiments.aggregate import Aggregator, Row
+from sgg.experiments.grid import Plan
+from sgg.experiments.run_ids import MACHINE_KEYS
+from sgg.experiments.runner import Record
 from sgg.structures.protocol import Protocol
 
 BOOTSTRAP = Bootstrap()

@@ -1,1 +1,1 @@
-"""Files of annotations and predictions, one module a format."""
+"""Reading and writing files of annotations and predictions."""

@@ -9,11 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from sgg.formats import catalog, table_cache
-from sgg.formats.base import FORMATS, Contents, Format, WritableFormat
-from sgg.formats.detection import detect, locate, split_files
-from sgg.formats.photo_sizes import with_size, with_size_if_known
+from sgg.formats.autodetect import detect, locate, split_files
+from sgg.formats.base import (
+    FORMATS,
+    SPLITS,
+    Contents,
+    Fault,
+    Format,
+    ReadOptions,
+    Source,
+    WritableFormat,
+    raise_faults,
+)
+from sgg.formats.image_files import with_size, with_size_if_known
 from sgg.formats.records import UNLISTED
-from sgg.formats.source import SPLITS, Fault, ReadOptions, Source, raise_faults
 from sgg.formats.table import GraphTable
 from sgg.structures.errors import DataError
 from sgg.structures.graph import SceneGraph
@@ -23,20 +32,20 @@ logger = logging.getLogger(__name__)
 
 # Each of these modules registers a format.
 _BUILT_IN = (
-    "graph_file",
-    "vg150",
-    "visual_genome",
-    "gqa",
-    "vrd",
-    "coco",
-    "reltr",
-    "psg",
-    "open_images",
-    "label_studio",
-    "triplet_csv",
-    "split_folder",
-    "eval_results",
-    "custom_prediction",
+    "builtin.graph_file",
+    "builtin.vg150",
+    "builtin.visual_genome",
+    "builtin.gqa",
+    "builtin.vrd",
+    "builtin.coco",
+    "builtin.reltr",
+    "builtin.psg",
+    "builtin.open_images",
+    "builtin.label_studio",
+    "builtin.triplet_csv",
+    "builtin.split_folder",
+    "legacy.eval_results",
+    "legacy.custom_prediction",
 )
 for _module in _BUILT_IN:
     importlib.import_module(f"sgg.formats.{_module}")

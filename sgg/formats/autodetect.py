@@ -4,9 +4,8 @@ import os
 from itertools import product
 from pathlib import Path
 
-from sgg.formats.base import FORMATS
+from sgg.formats.base import FORMATS, SPLITS, Source
 from sgg.formats.catalog import CATALOG_NAMES
-from sgg.formats.source import SPLITS, Source
 from sgg.io.text import explain_bad_json
 from sgg.structures.errors import DataError, suggest
 

@@ -1,16 +1,146 @@
-"""The contract of a format, and the registry of them."""
+"""The `Format` interface, its registry, and the `Source` that a format reads from."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, SupportsInt
 
-from sgg.formats.source import Source
+import msgspec
+
+from sgg.io.cache import Stamp, stamp
+from sgg.io.text import UTF8, open_text, read_json, read_start, read_text
+from sgg.structures.errors import DataError, list_some
 from sgg.structures.graph import SceneGraph
-from sgg.structures.plugins import WithOptions
-from sgg.structures.registry import Registry
+from sgg.structures.registry import Registry, WithOptions
 from sgg.structures.vocabulary import Vocabulary
+
+SPLITS = ("train", "val", "test")
+VG_VAL_IMAGES = 5000
+_HEAD_CHARACTERS = 2**16
+_BINARY_STARTS = (b"\x89HDF", b"PK\x03\x04", b"\x80", b"\x89PNG", b"\xff\xd8\xff")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    split: str | None = None  # of a file that holds several; None reads them all
+    images: Path | None = None  # the folder of the photos
+    encoding: str = UTF8
+    vocabulary: Vocabulary | None = None  # the names of a file that declares none
+    decimal: str | None = None  # "." or ",", for a CSV whose numbers could mean either
+    assumed_size: tuple[int, int] | None = None  # for boxes in fractions, with no photo at hand
+    # The rest is for the VG150 files.
+    val_images: int = VG_VAL_IMAGES
+    relations: bool = True  # leave out images without relations, before the validation cut
+    overlapping_only: bool = False  # in the training split, only relations whose boxes overlap
+    keep_all: bool = False  # cut the splits as `relations` does, but leave no image out
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    file: str
+    record: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}: {self.record}: {self.message}"
+
+
+def raise_faults(faults: Sequence[Fault]) -> None:
+    """Raise one DataError for all of `faults`, if there are any."""
+    if len(faults) == 1:
+        raise DataError(str(faults[0]))
+    if faults:
+        listed = list_some(faults, most=20, separator="\n  ")
+        raise DataError(f"{len(faults)} faults (`sgg data check` lists them all):\n  {listed}")
+
+
+@dataclass(eq=False)
+class Source:
+    """What a format is handed."""
+
+    path: Path
+    options: ReadOptions = field(default_factory=ReadOptions)
+    faults: list[Fault] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)  # what was left out or changed
+    # For an image that lost a faulty relation, where the file has those that remain.
+    relation_rows: dict[str, list[int]] = field(default_factory=dict)
+    watched: dict[str, Stamp] = field(default_factory=dict)  # what the result depends on
+
+    def fault(self, kind: str, record: str, message: str) -> None:
+        self.faults.append(Fault(kind, str(self.path), record, message))
+
+    def count(self, what: str, number: SupportsInt = 1) -> None:
+        if int(number):
+            self.counts[what] += int(number)
+
+    def watch(self, path: Path | str) -> None:
+        """Make a cached reading stale once `path` appears, changes or goes."""
+        if str(path) not in self.watched:
+            self.watched[str(path)] = stamp(path)
+
+    @cached_property
+    def folder(self) -> Path:
+        return self.path.parent.resolve()
+
+    def beside(self, *names: str) -> Path | None:
+        """Return the first of these files that lies in the same folder."""
+        for name in names:
+            self.watch(self.folder / name)
+            if os.path.isfile(self.folder / name):  # noqa: PTH113 - pathlib raises on a long name
+                return self.folder / name
+        return None
+
+    def json(self, kind: Any, path: Path | None = None) -> Any:
+        return read_json(path or self.path, kind, self.options.encoding)
+
+    @cached_property
+    def magic(self) -> bytes:
+        return b"" if self.path.is_dir() else read_start(self.path, 8)
+
+    @property
+    def is_binary(self) -> bool:
+        return self.magic.startswith(_BINARY_STARTS)
+
+    @cached_property
+    def head(self) -> str:
+        """The start of the text, without leading space; empty for a binary file."""
+        if self.is_binary or not self.magic:
+            return ""
+        with open_text(self.path, self.options.encoding) as stream:
+            return stream.read(_HEAD_CHARACTERS).lstrip()
+
+    @cached_property
+    def outline(self) -> "Outline":
+        """Enough of a JSON file to tell its format by."""
+        if not self.head.startswith(("{", "[")):
+            return Outline()
+        try:
+            text = read_text(self.path, self.options.encoding)
+            top = msgspec.json.decode(text, type=dict[str, msgspec.Raw] | list[msgspec.Raw])
+            if isinstance(top, list):
+                return Outline(first_item=msgspec.json.decode(top[0]) if top else None)
+            small = (entry for entry in top.values() if len(entry) < _HEAD_CHARACTERS * 16)
+            return Outline(frozenset(top), first_value=msgspec.json.decode(next(small, b"null")))
+        except (msgspec.DecodeError, RecursionError) as error:
+            return Outline(error=error)
+
+
+@dataclass(frozen=True)
+class Outline:
+    keys: frozenset[str] = frozenset()  # if the file is an object
+    first_value: Any = None  # likewise
+    first_item: Any = None  # if it is a list
+    error: Exception | None = None  # if it is broken
+
+    @property
+    def item_keys(self) -> frozenset[str]:
+        return frozenset(self.first_item if isinstance(self.first_item, dict) else ())
+
 
 Splits = Mapping[str, Iterable[SceneGraph]]
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from sgg.formats.source import SPLITS
+from sgg.formats.base import SPLITS
 from sgg.structures.errors import DataError
 
 _ANNOTATIONS = {

@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from sgg.formats.photo_sizes import with_size_if_known
+from sgg.formats.base import Source
+from sgg.formats.image_files import with_size_if_known
 from sgg.formats.records import (
     UNLISTED,
     Box,
@@ -16,7 +17,6 @@ from sgg.formats.records import (
     RelationRecord,
     to_graph,
 )
-from sgg.formats.source import Source
 from sgg.formats.vocabulary_file import without_background
 from sgg.io.text import decode_json
 from sgg.structures.graph import SceneGraph

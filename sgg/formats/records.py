@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.formats.source import Source
+from sgg.formats.base import Source
 from sgg.structures.graph import Extras, Names, SceneGraph, names
 
 MAX_OBJECTS = 10_000  # in one image; Visual Genome's busiest has about 200

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from sgg.formats.source import Source
+from sgg.formats.base import Source
 from sgg.io.text import open_text
 from sgg.structures.errors import DataError
 

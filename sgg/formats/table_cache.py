@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from sgg.formats.base import FORMATS
-from sgg.formats.source import Source
+from sgg.formats.base import FORMATS, Source
 from sgg.formats.table import GraphTable
 from sgg.io.arrays import MappedArrays, save_arrays
 from sgg.io.atomic import write_text
 from sgg.io.cache import Stamp, cache_folder, stamp
+from sgg.io.hashing import code_digest
 from sgg.structures.errors import OutputError
-from sgg.structures.plugin_code import code_digest
 from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -75,7 +74,7 @@ def _remove_outdated(index: Path, current: Path) -> None:
 
 def _index_path(source: Source, variant: str) -> Path:
     # A new version of any reader may read the same file otherwise.
-    readers = [stamp(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
+    readers = [stamp(path) for path in sorted(Path(__file__).parent.rglob("*.py"))]
     plugged = [(code_digest(kind), kind().options) for kind in FORMATS.plugged_in().values()]
     key = (source.folder / source.path.name, source.options, variant, readers, plugged)
     return cache_folder() / "tables" / f"{_hash(key)}.json"

@@ -13,21 +13,21 @@ from pathlib import Path
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from sgg.engine.distributed import DistContext
-from sgg.engine.locating import OPEN_VOCAB, STARTER
-from sgg.formats.reading import read
-from sgg.inference.feature_file import DETECTOR_KEY, FeatureFile, stored_detector
-from sgg.inference.jobs import JobList
-from sgg.inference.journal import GraphWriter
-from sgg.inference.listing import without_guesses
+from sgg.checkpoints.resolve import OPEN_VOCAB, STARTER
+from sgg.formats.api import read
+from sgg.inference.inputs import JobList
 from sgg.inference.pipeline import Pipeline
-from sgg.inference.selection import PostprocessOptions
+from sgg.inference.postprocess import PostprocessOptions
+from sgg.inference.writers.features import DETECTOR_KEY, FeatureFile, stored_detector
+from sgg.inference.writers.graphs import GraphWriter
 from sgg.io.atomic import write_text
 from sgg.io.text import read_text
+from sgg.runtime.distributed import DistContext
 from sgg.structures.errors import OutputError, PhotoError
 from sgg.structures.graph import SceneGraph
 from sgg.visualize.drawing import draw
 from sgg.visualize.gallery import Gallery, open_gallery, picture_name, require_own_page
+from sgg.visualize.text import without_guesses
 
 logger = logging.getLogger(__name__)
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import msgspec
 
-from sgg.formats.graph_file import decode_record, photo_of, record_texts
-from sgg.formats.photo_finder import PhotoFinder
-from sgg.formats.reading import GraphSource
+from sgg.formats.api import GraphSource
+from sgg.formats.base import Source, raise_faults
+from sgg.formats.builtin.graph_file import decode_record, photo_of, record_texts
+from sgg.formats.image_files import PhotoFinder
 from sgg.formats.records import to_graph
-from sgg.formats.source import Source, raise_faults
 from sgg.formats.table import GraphTable
 from sgg.io.text import open_text
-from sgg.models.detectors.outside import UNLABELLED
+from sgg.models.detectors.external import UNLABELLED
 from sgg.structures.graph import SceneGraph
 
 

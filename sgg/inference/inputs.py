@@ -1,18 +1,23 @@
-"""From what a user names to the list of photos to predict on."""
+"""The inputs of a prediction: listing the images that a user names, and decoding them.
+
+Decoding may run in another thread.
+"""
 
 import logging
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
+from sgg.data.samples import Sample, SampleMaker
 from sgg.formats.table import GraphTable
-from sgg.io.photo_paths import absolute, common_folder, find_photos, id_below
-from sgg.io.photos import PhotoLike
+from sgg.io.image_paths import absolute, common_folder, find_photos, id_below
+from sgg.io.images import PhotoLike, as_photo, photo_size
+from sgg.models.detectors.base import Detector
 from sgg.structures.errors import DataError, PhotoError, list_some, suggest
 from sgg.structures.graph import SceneGraph
 
@@ -115,3 +120,38 @@ def _is_one(photos: Any) -> bool:
 
 def _is_path(item: object) -> bool:
     return isinstance(item, str | os.PathLike)
+
+
+@dataclass(frozen=True, eq=False)
+class Decoded:
+    sample: Sample  # whose graph has a size, and no objects yet
+    find: Callable[[], SceneGraph] | None = None  # runs the detector that was given
+    photo: Image.Image | None = None  # at full size, if it was asked for
+
+
+def decode(
+    job: Input, maker: SampleMaker, detector: Detector | None, *, keep_photo: bool = False
+) -> Decoded:
+    """A model that needs no pixels reads at most a file's header, for a size that is not given."""
+    graph = job.graph
+    opens = maker.needs_pixels or detector or keep_photo or job.pixels is not None
+    photo = _photo(job) if opens else None
+    if graph.width and graph.height:
+        width, height = graph.width, graph.height
+    elif photo is not None:
+        width, height = photo.size
+    elif graph.image is not None:
+        width, height = photo_size(graph.image)
+    else:
+        raise PhotoError(f"image {graph.id}: has no size. Give its 'width' and 'height'.")
+    blank = replace(SceneGraph.empty(graph.id, graph.image), width=width, height=height)
+    sample = maker.for_test(blank, photo)
+    find = detector.prepare_find(photo, blank) if detector and photo else None
+    return Decoded(sample, find, photo if keep_photo else None)
+
+
+def _photo(job: Input) -> Image.Image:
+    source = job.graph.image if job.pixels is None else job.pixels
+    if source is None:
+        raise PhotoError(f"image {job.graph.id}: names no photo. Give its path under 'image'.")
+    return as_photo(source)

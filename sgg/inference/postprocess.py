@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sgg.models.relation.predicate_map import is_verb
-from sgg.structures.attributes import MIN_ATTRIBUTE_SCORE
 from sgg.structures.boxes import iou, is_empty
 from sgg.structures.errors import ConfigError, suggest
 from sgg.structures.graph import SceneGraph, Triplet
+from sgg.structures.vocabulary import MIN_ATTRIBUTE_SCORE
 
 _COUNTS = ("top", "max_objects", "max_repeats", "max_parts", "max_attributes")
 _SWITCHES = ("keep_mirrored", "attributes")

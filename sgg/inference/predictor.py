@@ -1,22 +1,53 @@
-"""A loaded model, as Python programs use it."""
+"""The `Predictor` that Python programs use, and `load`, which makes one from a model's name."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import hashlib
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import torch
 from numpy.typing import ArrayLike
+from yacs.config import CfgNode
 
-from sgg.inference.jobs import Input, PathLike, job_of, jobs_of
-from sgg.inference.pipeline import OnError, Pipeline
-from sgg.io.photos import PhotoLike
-from sgg.models.detectors.outside import with_objects
-from sgg.structures.errors import ConfigError
+from sgg.checkpoints.file import DETECTION, Checkpoint, read_checkpoint
+from sgg.checkpoints.load_model import (
+    key_matches,
+    load_model,
+    merge_checkpoint_config,
+    stored_settings,
+)
+from sgg.checkpoints.resolve import OPEN_VOCAB, STARTER, locate_checkpoint
+from sgg.config.build.heads import protocol_of, validate_head
+from sgg.config.build.model import head_predicts_attributes
+from sgg.config.build.transforms import build_preprocessing
+from sgg.config.load import check_settings, make_config, read_shipped_config, settings_of
+from sgg.config.schema import DEFAULTS, SMALLEST_DETECTOR_SIZE, Settings
+from sgg.data.samples import SampleMaker
+from sgg.inference.inputs import Input, PathLike, job_of, jobs_of
+from sgg.inference.pipeline import ObjectValidator, OnError, Pipeline, Relater
+from sgg.inference.postprocess import Thresholds
+from sgg.inference.verification import BUDGET, Verifier
+from sgg.inference.word_lists import look_for, read_words, use_predicates
+from sgg.io.hub import OPEN_VOCAB_DETECTOR, STARTER_DETECTOR, require_reachable, whole_copy
+from sgg.io.images import PhotoLike
+from sgg.models.detectors.base import DETECTORS, Detector, FunctionDetector
+from sgg.models.detectors.external import with_objects
+from sgg.models.detectors.hub import load_hub_detector
+from sgg.models.relation.model import RelationModel
+from sgg.runtime.devices import Precision, resolve_device
+from sgg.structures.errors import CheckpointError, ConfigError
 from sgg.structures.graph import SceneGraph
+from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
 
 
 class Predictor:
-    """What `sgg.load` returns. `selection` takes the fields of `PostprocessOptions`, such as `top`."""
+    """What `sgg.load` returns. `selection` takes the fields of `PostprocessOptions`."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
@@ -104,3 +135,213 @@ def _job_with_boxes(graph: object) -> Input:
             "use `predict` for one photo's boxes."
         )
     return Input(graph, has_boxes=True)
+
+
+# What PREDICT decides enters a run's identity as its detector and its `PostprocessOptions`.
+_NO_EFFECT_ON_GRAPHS = """SOLVER.* DATASETS.* CACHE.* *_DIR MODEL.DEVICE *.NUM_WORKERS
+    *.IMS_PER_BATCH PREDICT.*"""
+
+
+def load(
+    model: str | Path | None = None,
+    *,
+    device: str | torch.device | None = None,
+    detector: str | Path | Callable[..., Any] | None = None,
+    names: str | Sequence[str] = (),
+    detector_size: int | None = None,
+    rename: Mapping[str, str] | None = None,
+    config_file: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    predicates: str | Sequence[str] | None = None,
+    verify: bool = False,
+    verify_budget: int = BUDGET,
+) -> Predictor:
+    """Load a model, ready to predict.
+
+    Args:
+        model: `open-vocab`, `starter`, a checkpoint, a run folder or a hub id. The default is
+            `open-vocab`, or `starter` under another `detector`.
+        device: such as "cpu" or "cuda:1". The default is CUDA if there is one.
+        detector: finds the objects in place of the model's own: a hub id or its folder, or a
+            function from a PIL image to (boxes, labels, scores).
+        names: the labels that an open-vocabulary model or detector looks for. "@FILE" stands for
+            the lines of a file.
+        detector_size: the shorter side at which a hub detector sees a photo.
+        rename: maps given or detected labels to the model's.
+        config_file: for a checkpoint with no config in or beside it.
+        settings: maps config keys to values that override the checkpoint's.
+        predicates: the only predicates to write, in any wording. "@FILE" works here too.
+        verify: whether SigLIP looks at the pairs whose verb is in doubt.
+        verify_budget: the most pairs of a photo that it looks at.
+
+    Raises:
+        SggError: if the model cannot be found or read, or an argument does not suit it.
+    """
+    overrides = check_settings(settings or {}, "settings")
+    is_empty_list = isinstance(names, list) and not names
+    names = read_words(names, "names") if isinstance(names, str) or len(names) else ()
+    predicates = None if predicates is None else read_words(predicates, "predicates")
+    if not isinstance(verify_budget, int) or verify_budget < 1:
+        raise ConfigError(f"verify_budget is {verify_budget!r}. Give a whole number of 1 or more.")
+    if model is None:
+        is_other = detector is not None or detector_size is not None
+        model = STARTER if is_other else OPEN_VOCAB if names else default_model()
+    place = resolve_device(str(device or overrides.get("MODEL.DEVICE", "auto")))
+    checkpoint = read_checkpoint(locate_checkpoint(model))
+    config = _config_of(
+        checkpoint, config_file, overrides, _starter_defaults() if model == STARTER else {}
+    )
+    precision = Precision.resolve(config.DTYPE, place)
+    network = load_model(config, checkpoint, place)
+    assert isinstance(network, RelationModel)
+    vocabulary, renames, spelling = network.vocabulary, dict(rename or {}), {}
+    thresholds = Thresholds.of(config.PREDICT)
+    if detector is not None:
+        thresholds = _for_detector(thresholds, detector, config)
+    elif network.detector.takes_names and (names or is_empty_list):
+        labels = look_for(network, read_words(names, "names"), renames)
+        spelling = {label: name for name, label in labels.items()}
+        renames |= {name: label for name, label in labels.items() if name != label}
+    if predicates:
+        use_predicates(network, predicates)
+    asked = {
+        "names": [*spelling.values()],
+        "predicates": predicates,
+        "verify": verify and verify_budget,
+    }
+    by_detector = network.detector.predicts_attributes and DETECTION in checkpoint.tasks
+    has_attributes = by_detector or head_predicts_attributes(config)
+    logger.info(
+        "%s on %s: %d labels, %d predicates, %s attributes.",
+        model if model == OPEN_VOCAB else config.MODEL.ROI_RELATION_HEAD.PREDICTOR,
+        place,
+        len(network.detector.labels if network.detector.takes_names else vocabulary.objects),
+        len(network.vocabulary.predicates),
+        len(vocabulary.attributes) if has_attributes else "no",
+    )
+
+    maker = SampleMaker(
+        vocabulary,
+        build_preprocessing(config),
+        network.needs_pixels,
+        needs_photos=network.detector.needs_photos,
+    )
+    pipeline = Pipeline(
+        Relater(network, maker, precision, has_attributes, frozenset(thresholds.parts)),
+        ObjectValidator(network, _protocols(checkpoint, network), renames),
+        _detector_loader(
+            network, config.PREDICT, precision, detector, () if spelling else names, detector_size
+        ),
+        partial(_identity, checkpoint.path, config, network, asked),
+        thresholds,
+        spelling,
+        Verifier(place, verify_budget) if verify else None,
+    )
+    if detector is not None:
+        _ = pipeline.detector  # so that a mistake shows here, and not at the first photo
+    return Predictor(pipeline)
+
+
+def default_model() -> str:
+    """Return `open-vocab`, unless the hub is out of reach and only the starter's files are here."""
+    if whole_copy(OPEN_VOCAB_DETECTOR) or not whole_copy(STARTER_DETECTOR):
+        return OPEN_VOCAB
+    try:
+        require_reachable(OPEN_VOCAB_DETECTOR)
+    except CheckpointError as error:
+        logger.warning(
+            "Using the older model `starter`, whose files are here. The default, `open-vocab`, "
+            "needs a download: run `sgg fetch open-vocab` with a network. %s",
+            error,
+        )
+        return STARTER
+    return OPEN_VOCAB
+
+
+def _for_detector(thresholds: Thresholds, detector: object, config: CfgNode) -> Thresholds:
+    """A model's thresholds suit the scores of its usual detector, which other families lack."""
+    if DETECTORS[config.MODEL.DETECTOR.NAME].classifies_boxes:
+        return replace(thresholds, min_score=0.0, min_object_score=None)
+    is_usual = str(detector) == config.PREDICT.DETECTOR
+    return thresholds if is_usual else replace(thresholds, show_from=0.0)
+
+
+def _starter_defaults() -> Settings:
+    """Its checkpoint lacks these keys, and must not change: its hash identifies stopped runs."""
+    shipped = read_shipped_config("starter.yaml")
+    return {key: value for key, value in shipped.items() if key_matches(key, "PREDICT.*")}
+
+
+def _config_of(
+    checkpoint: Checkpoint,
+    config_file: str | Path | None,
+    overrides: Mapping[str, Any],
+    defaults: Settings,
+) -> CfgNode:
+    config = make_config(defaults, stored_settings(checkpoint, config_file), overrides)
+    if protocol_of(config) is None:
+        raise CheckpointError(
+            f"{checkpoint.path}: its config is that of a detector alone (MODEL.RELATION_ON is "
+            "False), and a graph needs a relation head. Give the checkpoint of a relation run."
+        )
+    checkpoint.require_plugins()
+    validate_head(config)
+    return merge_checkpoint_config(config, checkpoint.settings, checkpoint.path, overrides)
+
+
+def _protocols(checkpoint: Checkpoint, model: RelationModel) -> list[Protocol]:
+    """The original's checkpoints do not say which layers were trained, so their config does."""
+    most_given_first, detector = list(Protocol), model.detector
+    protocols = [protocol for protocol in most_given_first if protocol in checkpoint.tasks]
+    if checkpoint.is_original or not model.needs_pixels:
+        protocols = most_given_first[: most_given_first.index(model.head.setup.protocol) + 1]
+    if detector.classifies_boxes and model.needs_pixels:
+        return most_given_first
+    if not detector.outside_source:
+        return protocols
+    # A file of detections says nothing of new photos.
+    finds = detector.finds_objects and detector.setup.listed is None
+    finds &= Protocol.SGCLS in protocols or not detector.setup.intake.relabel
+    given = [protocol for protocol in protocols if protocol.gives_boxes]
+    return [*given, Protocol.SGDET] if finds else given
+
+
+def _detector_loader(
+    model: RelationModel,
+    defaults: CfgNode,
+    precision: Precision,
+    detector: str | Path | Callable[..., Any] | None,
+    names: Sequence[str],
+    size: int | None,
+) -> Callable[[], Detector] | None:
+    if size is not None and size < SMALLEST_DETECTOR_SIZE:
+        raise ConfigError(f"The detector's size is {size}. Give {SMALLEST_DETECTOR_SIZE} or more.")
+    if detector is None and model.head.takes_any_label and not model.needs_pixels:
+        # DETR takes no names, and saying so needs no download.
+        is_useless = names and DEFAULTS["PREDICT.DETECTOR"] == defaults.DETECTOR
+        detector = None if is_useless else defaults.DETECTOR or None
+    if detector is None or callable(detector):
+        if names or size:
+            raise ConfigError(
+                "Names and a detector's size are for a hub detector. Name one with --detector, or "
+                "for names, use the model open-vocab."
+            )
+        return partial(FunctionDetector, model.detector.setup, detector) if detector else None
+    if str(detector) == defaults.DETECTOR:
+        size = size or defaults.DETECTOR_SIZE
+    setup = model.detector.setup.for_finder(str(detector))
+    return partial(load_hub_detector, setup, precision.device, names, size, precision.dtype)
+
+
+def _identity(
+    weights: Path, config: CfgNode, model: RelationModel, asked: Mapping[str, object]
+) -> dict[str, str]:
+    """Options that are not used stay out, so that the runs of earlier versions resume."""
+    with weights.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256")
+    digest.update(repr(model.head.setup.vocabulary).encode())
+    settings = settings_of(config).items()
+    chosen = {
+        key: str(value) for key, value in settings if not key_matches(key, _NO_EFFECT_ON_GRAPHS)
+    }
+    return {"model": digest.hexdigest(), **chosen} | {k: str(v) for k, v in asked.items() if v}

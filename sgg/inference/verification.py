@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from sgg.io.hub import VERIFIER, hub_errors
-from sgg.models.detectors.hub_tuning import tune
+from sgg.models.optimize import tune
 from sgg.models.pretrained import pretrained_source, quiet_transformers
 from sgg.models.relation.predicate_map import is_verb
 from sgg.structures.boxes import scale_boxes

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from sgg.structures.plugins import is_plugged_in
+from sgg.structures.registry import is_plugged_in
 
 _INSTALLED = ("site-packages", "dist-packages")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from sgg.io.photos import HEIC_SUFFIXES
+from sgg.io.images import HEIC_SUFFIXES
 from sgg.structures.errors import PhotoError
 
 PHOTO_SUFFIXES = frozenset(

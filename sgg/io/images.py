@@ -1,6 +1,7 @@
-"""Decoding photos: whatever the file or array holds, out comes 8-bit RGB."""
+"""Decoding images to 8-bit RGB, and copying them upright for programs that ignore EXIF."""
 
 import functools
+import io
 import os
 import struct
 import warnings
@@ -12,7 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from sgg.structures.errors import PhotoError
+from sgg.io.atomic import atomic_path
+from sgg.structures.errors import OutputError, PhotoError
 
 PhotoLike = str | os.PathLike[str] | Image.Image | ArrayLike
 
@@ -191,3 +193,25 @@ def _from_array(pixels: NDArray[np.generic]) -> Image.Image:
             "65535, or floats from 0 to 1."
         )
     return Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+
+
+def place_as_jpeg(photo: Path, destination: Path) -> None:
+    """Make `destination` an upright JPEG of `photo`: the same bytes, if it is one already."""
+    if destination.exists() and destination.samefile(photo):
+        return
+    content = _upright_jpeg(photo)
+    if not destination.exists():
+        with atomic_path(destination) as partial:
+            partial.write_bytes(content)
+    elif destination.read_bytes() != content:
+        raise OutputError(f"{destination}: is another photo. Remove it, or choose a new folder.")
+
+
+def _upright_jpeg(photo: Path) -> bytes:
+    photo_size(photo)  # refuses what is not a photo, with the cause
+    with Image.open(photo) as stored:
+        if stored.format == "JPEG" and stored.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+            return photo.read_bytes()
+    encoded = io.BytesIO()
+    open_photo(photo).save(encoded, "JPEG", quality=95)
+    return encoded.getvalue()

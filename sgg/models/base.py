@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from torch import Tensor, nn
 
 from sgg.models.detectors.base import Detector
-from sgg.models.prediction import Prediction
-from sgg.models.relation.search import PairPruner
+from sgg.models.outputs import Prediction
+from sgg.models.relation.pair_pruning import PairPruner
 from sgg.structures.batch import Batch
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sgg.models.backbones.resnet import ResNet, ResNetShape
-from sgg.models.dense import Linear
+from sgg.models.layers.fused import Linear
 
 logger = logging.getLogger(__name__)
 

@@ -1,6 +1,5 @@
 """The libraries built from csrc/, through ctypes. Nothing here imports torch."""
 
-from sgg.native.library import Kernel, KernelError, available, bind
-from sgg.native.report import Status, status
+from sgg.native.library import Kernel, KernelError, Status, available, bind, status
 
 __all__ = ["Kernel", "KernelError", "Status", "available", "bind", "status"]

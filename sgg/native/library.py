@@ -1,4 +1,4 @@
-"""Opens the libraries built from csrc/, and binds their functions."""
+"""Opening the libraries built from csrc/, binding their functions, and reporting which loaded."""
 
 import ctypes
 import logging
@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 from sgg.native import sources
 
+logger = logging.getLogger(__name__)
+
 Backend = Literal["cpu", "cuda"]
 Kernel = Callable[..., None]
 
@@ -17,8 +19,6 @@ FOLDER = Path(__file__).resolve().parent
 
 _COMPILER = {"cpu": "a C++17 compiler (g++ or clang++)", "cuda": "the CUDA toolkit (nvcc)"}
 _FALLBACK = {"cpu": "Slower plain versions serve", "cuda": "torchvision's CUDA ops serve"}
-
-logger = logging.getLogger(__name__)
 
 
 class KernelError(RuntimeError):
@@ -104,3 +104,39 @@ def _built_digest(handle: ctypes.CDLL) -> int | None:
 @cache
 def _warn_once(backend: Backend) -> None:
     logger.warning("No native %s kernels: %s", backend.upper(), load(backend).problem)
+
+
+@dataclass(frozen=True)
+class Status:
+    """A problem is None where the library is loaded; otherwise it gives the cause and the cure."""
+
+    cpu_problem: str | None
+    cuda_problem: str | None
+    instructions: str | None  # the vector instructions that the CPU kernels chose
+
+    @property
+    def cpu(self) -> str:
+        """One line on the CPU kernels."""
+        if self.cpu_problem:
+            return f"not loaded: {self.cpu_problem}"
+        return f"native ({self.instructions})"
+
+    @property
+    def cuda(self) -> str:
+        """One line on the CUDA kernels."""
+        if self.cuda_problem:
+            return f"not loaded: {self.cuda_problem}"
+        return "native (checked against the plain versions on first use)"
+
+    def __str__(self) -> str:
+        return f"CPU kernels: {self.cpu}\nCUDA kernels: {self.cuda}"
+
+
+def status() -> Status:
+    """Open both libraries and say how that went. No GPU is touched."""
+    cpu = load("cpu")
+    instructions = None
+    if cpu.handle is not None:
+        cpu.handle.sgg_instructions.restype = ctypes.c_char_p
+        instructions = cpu.handle.sgg_instructions().decode()
+    return Status(cpu.problem, load("cuda").problem, instructions)

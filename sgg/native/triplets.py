@@ -1,4 +1,4 @@
-"""The scorer's native kernels. sgg.evaluation.plain_kernels defines each result."""
+"""The scorer's native kernels. sgg.evaluation.reference_kernels defines each result."""
 
 from ctypes import POINTER, Structure, c_bool, c_float, c_int32, c_int64, c_void_p
 from enum import IntEnum

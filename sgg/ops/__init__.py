@@ -1,1 +1,1 @@
-"""Operations on tensors: the native kernels, and a plain version of each."""
+"""Operations on tensors: the native kernels, and a reference version of each."""

@@ -1,7 +1,8 @@
-"""Multi-level ROIAlign on top of torchvision's single-level one."""
+"""Reference versions of ROIAlign, NMS and late NMS: each kernel's test oracle and fallback."""
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -52,3 +53,70 @@ def _is_poolable(cells: Tensor, images: Tensor, features: Tensor) -> Tensor:
         & (cells[:, 0::2] <= width + MAX_OVERHANG).all(dim=1)
         & (cells[:, 1::2] <= height + MAX_OVERHANG).all(dim=1)
     )
+
+
+# Beyond this, float32 cannot tell one pixel from the next.
+_MAX_COORDINATE = 2.0**24
+
+
+def batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
+    """See `sgg.ops.nms.batched_nms`. Equal to the kernel up to rounding at the threshold."""
+    # Importing torchvision takes about a second, which the native path need not pay.
+    from torchvision.ops import nms
+
+    keep = torch.zeros(len(boxes), dtype=torch.bool, device=boxes.device)
+    if not len(boxes):
+        return keep
+    order = scores.argsort(descending=True, stable=True)
+    separated = _separate_groups(boxes.detach()[order].float(), groups[order])
+    # Distinct scores, because torchvision promises no order among equal ones.
+    ranks = torch.arange(len(boxes), 0, -1, dtype=torch.float64, device=boxes.device)
+    with torch.autocast(boxes.device.type, enabled=False):
+        survivors = nms(separated, ranks, _rounding_boundary(threshold))
+    return keep.index_fill(0, order[survivors], True)
+
+
+def _separate_groups(boxes: Tensor, groups: Tensor) -> Tensor:
+    """Exclusive corners, each group moved to a place of its own; in float64, to lose nothing."""
+    usable = (boxes.abs() <= _MAX_COORDINATE).all(dim=1, keepdim=True)
+    corners = boxes.double()
+    corners = torch.cat([corners[:, :2], corners[:, 2:] + 1], dim=1)
+    # An empty box overlaps nothing, and does not spoil the span as NaN would.
+    corners = corners.masked_fill(~usable, 0)
+    span = (corners.max() - corners.min()).ceil() + 1
+    places = groups.unique(return_inverse=True)[1]
+    return corners + places[:, None] * span
+
+
+def _rounding_boundary(threshold: float) -> float:
+    """The float64 IoU above which its float32 rounding exceeds the float32 threshold."""
+    rounded = np.float32(threshold)
+    return (float(rounded) + float(np.nextafter(rounded, np.float32(np.inf)))) / 2
+
+
+_FINISHED = -1.0
+
+
+def late_nms(probabilities: Tensor, boxes_per_class: Tensor, threshold: float) -> Tensor:
+    """See `sgg.ops.nms.late_nms`."""
+    foreground = probabilities.detach()[:, 1:].float()
+    remaining = foreground.masked_fill(~(foreground > 0), 0)
+    boxes = boxes_per_class.detach()[:, 1:].float()
+    labels = torch.zeros(len(remaining), dtype=torch.int64, device=remaining.device)
+    for _ in range(len(labels)):
+        row, column = divmod(int(remaining.argmax()), remaining.shape[1])
+        labels[row] = column + 1
+        overlapping = _iou(boxes[row, column], boxes[:, column]) >= threshold
+        remaining[:, column].masked_fill_(overlapping & (labels == 0), 0)
+        remaining[row].fill_(_FINISHED)
+    return labels
+
+
+def _iou(box: Tensor, others: Tensor) -> Tensor:
+    sides = torch.minimum(box[2:], others[:, 2:]) - torch.maximum(box[:2], others[:, :2]) + 1
+    shared = sides.clamp(min=0).prod(dim=1)
+    return shared / (_area(box) + _area(others) - shared)
+
+
+def _area(boxes: Tensor) -> Tensor:
+    return (boxes[..., 2:] - boxes[..., :2] + 1).prod(dim=-1)

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from sgg.ops.arguments import check_tensor
-from sgg.ops.dispatch import use_native
+from sgg.ops import reference
+from sgg.ops.dispatch import check_tensor, use_native
 from sgg.ops.kernels import roi_align as kernel
-from sgg.ops.plain import roi_align as plain
 
 
 def roi_align(
@@ -50,7 +49,7 @@ def roi_align(
             f"not {resolution} and {sampling_ratio}"
         )
     if not _kernel_suits(maps):
-        return plain.roi_align(
+        return reference.roi_align(
             maps,
             boxes,
             images,

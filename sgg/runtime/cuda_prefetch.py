@@ -8,7 +8,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from sgg.io.ahead import work_ahead
+from sgg.io.prefetch import work_ahead
 from sgg.structures.batch import Batch
 
 Tag = TypeVar("Tag")

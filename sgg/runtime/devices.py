@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import torch
 
-from sgg.ops.onednn import cpu_has_bfloat16
+from sgg.ops.cpu_fast.onednn import cpu_has_bfloat16
 from sgg.structures.errors import ConfigError, TrainingError
 
 logger = logging.getLogger(__name__)

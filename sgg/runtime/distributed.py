@@ -2,19 +2,25 @@
 
 import os
 import re
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
 from uuid import uuid4
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from sgg.structures.errors import TrainingError
+from sgg.io.atomic import atomic_path
+from sgg.structures.errors import (
+    OutputError,
+    TrainingError,
+)
 
 Item = TypeVar("Item")
 
@@ -101,3 +107,27 @@ def _name_this_attempt(store: dist.Store, rank: int, size: int) -> str:
             store.set(f"answer/{store.get(f'asks/{other}').decode()}", own)
         time.sleep(0.05)
     return own
+
+
+@contextmanager
+def joined_by_rank(path: Path, world: DistContext) -> Iterator[BinaryIO]:
+    """Yield a file for this process's lines; when all are done, `path` holds them by rank."""
+    if world.size == 1:
+        with atomic_path(path) as partial, partial.open("wb") as file:
+            yield file
+        return
+    parts = [path.with_name(f".{path.name}.{rank}") for rank in range(world.size)]
+    with joined_by_rank(parts[world.rank], DistContext()) as own:
+        yield own
+    world.barrier()
+    if world.is_main:
+        if not all(part.is_file() for part in parts):
+            raise OutputError(
+                f"{path.parent}: is not shared by all machines. Use a folder that is."
+            )
+        with joined_by_rank(path, DistContext()) as whole:
+            for part in parts:
+                with part.open("rb") as lines:
+                    shutil.copyfileobj(lines, whole)
+        for part in parts:
+            part.unlink()

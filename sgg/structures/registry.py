@@ -1,10 +1,112 @@
-"""Parts that are chosen by name."""
+"""Registries of parts that are chosen by name, and loading the plug-ins that add to them."""
 
+import importlib
+import importlib.util
+import sys
+import traceback
 from collections.abc import Callable, Iterator
-from typing import Generic, TypeVar
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
 
-from sgg.structures.errors import ConfigError, suggest
-from sgg.structures.plugins import is_plugged_in, load_installed
+from sgg.structures.errors import ConfigError, SggError, suggest
+
+ENTRY_POINTS = "sgg.plugins"
+# An entry point of this name waits until a model is built, so that scoring stays free of torch.
+MODELS_ONLY = "models"
+
+_installed_loaded: set[bool] = set()
+CHOSEN_OPTIONS: dict[type, Any] = {}
+
+
+class WithOptions:
+    """A part that no config builds. Its options are chosen once, for the whole process."""
+
+    @dataclass(frozen=True)
+    class NoOptions:
+        pass
+
+    Options: ClassVar[type[Any]] = NoOptions  # a frozen dataclass, filled by `--plugin-option`
+
+    @property
+    def options(self) -> Any:
+        return CHOSEN_OPTIONS.get(type(self)) or self.Options()
+
+
+def load_plugin(source: str | Path) -> None:
+    """Import a Python file, a package's folder or a module's name. Doing so twice is harmless."""
+    path = Path(source).expanduser()
+    if path.suffix == ".py" or (path / "__init__.py").is_file():
+        _import(_made_importable(path), str(source))
+    elif all(map(str.isidentifier, str(source).split("."))):
+        _import(str(source), str(source))
+    else:
+        raise ConfigError(f"{source}: is not a plug-in. Give a .py file, or a module's name.")
+
+
+def load_installed(*, models: bool) -> None:
+    """Import the entry points named `MODELS_ONLY`, or all others."""
+    if models in _installed_loaded:
+        return
+    _installed_loaded.add(models)  # first, as a plug-in may consult a registry while it loads
+    try:
+        for point in entry_points(group=ENTRY_POINTS):
+            if (point.name == MODELS_ONLY) == models:
+                package = point.dist.name if point.dist else point.module
+                _import(point.module, f"{point.module} (of the installed package {package})")
+    except SggError:
+        _installed_loaded.remove(models)
+        raise
+
+
+def is_plugged_in(part: Any) -> bool:
+    return part.__module__.partition(".")[0] != "sgg"
+
+
+def plugin_source(part: Any) -> str:
+    """Return the file or, within a package, the module that defines the part."""
+    module = sys.modules.get(part.__module__)
+    file = getattr(module, "__file__", None)
+    return file if file and not getattr(module, "__package__", "") else part.__module__
+
+
+def _made_importable(path: Path) -> str:
+    """By way of `sys.path`, which spawned loader workers inherit and unpickle its classes by."""
+    path = path.resolve()
+    file, name = (path / "__init__.py", path.name) if path.is_dir() else (path, path.stem)
+    if not file.is_file():
+        raise ConfigError(f"{path}: there is no such plug-in file. Check the path.")
+    if "." in name:
+        raise ConfigError(f"{path}: Python cannot import a name with a dot in it. Rename it.")
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    importlib.invalidate_caches()
+    found = importlib.util.find_spec(name)
+    if found is None or found.origin is None or Path(found.origin).resolve() != file.resolve():
+        other = f" ({found.origin})" if found and found.origin else ""
+        raise ConfigError(f"{path}: another module is named {name}{other}. Rename the plug-in.")
+    return name
+
+
+def _import(module: str, source: str) -> None:
+    try:
+        importlib.import_module(module)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
+            raise ConfigError(
+                f"There is no plug-in {source}: Python finds no such module. Install it, or give "
+                "the path of its .py file."
+            ) from error
+        raise ConfigError(f"The plug-in {source} failed to load: {_explain(error)}") from error
+
+
+def _explain(error: Exception) -> str:
+    cause = str(error) if isinstance(error, SggError) else f"{type(error).__name__}: {error}"
+    frames = traceback.extract_tb(error.__traceback__)
+    first = next((frame for frame in frames if frame.name == "<module>"), None)
+    return f"{first.filename}, line {first.lineno}: {cause}" if first else cause
+
 
 Entry = TypeVar("Entry")
 

@@ -1,10 +1,13 @@
-"""The names that a model or data set knows."""
+"""The class names that a model or data set knows, and naming attributes from probabilities."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Self, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from sgg.structures.errors import DataError, list_some
 from sgg.structures.graph import SceneGraph
@@ -75,3 +78,33 @@ class Vocabulary:
     def num_attributes(self) -> int:
         """Attribute classes, "no attribute" included."""
         return len(self.attributes) + 1
+
+
+MIN_ATTRIBUTE_SCORE = 0.5
+MAX_ATTRIBUTES = 10  # of one object, as in Visual Genome's files
+
+
+class AttributeColumns(TypedDict, total=False):
+    attributes: tuple[tuple[str, ...], ...]
+    attribute_scores: tuple[tuple[float, ...], ...]
+
+
+def named_attributes(
+    probabilities: ArrayLike | None,
+    vocabulary: Vocabulary,
+    min_score: float = MIN_ATTRIBUTE_SCORE,
+    most: int | None = MAX_ATTRIBUTES,
+) -> AttributeColumns:
+    """Return the fields of a `SceneGraph` for (n, A) probabilities: each object's best first."""
+    if probabilities is None:
+        return {}
+    scores = np.asarray(probabilities)[:, 1:]
+    best = np.argsort(-scores, axis=1, kind="stable")[:, :most].tolist()
+    rows = [
+        {vocabulary.attributes[i]: round(row[i], 4) for i in columns if row[i] > min_score}
+        for row, columns in zip(scores.tolist(), best, strict=True)
+    ]
+    return {
+        "attributes": tuple(tuple(row) for row in rows),
+        "attribute_scores": tuple(tuple(row.values()) for row in rows),
+    }

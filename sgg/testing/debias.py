@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sgg.config.options import read_options
+from sgg.config.build.options import read_options
 from sgg.debias import DEBIAS_METHODS, Debias, DebiasSetup, TrainingImage
-from sgg.models.detectors.faster_rcnn.sampler import BalancedSampler
+from sgg.models.detectors.faster_rcnn.balanced_sampler import BalancedSampler
 from sgg.models.relation.pairs import PairSampler
 from sgg.ops.permutation import seeded
 from sgg.structures.batch import Annotation
 from sgg.structures.vocabulary import Vocabulary
-from sgg.testing.require import require
+from sgg.testing.harness import require
 
 _COUNTS = {"on": 5000.0, "near": 300.0, "riding": 12.0, "eating": 1.0, "never seen": 0.0}
 _VOCABULARY = Vocabulary(("man", "horse"), tuple(_COUNTS))

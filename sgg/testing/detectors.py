@@ -7,16 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sgg.config.loading import check_settings, make_config, read_config_file
-from sgg.config.model import build_model
+from sgg.config.build.model import build_model
+from sgg.config.load import check_settings, make_config, read_config_file
 from sgg.config.schema import HEAD
+from sgg.models.base import Model
 from sgg.models.detectors.base import DETECTORS, Detector
-from sgg.models.model import Model
 from sgg.structures.batch import Batch, Origin
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
-from sgg.testing.require import require
-from sgg.testing.tiny import PROTOCOLS, TINY, random_batch
+from sgg.testing.harness import PROTOCOLS, TINY, random_batch, require
 
 _NAMES = Vocabulary(("man", "horse", "hat", "cup", "tree"), ("on", "near", "holding"))
 _WIDTH, _HEIGHT = _SIZE = (96, 64)

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from sgg.formats.base import WritableFormat
-from sgg.formats.graph_file import encode_line
-from sgg.formats.reading import FORMATS, read, write
-from sgg.formats.source import Source
+from sgg.formats.api import FORMATS, read, write
+from sgg.formats.base import Source, WritableFormat
+from sgg.formats.builtin.graph_file import encode_line
 from sgg.structures.errors import SggError
 from sgg.structures.graph import SceneGraph
-from sgg.testing.require import require
+from sgg.testing.harness import require
 
 _ROUNDING = 1.0  # pixels, for a format that stores whole numbers or shares
 

@@ -12,26 +12,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.config.heads import validate_head as check_head_settings
-from sgg.config.loading import settings_of
-from sgg.engine.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from sgg.engine.class_names import undeclared_tensors
-from sgg.engine.loading import load_model
-from sgg.models.layers import NameKind
-from sgg.models.prediction import Prediction
+from sgg.checkpoints.file import Checkpoint, read_checkpoint, write_checkpoint
+from sgg.checkpoints.load_model import load_model
+from sgg.checkpoints.remap import undeclared_tensors
+from sgg.config.build.heads import validate_head
+from sgg.config.load import settings_of
+from sgg.models.layers.common import NameKind
+from sgg.models.outputs import Prediction
 from sgg.models.relation.model import RelationModel
 from sgg.ops.permutation import permutation, seeded
 from sgg.structures.batch import Annotation, Batch
 from sgg.structures.protocol import Protocol
-from sgg.testing.require import require
-from sgg.testing.trial import VOCABULARY, HeadHarness, backward, predict
+from sgg.testing.harness import VOCABULARY, HeadHarness, backward, predict, require
 
 _CPU = torch.device("cpu")
 _ROUNDING = 1e-4  # of a probability, where only the order of sums differs
 _MOST_STEPS = 400
 
 
-def validate_head(
+def check_head(
     name: str, options: Mapping[str, Any] | None = None, settings: Mapping[str, Any] | None = None
 ) -> None:
     """Raise an AssertionError that says how the registered head `name` breaks its contract.
@@ -42,7 +41,7 @@ def validate_head(
     unnamed: set[str] = set()
     for protocol in Protocol:
         trial = HeadHarness(name, protocol, options or {}, settings or {})
-        check_head_settings(trial.config)  # a wrong name or option is the caller's fault
+        validate_head(trial.config)  # a wrong name or option is the caller's fault
         for check in CHECKS:
             run_check(check, trial)
         unnamed.update(unnamed_tensors(trial))

@@ -10,14 +10,14 @@ import numpy as np
 
 from sgg.evaluation.matching import Matches
 from sgg.evaluation.metrics import METRICS, Metric
-from sgg.evaluation.packing import NOTHING, Chunk, NameIndex
 from sgg.evaluation.rules import Rules, Setup
 from sgg.evaluation.zero_shot import ZeroShot
 from sgg.structures.graph import SceneGraph, names
-from sgg.structures.plugins import is_plugged_in
+from sgg.structures.packed import NOTHING, Chunk, NameIndex
 from sgg.structures.protocol import Protocol
+from sgg.structures.registry import is_plugged_in
 from sgg.structures.vocabulary import Vocabulary
-from sgg.testing.require import require
+from sgg.testing.harness import require
 
 Image = tuple[SceneGraph, SceneGraph]  # the truth and a prediction
 

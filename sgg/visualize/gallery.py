@@ -14,7 +14,7 @@ import jinja2
 from jinja2.utils import htmlsafe_json_dumps
 
 from sgg.io.atomic import atomic_path
-from sgg.io.photo_paths import DRAWING_MARK
+from sgg.io.image_paths import DRAWING_MARK
 from sgg.structures.errors import OutputError
 from sgg.structures.graph import SceneGraph
 from sgg.visualize.drawing import Drawing

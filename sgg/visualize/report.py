@@ -8,14 +8,14 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from sgg.evaluation import summaries
+from sgg.evaluation.evaluator import Scores
 from sgg.evaluation.metrics.misses import Outcome
-from sgg.evaluation.report import notes
-from sgg.evaluation.scores import Scores
-from sgg.evaluation.worst_images import WorstImage
+from sgg.evaluation.reporting import score_tables
+from sgg.evaluation.reporting.text import notes
+from sgg.evaluation.reporting.worst_images import WorstImage
 from sgg.io.atomic import write_text
 from sgg.visualize.drawing import draw_svg
-from sgg.visualize.report_plot import recall_plot
+from sgg.visualize.plots import recall_plot
 
 TRIPLETS_DRAWN = 10
 
@@ -30,9 +30,9 @@ def write_report(
         truth=truth,
         predictions=predictions,
         k=scores.setup.ks[-1],
-        overview=summaries.overview(scores),
+        overview=score_tables.overview(scores),
         notes=notes(scores),
-        tables={name: build(scores) for name, build in summaries.DETAILS.items()},
+        tables={name: build(scores) for name, build in score_tables.DETAILS.items()},
         plot=_plot(scores),
         worst=[_card(image) for image in worst],
     )
@@ -64,7 +64,7 @@ def _card(image: WorstImage) -> dict[str, Any]:
         "found": image.found,
         "true": len(truth.pairs),
         "missed": [
-            (line, summaries.OUTCOMES[image.outcomes[row]])
+            (line, score_tables.OUTCOMES[image.outcomes[row]])
             for line, row in zip(lines, missed, strict=False)
         ],
         "truth": draw_svg(truth, top=TRIPLETS_DRAWN),

@@ -1,8 +1,18 @@
-"""What a drawing is made of, whether it ends as SVG or PNG. Units are CSS pixels, y down."""
+"""The shapes and text that a drawing is made of, and measuring text in any script.
 
+Units are CSS pixels, y down.
+"""
+
+import functools
+import unicodedata
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from matplotlib.font_manager import FontProperties, fontManager, get_font
+from matplotlib.textpath import text_to_path
 from PIL import Image
 
 Point = tuple[float, float]
@@ -109,3 +119,84 @@ def column(panels: list[Panel], gap: float) -> Panel:
         placed.append(panel.at((width - panel.area.width) / 2, y))
         y += panel.area.height + gap
     return Panel(Area(0, 0, width, max(y - gap, 0)), tuple(placed))
+
+
+FAMILY = "DejaVu Sans"  # ships with matplotlib, and is wider than most that a browser may take
+LONGEST = 40
+
+
+def one_line(text: str, longest: int = LONGEST) -> str:
+    """Return `text` without what XML cannot hold, and with its middle cut out if it is long."""
+    text = "".join("\ufffd" if _is_unprintable(c) else c for c in " ".join(text.split()))
+    if len(text) <= longest:
+        return text
+    tail = longest // 3
+    return f"{text[: longest - tail - 1]}…{text[-tail:]}"
+
+
+def _is_unprintable(character: str) -> bool:
+    return unicodedata.category(character) in ("Cc", "Cs") or character in "\ufffe\uffff"
+
+
+def tag(name: str, colour: str, size: float, padding: float, detail: str = "") -> Panel:
+    """Return an object's name on a patch of its colour, with any `detail` in small below it."""
+    small = size - 3
+    width = max(text_width(name, size), text_width(detail, small) if detail else 0) + 2 * padding
+    top = Area(0, 0, width, size + padding + 2)
+    area = top._replace(height=top.height + small + 2) if detail else top
+    shapes = [Text(top.centre, name, size, WHITE)]
+    if detail:
+        shapes.append(Text((width / 2, top.height + 3), detail, small, WHITE))
+    return Panel(area, (Rectangle(area, fill=colour, radius=padding * 0.6), *shapes))
+
+
+def note(text: str, size: float = 12, colour: str = GREY, padding: float = 0) -> Panel:
+    area = Area(0, 0, text_width(text, size) + 2 * padding, size * 1.3)
+    return Panel(area, (Text(area.centre, text, size, colour),))
+
+
+@functools.lru_cache(maxsize=4096)
+def text_width(text: str, size: float) -> float:
+    with missing_glyphs_allowed():
+        return text_to_path.get_text_width_height_descent(text, font_for(text, size), False)[0]
+
+
+def font_for(text: str, size: float) -> FontProperties:
+    """Return the usual font, backed by installed ones for the characters that it lacks."""
+    families = dict.fromkeys([FAMILY, *filter(None, map(family_with, text))])
+    return FontProperties(
+        family=list(families), size=size, style="normal", weight="normal", stretch="normal"
+    )
+
+
+@functools.cache
+def family_with(character: str) -> str | None:
+    """Return an installed font family that can draw `character`."""
+    return next((name for name, path in _fonts() if _has_glyph(path, character)), None)
+
+
+def _has_glyph(path: str, character: str) -> bool:
+    try:
+        return get_font(path).get_char_index(ord(character)) != 0
+    except OSError:  # matplotlib's list outlives fonts that were uninstalled
+        return False
+
+
+@functools.cache
+def _fonts() -> list[tuple[str, str]]:
+    regular = {
+        font.name: font.fname
+        for font in fontManager.ttflist
+        if (font.style, font.weight) == ("normal", 400) and "Last Resort" not in font.name
+    }
+    return sorted(
+        regular.items(), key=lambda font: (font[0] != FAMILY, "Sans" not in font[0], font)
+    )
+
+
+@contextmanager
+def missing_glyphs_allowed() -> Iterator[None]:
+    """matplotlib would warn of each, though an SVG's viewer has other fonts."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
+        yield

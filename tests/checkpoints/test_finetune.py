@@ -5,13 +5,13 @@ import torch
 import torchvision
 from safetensors.torch import save_file
 
+from sgg.checkpoints.file import read_checkpoint
+from sgg.checkpoints.load_model import load_model, stored_settings
 from sgg.cli.main import main
 from sgg.compat import imagenet
-from sgg.config.inputs import build_preprocessing
-from sgg.config.loading import make_config
-from sgg.engine.checkpoint import read_checkpoint
-from sgg.engine.loading import load_model, stored_settings
-from sgg.io.photos import open_photo
+from sgg.config.build.transforms import build_preprocessing
+from sgg.config.load import make_config
+from sgg.io.images import open_photo
 from tests import tiny
 from tests.tiny import HEAD
 

@@ -8,12 +8,12 @@ import pytest
 import torch
 import yaml
 
+from sgg.checkpoints.file import read_checkpoint
+from sgg.checkpoints.load_model import load_model
 from sgg.cli.main import main
-from sgg.compat.names import original_name
-from sgg.config.loading import dump, make_config, read_config_file, read_overrides
-from sgg.config.model import build_model
-from sgg.engine.checkpoint import read_checkpoint
-from sgg.engine.loading import load_model
+from sgg.compat.tensor_names import original_name
+from sgg.config.build.model import build_model
+from sgg.config.load import dump, make_config, read_config_file, read_overrides
 from sgg.formats.vocabulary_file import vg150
 from tests import tiny
 from tests.reference.recorded import CASES, CONFIG, made_up_weights, words

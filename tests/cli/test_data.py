@@ -10,7 +10,7 @@ import pytest
 
 import sgg
 from sgg.cli.main import main
-from sgg.data.splitting import hold_out
+from sgg.data.tools.splitting import hold_out
 from tests.formats import samples
 from tests.formats.samples import record, save_json, save_lines, save_photo, write_sample
 

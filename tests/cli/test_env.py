@@ -1,7 +1,7 @@
 import torch
 
 from sgg.cli.main import main
-from sgg.native.report import status
+from sgg.native.library import status
 
 
 def test_it_shows_versions_devices_and_kernels(capsys):

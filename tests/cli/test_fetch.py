@@ -13,7 +13,7 @@ import pytest
 import safetensors.numpy
 
 from sgg.cli.main import main
-from sgg.data import fetching
+from sgg.data.tools import fetching
 from sgg.io import hub
 from sgg.io.download import download
 from sgg.structures.errors import DataError

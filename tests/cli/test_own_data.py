@@ -10,9 +10,9 @@ import pytest
 
 import sgg
 from sgg.cli.main import main
-from sgg.config.loading import make_config, read_config_file
-from sgg.data.scenes import SIZE, draw_scene
-from sgg.engine.fitting import scaled_schedule, scaled_sizes
+from sgg.config.load import make_config, read_config_file
+from sgg.data.synthetic import SIZE, draw_scene
+from sgg.tasks.scene_graph.fit import scaled_schedule, scaled_sizes
 from tests.tiny import ROOT
 
 PAGE = (ROOT / "docs/own-data.md").read_text(encoding="utf-8")

@@ -8,7 +8,7 @@ import pytest
 
 import sgg
 from sgg.cli.main import main
-from sgg.formats.vg150 import write_vg150
+from sgg.formats.builtin.vg150 import write_vg150
 from tests.evaluation.scenes import (
     HAT,
     HORSE,

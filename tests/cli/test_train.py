@@ -2,7 +2,7 @@
 
 import sgg
 from sgg.cli.main import main
-from sgg.formats.vg150 import write_vg150
+from sgg.formats.builtin.vg150 import write_vg150
 from tests import tiny
 from tests.formats.samples import record, save_lines
 from tests.inference.stand_ins import FREQUENCY

@@ -1,9 +1,9 @@
 import pytest
 
-from sgg.config.heads import validate_head
-from sgg.config.loading import dump, make_config, read_config_file, read_overrides, settings_of
-from sgg.config.model import build_model
-from sgg.data.scenes import VOCABULARY
+from sgg.config.build.heads import validate_head
+from sgg.config.build.model import build_model
+from sgg.config.load import dump, make_config, read_config_file, read_overrides, settings_of
+from sgg.data.synthetic import VOCABULARY
 from sgg.structures.errors import ConfigError
 from tests import tiny
 from tests.tiny import HEAD, ROOT

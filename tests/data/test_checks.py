@@ -2,8 +2,8 @@
 
 import pytest
 
-from sgg.data.checking import quick_check
-from sgg.data.sources import open_dataset
+from sgg.config.build.datasets import open_dataset
+from sgg.data.checks import quick_check
 from sgg.structures.errors import DataError
 from tests.formats.samples import record, save_json, save_lines, save_photo
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sgg.data.order import training_batches
+from sgg.data.samplers import training_batches
 from sgg.data.samples import SampleMaker
 from sgg.data.transforms import Augmentation, Preprocessing
 from sgg.structures.graph import SceneGraph, names

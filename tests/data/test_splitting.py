@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sgg.data.splitting import divide, groups_by_id, hold_out
+from sgg.data.tools.splitting import divide, groups_by_id, hold_out
 from sgg.formats.table import GraphTable
 from sgg.structures.errors import DataError
 from sgg.structures.graph import SceneGraph

@@ -3,7 +3,7 @@ import pytest
 
 import sgg
 from sgg.data.statistics import frequency_counts, vg150_frequency_counts
-from sgg.formats.vg150 import write_vg150
+from sgg.formats.builtin.vg150 import write_vg150
 from sgg.structures.errors import DataError
 from sgg.structures.vocabulary import Vocabulary
 from tests.formats.samples import record, save_lines

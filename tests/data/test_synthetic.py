@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import sgg
-from sgg.data.scenes import draw_scene, write_scenes
+from sgg.data.synthetic import draw_scene, write_scenes
 
 
 @pytest.fixture(scope="module")

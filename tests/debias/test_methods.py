@@ -7,11 +7,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sgg.data.order import training_batches
+from sgg.data.samplers import training_batches
 from sgg.data.statistics import predicate_counts, predicates_by_image
 from sgg.debias import DEBIAS_METHODS, DebiasSetup, TrainingImage
 from sgg.formats.table import GraphTable
-from sgg.models.detectors.faster_rcnn.sampler import BalancedSampler
+from sgg.models.detectors.faster_rcnn.balanced_sampler import BalancedSampler
 from sgg.models.relation.pairs import PairSampler
 from sgg.ops.permutation import seeded
 from sgg.structures.batch import Annotation

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import sgg
-from sgg.data.scenes import VOCABULARY, draw_scene
+from sgg.data.synthetic import VOCABULARY, draw_scene
 from tests.inference.test_hub_detector import WIDTHS, yolos
 
 COLOURS = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.25]}

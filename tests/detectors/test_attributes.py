@@ -7,23 +7,23 @@ import pytest
 import torch
 
 import sgg
+from sgg.checkpoints.file import read_checkpoint
+from sgg.checkpoints.load_model import load_model, stored_settings
 from sgg.cli.main import main
-from sgg.config.inputs import build_preprocessing
-from sgg.config.loading import make_config
-from sgg.config.model import build_model
+from sgg.config.build.model import build_model
+from sgg.config.build.transforms import build_preprocessing
+from sgg.config.load import make_config
 from sgg.data.samples import SampleMaker
-from sgg.data.scenes import VOCABULARY
+from sgg.data.synthetic import VOCABULARY
 from sgg.data.transforms import Augmentation
-from sgg.engine.checkpoint import read_checkpoint
-from sgg.engine.loading import load_model, stored_settings
-from sgg.inference.listing import listing
 from sgg.models.detectors.faster_rcnn.attribute_head import AttributeLoss
 from sgg.ops.permutation import seeded
-from sgg.structures.attributes import named_attributes
 from sgg.structures.errors import ConfigError, DataError
 from sgg.structures.graph import SceneGraph
 from sgg.structures.protocol import Protocol
+from sgg.structures.vocabulary import named_attributes
 from sgg.visualize.drawing import Drawing
+from sgg.visualize.text import listing
 from tests import tiny
 from tests.inference.stand_ins import EVERYTHING, picture, save_model
 from tests.tiny import HEAD

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from sgg.models.detectors.base import DETECTORS, Detector
-from sgg.structures.plugins import is_plugged_in
+from sgg.structures.registry import is_plugged_in
 from sgg.testing.detectors import check_detector
 from tests.detectors.test_vgg import VGG
 

@@ -9,16 +9,16 @@ from safetensors.torch import save_file
 
 import sgg
 from sgg.cli.main import main
-from sgg.config.inputs import build_preprocessing
-from sgg.config.model import build_model
+from sgg.config.build.model import build_model
+from sgg.config.build.transforms import build_preprocessing
 from sgg.data.samples import SampleMaker, collate
-from sgg.data.scenes import VOCABULARY
+from sgg.data.synthetic import VOCABULARY
 from sgg.models.backbones.hub import HubBackbone
 from sgg.models.relation.head import HEADS
 from sgg.structures.errors import CheckpointError, ConfigError
 from sgg.structures.graph import SceneGraph
-from sgg.structures.plugins import is_plugged_in
 from sgg.structures.protocol import Protocol
+from sgg.structures.registry import is_plugged_in
 from tests import tiny
 from tests.detectors.conftest import COLOURS, save_backbone
 from tests.inference.stand_ins import EVERYTHING, content, picture

@@ -8,15 +8,15 @@ import torch
 from torch import nn
 
 import sgg
-from sgg.config.inputs import build_preprocessing
-from sgg.config.model import build_model
+from sgg.config.build.model import build_model
+from sgg.config.build.transforms import build_preprocessing
 from sgg.data.samples import SampleMaker, collate
-from sgg.data.scenes import VOCABULARY
+from sgg.data.synthetic import VOCABULARY
 from sgg.data.transforms import Augmentation
-from sgg.engine.cache import attach_cache, with_cache_keys
-from sgg.engine.devices import Precision
 from sgg.plugins import DETECTORS, HEADS, Detector, Encoding, Objects, PairScores, RelationHead
+from sgg.runtime.devices import Precision
 from sgg.structures.protocol import Protocol
+from sgg.tasks.scene_graph.detector_cache import attach_cache, with_cache_keys
 from sgg.testing import check_detector
 from tests import tiny
 from tests.inference.stand_ins import picture

@@ -7,10 +7,10 @@ import pytest
 
 import sgg
 from sgg.cli.main import main
-from sgg.config.inputs import build_preprocessing
-from sgg.config.model import build_model
+from sgg.config.build.model import build_model
+from sgg.config.build.transforms import build_preprocessing
 from sgg.data.samples import SampleMaker, collate
-from sgg.data.scenes import VOCABULARY
+from sgg.data.synthetic import VOCABULARY
 from sgg.data.transforms import Augmentation
 from sgg.structures.errors import ConfigError
 from sgg.structures.protocol import Protocol

@@ -2,12 +2,12 @@ import pytest
 import torch
 import torchvision
 
-from sgg.compat.names import original_name
-from sgg.config.loading import make_config, read_config_file
-from sgg.config.model import build_model
-from sgg.data.scenes import VOCABULARY
-from sgg.engine.checkpoint import read_checkpoint
-from sgg.engine.loading import load_model, stored_settings
+from sgg.checkpoints.file import read_checkpoint
+from sgg.checkpoints.load_model import load_model, stored_settings
+from sgg.compat.tensor_names import original_name
+from sgg.config.build.model import build_model
+from sgg.config.load import make_config, read_config_file
+from sgg.data.synthetic import VOCABULARY
 from sgg.formats.vocabulary_file import vg150, write_vocabulary
 from sgg.structures.errors import ConfigError
 from tests import tiny

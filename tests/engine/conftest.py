@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import sgg
-from sgg.data.scenes import draw_scene
+from sgg.data.synthetic import draw_scene
 from tests import tiny
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import torch
 
 from sgg.cli.main import main
-from sgg.engine import training
 from sgg.engine.step import TrainStep
-from sgg.engine.testing import EvalLoop
+from sgg.engine.trainer import Trainer
+from sgg.tasks.scene_graph.eval_loop import EvalLoop
 
 
 def strike_before(owner, name, call, action):
@@ -41,14 +41,14 @@ def fail(*_):
 
 
 def keep_each_ranks_weights():
-    run = training.Trainer.run
+    run = Trainer.run
 
     def run_and_keep(trainer):
         run(trainer)
         path = Path(trainer._eval_loop.config.OUTPUT_DIR, f"rank_{os.environ['RANK']}.pt")
         torch.save({"model": trainer._eval_loop.model.state_dict()}, path)
 
-    training.Trainer.run = run_and_keep
+    Trainer.run = run_and_keep
 
 
 FAULTS = {

@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 from sgg.cli.main import main
-from sgg.models.norms import BatchNorm
+from sgg.models.layers.norms import BatchNorm
 from tests import tiny
 from tests.reference.recorded import CASES, words
 from tests.tiny import HEAD, ROOT

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import pytest
 
-from sgg.engine import monitor
-from sgg.engine.monitor import TimeLeft
+from sgg.engine import logger
+from sgg.engine.logger import TimeLeft
 from sgg.engine.step import TrainStep
 from sgg.models.relation.model import RelationModel
 from tests import tiny
@@ -30,7 +30,7 @@ class Clock(logging.Handler):
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    monkeypatch.setattr(monitor, "time", clock)
+    monkeypatch.setattr(logger, "time", clock)
     logging.getLogger("sgg").addHandler(clock)
     yield clock
     logging.getLogger("sgg").removeHandler(clock)

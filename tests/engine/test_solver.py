@@ -1,8 +1,8 @@
 import pytest
 
-from sgg.config.loading import make_config, read_config_file
-from sgg.config.model import build_model
-from sgg.data.scenes import VOCABULARY
+from sgg.config.build.model import build_model
+from sgg.config.load import make_config, read_config_file
+from sgg.data.synthetic import VOCABULARY
 from sgg.engine.solver import Schedule, build_optimizer
 from tests import tiny
 from tests.reference.recorded import CONFIG

@@ -19,11 +19,11 @@ from filelock import FileLock
 from PIL import Image
 
 from sgg.cli.main import main
-from sgg.engine import testing
-from sgg.engine.datasets import Datasets
-from sgg.engine.devices import Precision
+from sgg.config.build.datasets import Datasets
 from sgg.engine.step import TrainStep
 from sgg.models.relation.model import RelationModel
+from sgg.runtime.devices import Precision
+from sgg.tasks.scene_graph import eval_loop
 from tests import tiny
 from tests.tiny import HEAD
 
@@ -110,7 +110,7 @@ def test_workers_change_nothing_and_the_seed_does(recipe, left_alone, tmp_path):
     ("owner", "method", "call", "number", "stops_at"),
     [
         (TrainStep, "__call__", 4, signal.SIGTERM, 4),  # with a validation due
-        (testing.EvalLoop, "score", 1, signal.SIGINT, 2),  # inside a validation
+        (eval_loop.EvalLoop, "score", 1, signal.SIGINT, 2),  # inside a validation
         (TrainStep, "__call__", 5, signal.SIGINT, 6),
     ],
 )

@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 from hypothesis import strategies as st
 
+from sgg.formats.base import Source
 from sgg.formats.records import ImageRecord, to_graph
-from sgg.formats.source import Source
 from sgg.structures.vocabulary import Vocabulary
 
 REFERENCE = Path(__file__).parents[1] / "reference" / "metrics"

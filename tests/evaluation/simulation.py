@@ -4,8 +4,8 @@ from collections import defaultdict
 
 import numpy as np
 
-from sgg.evaluation.comparison import Bootstrap, compare
-from sgg.evaluation.scoring import Scorer
+from sgg.evaluation.api import Scorer
+from sgg.evaluation.statistics.bootstrap import Bootstrap, compare
 from sgg.structures.graph import SceneGraph, names
 from sgg.structures.vocabulary import Vocabulary
 

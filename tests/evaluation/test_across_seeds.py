@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from sgg.evaluation.comparison import Bootstrap
-from sgg.evaluation.influence import Influences
-from sgg.evaluation.scoring import Scorer
-from sgg.evaluation.seeds import Run, intervals, students_t
+from sgg.evaluation.api import Scorer
+from sgg.evaluation.statistics.across_seeds import Run, intervals, students_t
+from sgg.evaluation.statistics.bootstrap import Bootstrap
+from sgg.evaluation.statistics.influence import Influences
 from tests.evaluation.scenes import VOCABULARY
 from tests.evaluation.simulation import World
 

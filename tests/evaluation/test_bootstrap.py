@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import sgg
-from sgg.evaluation.comparison import Bootstrap, compare
-from sgg.evaluation.influence import Influences
-from sgg.evaluation.scoring import Scorer
+from sgg.evaluation.api import Scorer
+from sgg.evaluation.statistics.bootstrap import Bootstrap, compare
+from sgg.evaluation.statistics.influence import Influences
 from sgg.structures.errors import ConfigError, DataError
 from tests.evaluation.simulation import World, coverage, vocabulary_of
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 import sgg
-from sgg.evaluation.report import notes, original_report
+from sgg.evaluation.reporting.text import notes, original_report
 from sgg.native import library
 from sgg.structures.protocol import Protocol
 from tests.evaluation.scenes import REFERENCE, read_lines, write_lines
@@ -50,7 +50,7 @@ def test_shuffling_lines_and_relations_changes_nothing(protocol, tmp_path):
 
 def test_graphs_in_memory_score_as_their_file_does(monkeypatch):
     expected = scored("sgdet").to_dict()
-    for module in ("loading", "fast_reading"):
+    for module in ("inputs", "fast_reader"):
         monkeypatch.setattr(f"sgg.evaluation.{module}.BATCH_ROWS", 500)
     truth, predictions = (
         iter(sgg.read(REFERENCE / name)) for name in ("truth.jsonl", "sgdet.jsonl")

@@ -1,6 +1,6 @@
 import csv
 
-from sgg.evaluation.tables import Table, as_csv, as_latex, as_markdown, as_text
+from sgg.evaluation.reporting.render import Table, as_csv, as_latex, as_markdown, as_text
 
 ROWS = [["=a|b_<i>", 1200, 0.12345], ["[007] & 5%\\\n", 3, -0.5]]
 TABLE = Table("95% sure", ["name", "n", "wmAP_rel"], ROWS, "sgdet", "vrd")

@@ -18,9 +18,9 @@ import yaml
 from PIL import Image
 
 from sgg.cli.main import main
-from sgg.config.loading import dump, find_config, make_config, read_config_file, read_overrides
-from sgg.experiments import running
-from sgg.experiments.experiment import read_experiment
+from sgg.config.load import dump, find_config, make_config, read_config_file, read_overrides
+from sgg.experiments import runner
+from sgg.experiments.spec import read_experiment
 from tests import tiny
 from tests.reference.recorded import CASES, CONFIG
 from tests.tiny import HEAD, ROOT
@@ -55,9 +55,9 @@ def metrics(folder, run):
 @pytest.fixture
 def work(monkeypatch):
     """Counts the trainings and the tests since it was last asked."""
-    spies = [Mock(wraps=running.run_training), Mock(wraps=running.run_test)]
-    monkeypatch.setattr(running, "run_training", spies[0])
-    monkeypatch.setattr(running, "run_test", spies[1])
+    spies = [Mock(wraps=runner.run_training), Mock(wraps=runner.run_test)]
+    monkeypatch.setattr(runner, "run_training", spies[0])
+    monkeypatch.setattr(runner, "run_test", spies[1])
 
     def since():
         counts = tuple(spy.call_count for spy in spies)

@@ -12,7 +12,7 @@ import pytest
 
 import sgg
 from sgg.formats.base import FORMATS
-from sgg.formats.graph_file import encode_line
+from sgg.formats.builtin.graph_file import encode_line
 from sgg.structures.errors import DataError, SggError
 from tests.formats import samples
 from tests.formats.samples import WRITERS, expected_facts, facts, write_sample

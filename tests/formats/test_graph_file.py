@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import sgg
-from sgg.formats import graph_file, records
-from sgg.formats.graph_file import encode_line
+from sgg.formats import records
+from sgg.formats.builtin import graph_file
+from sgg.formats.builtin.graph_file import encode_line
 from sgg.structures.errors import DataError
-from sgg.structures.plain_record import shortest_floats
+from sgg.structures.graph import shortest_floats
 from tests.formats.samples import record, save_json, save_lines
 
 BOX = [1, 2, 30, 40]

@@ -7,7 +7,7 @@ import pytest
 
 import sgg
 from sgg.formats import table_cache
-from sgg.formats.source import Source
+from sgg.formats.base import Source
 from sgg.formats.table import GraphTable
 from tests.formats import samples
 from tests.formats.samples import expected_facts, facts, record, save_lines, write_sample

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import sgg
-from sgg.data.sources import is_vg150, open_dataset
+from sgg.config.build.datasets import is_vg150, open_dataset
+from sgg.formats.builtin.vg150 import write_vg150
 from sgg.formats.catalog import is_catalog_name, zero_shot_file
-from sgg.formats.vg150 import write_vg150
-from sgg.io.photos import photo_size
+from sgg.io.images import photo_size
 from sgg.structures.errors import DataError
 from sgg.structures.vocabulary import Vocabulary
 from tests.formats.samples import record, save_json, save_lines, save_photo, user_vg150

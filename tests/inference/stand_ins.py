@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from sgg.config.loading import settings_of
-from sgg.config.model import build_model
-from sgg.data.scenes import VOCABULARY
-from sgg.engine.checkpoint import ALL_TASKS, Checkpoint, write_checkpoint
+from sgg.checkpoints.file import ALL_TASKS, Checkpoint, write_checkpoint
+from sgg.config.build.model import build_model
+from sgg.config.load import settings_of
+from sgg.data.synthetic import VOCABULARY
 from tests import tiny
 
 LABELS = VOCABULARY.objects

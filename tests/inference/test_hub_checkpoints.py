@@ -3,7 +3,7 @@ from fnmatch import fnmatch
 
 import pytest
 
-from sgg.engine.locating import locate_checkpoint
+from sgg.checkpoints.resolve import locate_checkpoint
 from sgg.structures.errors import CheckpointError
 
 

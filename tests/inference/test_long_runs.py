@@ -12,8 +12,8 @@ import pytest
 from filelock import FileLock
 
 from sgg.cli.main import main
-from sgg.inference.journal import GraphWriter
 from sgg.inference.pipeline import Pipeline
+from sgg.inference.writers.graphs import GraphWriter
 from tests import tiny
 from tests.inference.stand_ins import picture, save_model, save_photos
 
@@ -207,7 +207,9 @@ def test_a_file_of_the_users_is_left_alone(predict, tmp_path, capsys, option):
 
 
 def test_two_runs_cannot_share_a_file(predict, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("sgg.inference.journal.FileLock", lambda path, timeout: FileLock(path, 0))
+    monkeypatch.setattr(
+        "sgg.inference.writers.graphs.FileLock", lambda path, timeout: FileLock(path, 0)
+    )
     with GraphWriter(tmp_path / "out.jsonl").claimed():
         assert predict("--out", "out.jsonl") == (2, [])
     assert "another run" in capsys.readouterr().err

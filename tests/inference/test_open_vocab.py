@@ -13,17 +13,17 @@ from huggingface_hub import constants
 from PIL import Image
 
 import sgg
+from sgg.checkpoints.file import read_checkpoint
+from sgg.checkpoints.resolve import SHIPPED_WEIGHTS
+from sgg.cli.demo import draw_sample_photo
 from sgg.cli.main import main
-from sgg.config.loading import make_config, read_config_file
-from sgg.engine.checkpoint import read_checkpoint
-from sgg.engine.locating import SHIPPED_WEIGHTS
-from sgg.inference import loading
-from sgg.inference.listing import LISTED, listing
-from sgg.inference.sample_photo import draw_sample_photo
+from sgg.config.load import make_config, read_config_file
+from sgg.inference import predictor
 from sgg.io import hub
 from sgg.models.detectors.owl_vit import OwlViT
 from sgg.structures.boxes import iou
 from sgg.structures.errors import CheckpointError, ConfigError
+from sgg.visualize.text import LISTED, listing
 from tests.inference.stand_ins import content
 from tests.inference.test_starter import FRAME, RIDER, no_text_model, riders  # noqa: F401
 
@@ -57,7 +57,7 @@ def model():
 @pytest.fixture
 def no_download(monkeypatch, no_text_model):  # noqa: F811
     monkeypatch.setattr(hub, "snapshot", lambda *_, **__: pytest.fail("the hub was asked"))
-    monkeypatch.setattr(loading, "whole_copy", lambda _: None)
+    monkeypatch.setattr(predictor, "whole_copy", lambda _: None)
 
 
 def test_the_weights_are_small_and_know_everyday_labels():
@@ -188,7 +188,7 @@ def test_offline_with_only_the_starters_files_it_is_the_starter(tmp_path, monkey
     name = f"models--{hub.STARTER_DETECTOR.replace('/', '--')}"
     (tmp_path / name).symlink_to(Path(constants.HF_HUB_CACHE, name))
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-    assert loading.default_model() == "open-vocab" and not caplog.text
+    assert predictor.default_model() == "open-vocab" and not caplog.text
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert ("person", "wearing", "tie") in sgg.load().predict(PHOTO).triplets()
     assert "sgg fetch open-vocab" in caplog.text

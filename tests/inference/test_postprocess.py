@@ -4,11 +4,11 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sgg.inference.listing import listing
-from sgg.inference.selection import PostprocessOptions, Thresholds
-from sgg.models.detectors.outside import with_objects
+from sgg.inference.postprocess import PostprocessOptions, Thresholds
+from sgg.models.detectors.external import with_objects
 from sgg.structures.boxes import iou
 from sgg.structures.graph import SceneGraph, names
+from sgg.visualize.text import listing
 from tests.inference.stand_ins import some_boxes
 
 

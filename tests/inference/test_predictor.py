@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import sgg
-from sgg.config.loading import dump, make_config, read_config_file, read_overrides
+from sgg.config.load import dump, make_config, read_config_file, read_overrides
 from sgg.formats.vocabulary_file import vg150
 from sgg.io.text import read_json
 from sgg.structures.errors import CheckpointError, ConfigError, DataError, PhotoError

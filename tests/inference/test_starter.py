@@ -7,15 +7,15 @@ import torch
 from PIL import Image
 
 import sgg
+from sgg.checkpoints.file import read_checkpoint
+from sgg.checkpoints.load_model import key_matches
+from sgg.checkpoints.resolve import SHIPPED_WEIGHTS
 from sgg.cli.main import main
-from sgg.config.loading import make_config, read_config_file, settings_of
-from sgg.engine.checkpoint import read_checkpoint
-from sgg.engine.loading import key_matches
-from sgg.engine.locating import SHIPPED_WEIGHTS
+from sgg.config.load import make_config, read_config_file, settings_of
 from sgg.io.hub import STARTER_DETECTOR, hub_file
 from sgg.models.backbones.resnet import ResNet
-from sgg.models.detectors.hub_tuning import tune
-from sgg.models.features import open_words
+from sgg.models.features import words as open_words
+from sgg.models.optimize import tune
 from sgg.structures.errors import DataError
 from tests import tiny
 from tests.inference.stand_ins import content, picture
@@ -123,7 +123,7 @@ def riders(path, count):
 
 def test_given_boxes_need_no_photo_and_no_download(tmp_path, monkeypatch, no_text_model, capsys):
     monkeypatch.setattr(Image, "open", lambda *_, **__: pytest.fail("a photo was opened"))
-    monkeypatch.setattr("sgg.inference.loading.load_hub_detector", lambda *_: pytest.fail("DETR"))
+    monkeypatch.setattr("sgg.inference.predictor.load_hub_detector", lambda *_: pytest.fail("DETR"))
     assert (
         main(["predict", "--model", "starter", "--boxes", riders(tmp_path / "boxes.jsonl", 2)]) == 0
     )

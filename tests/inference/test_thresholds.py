@@ -4,10 +4,10 @@ import pytest
 
 import sgg
 from sgg.cli.main import main
-from sgg.config.loading import check_settings
-from sgg.experiments.identity import settings_digest
-from sgg.inference.selection import Thresholds
-from sgg.models.detectors import hub_objects
+from sgg.config.load import check_settings
+from sgg.experiments.run_ids import settings_digest
+from sgg.inference.postprocess import Thresholds
+from sgg.models.detectors import hub
 from sgg.models.detectors.base import FunctionDetector
 from sgg.structures.errors import ConfigError
 from tests import tiny
@@ -42,7 +42,7 @@ def asked(monkeypatch):
         loaded.append((setup.name, size))
         return FunctionDetector(setup, three_objects)
 
-    monkeypatch.setattr("sgg.inference.loading.load_hub_detector", load)
+    monkeypatch.setattr("sgg.inference.predictor.load_hub_detector", load)
     return loaded
 
 
@@ -109,14 +109,14 @@ def test_a_run_resumes_with_the_threshold_that_it_began_with(predict, tmp_path, 
     def run(*more):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(
-                hub_objects._OpenDetector,
+                hub._OpenDetector,
                 "_run",
-                lambda self, *seen: hub_objects.with_objects(seen[-1], *three_objects(None)),
+                lambda self, *seen: hub.with_objects(seen[-1], *three_objects(None)),
             )
             return predict(*words, *output, *more)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.delitem(hub_objects._MIN_SCORES, "owlvit")
+        patch.delitem(hub._MIN_SCORES, "owlvit")
         run()
     save_photos(tmp_path / "photos", 3)
     said = run()

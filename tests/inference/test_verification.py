@@ -61,6 +61,6 @@ def test_siglip_sees_what_is_done():
     model = sgg.load(verify=True)
     graph = model.predict(PHOTO, [[0, 20, 511, 599], [150, 20, 370, 170]], ["woman", "hat"])
     verbs = ["throwing", "wearing", "eating"]
-    photo = sgg.io.photos.open_photo(PHOTO)
+    photo = sgg.io.images.open_photo(PHOTO)
     assert model.pipeline.verifier.logits(graph, np.array([0, 1]), verbs, photo).argmax() == 1
     assert graph.triplets(1) == [("woman", "wearing", "hat")]

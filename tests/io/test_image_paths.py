@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from sgg.io.photo_paths import find_photos
+from sgg.io.image_paths import find_photos
 from sgg.structures.errors import PhotoError
 
 

@@ -8,7 +8,7 @@ import pillow_heif
 import pytest
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
-from sgg.io.photos import as_photo, open_photo, photo_size
+from sgg.io.images import as_photo, open_photo, photo_size
 from sgg.structures.errors import PhotoError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 20, 3), dtype=np.uint8)
@@ -175,7 +175,7 @@ def test_heic_is_read_upright(phone_photo):
 def test_heic_without_the_extra_names_the_cure(phone_photo):
     script = (
         "import sys; sys.modules['pillow_heif'] = None\n"
-        "from sgg.io.photos import as_photo; as_photo(sys.argv[1])"
+        "from sgg.io.images import as_photo; as_photo(sys.argv[1])"
     )
     run = subprocess.run([sys.executable, "-c", script, phone_photo], capture_output=True)
     assert b"IMG_1.HEIC: HEIC photos need the `heic` extra" in run.stderr

@@ -3,7 +3,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from sgg.models.detectors.faster_rcnn.sampler import BalancedSampler
+from sgg.models.detectors.faster_rcnn.balanced_sampler import BalancedSampler
 from sgg.ops.permutation import seeded
 
 counts = st.integers(0, 400)

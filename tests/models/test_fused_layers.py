@@ -10,9 +10,9 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.testing import assert_close
 
-from sgg.models.dense import LSTM, Conv2d, Linear
-from sgg.models.norms import FrozenBatchNorm
-from sgg.ops import dense, memory
+from sgg.models.layers.fused import LSTM, Conv2d, Linear
+from sgg.models.layers.norms import FrozenBatchNorm
+from sgg.ops.cpu_fast import dense, memory
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 

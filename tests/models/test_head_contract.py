@@ -13,7 +13,7 @@ from sgg.models.relation.head import HEADS, Encoding, Feature, PairScores, Relat
 from sgg.structures.errors import ConfigError
 from sgg.structures.protocol import Protocol
 from sgg.testing import check_head, heads
-from sgg.testing.trial import HeadHarness, backward, predict
+from sgg.testing.harness import HeadHarness, backward, predict
 from tests.models.test_waiting import Waits
 
 CAUSAL = "CausalAnalysisPredictor"

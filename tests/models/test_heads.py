@@ -7,14 +7,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sgg.config.heads import validate_head
+from sgg.config.build.heads import validate_head
 from sgg.engine.solver import build_optimizer
 from sgg.models.contexts.sequences import Sequences
 from sgg.models.heads.motifs import attribute_loss
-from sgg.models.objects import Objects
+from sgg.models.outputs import Objects
 from sgg.structures.errors import ConfigError
 from sgg.structures.protocol import Protocol
-from sgg.testing.trial import VOCABULARY, HeadHarness, backward, predict
+from sgg.testing.harness import VOCABULARY, HeadHarness, backward, predict
 from tests import tiny
 from tests.tiny import HEAD
 

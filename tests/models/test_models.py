@@ -8,17 +8,17 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from sgg.config.model import build_model
-from sgg.data.scenes import VOCABULARY
-from sgg.engine.devices import Precision
-from sgg.engine.distributed import DistContext
-from sgg.engine.loading import to_device
+from sgg.checkpoints.load_model import to_device
+from sgg.config.build.model import build_model
+from sgg.data.synthetic import VOCABULARY
 from sgg.engine.solver import build_optimizer
 from sgg.engine.step import TrainStep
 from sgg.models.relation.head import Feature
+from sgg.runtime.devices import Precision
+from sgg.runtime.distributed import DistContext
 from sgg.structures.batch import Batch
 from sgg.structures.errors import CheckpointError
-from sgg.testing.trial import backward, predict
+from sgg.testing.harness import backward, predict
 from tests import tiny
 from tests.tiny import HEAD, random_batch
 

@@ -6,11 +6,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sgg.config.model import build_model
-from sgg.data.scenes import VOCABULARY
-from sgg.models.prediction import Prediction
+from sgg.config.build.model import build_model
+from sgg.data.synthetic import VOCABULARY
+from sgg.models.outputs import Prediction
+from sgg.models.relation.pair_pruning import TopKPruner, search
 from sgg.models.relation.pairs import candidate_pairs
-from sgg.models.relation.search import TopKPruner, search
 from tests import tiny
 
 

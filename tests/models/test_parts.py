@@ -5,17 +5,15 @@ import numpy as np
 import pytest
 import torch
 
-from sgg.data.scenes import VOCABULARY
-from sgg.models.detectors.faster_rcnn.anchors import cell_anchors
-from sgg.models.detectors.faster_rcnn.box_coder import BoxCoder
-from sgg.models.detectors.faster_rcnn.detections import DetectionSelector
-from sgg.models.detectors.faster_rcnn.matcher import Matcher
-from sgg.models.detectors.faster_rcnn.proposals import ProposalSelector, ScoredAnchors
-from sgg.models.detectors.faster_rcnn.sampler import BalancedSampler
+from sgg.data.synthetic import VOCABULARY
+from sgg.models.detectors.faster_rcnn.balanced_sampler import BalancedSampler
+from sgg.models.detectors.faster_rcnn.box_head import DetectionSelector
+from sgg.models.detectors.faster_rcnn.rpn import ProposalSelector, ScoredAnchors, cell_anchors
+from sgg.models.detectors.faster_rcnn.targets import BoxCoder, Matcher
 from sgg.models.features.frequency import log_prior
 from sgg.models.features.words import glove_vectors
-from sgg.models.layers import RunningMean
-from sgg.models.prediction import Prediction
+from sgg.models.layers.common import RunningMean
+from sgg.models.outputs import Prediction
 from sgg.models.relation.pairs import PairSampler, candidate_pairs
 from sgg.ops.permutation import seeded
 from sgg.structures.batch import Annotation

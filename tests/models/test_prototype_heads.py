@@ -8,16 +8,16 @@ import torch
 import torch.nn.functional as F
 
 import sgg.models.heads  # noqa: F401
-from sgg.config.heads import build_head, protocol_of
-from sgg.config.loading import make_config, read_config_file
-from sgg.config.model import build_model
-from sgg.data.scenes import VOCABULARY
-from sgg.engine.class_names import rows_by_name
-from sgg.engine.priors import start_word_vectors
+from sgg.checkpoints.priors import start_word_vectors
+from sgg.checkpoints.remap import rows_by_name
+from sgg.config.build.heads import build_head, protocol_of
+from sgg.config.build.model import build_model
+from sgg.config.load import make_config, read_config_file
+from sgg.data.synthetic import VOCABULARY
 from sgg.engine.solver import peak_lr
 from sgg.formats.vocabulary_file import vg150
-from sgg.models.objects import Objects
-from sgg.models.prototypes import prototype_losses
+from sgg.models.layers.prototypes import prototype_losses
+from sgg.models.outputs import Objects
 from sgg.models.relation.head import HEADS, HeadSetup, Pairs
 from sgg.structures.protocol import Protocol
 from tests import tiny

@@ -4,10 +4,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sgg.models.prediction import Prediction
+from sgg.models.outputs import Prediction
 from sgg.models.relation.nms import relation_nms
+from sgg.models.relation.pair_pruning import PairPruner
 from sgg.models.relation.pairs import candidate_pairs
-from sgg.models.relation.search import PairPruner
 from sgg.structures.boxes import iou
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary

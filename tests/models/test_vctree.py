@@ -5,12 +5,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sgg.models.contexts.tree_lstm import TreeCell, TreeDecoder, TreeEncoder
-from sgg.models.contexts.trees import Forest, binary_edges
-from sgg.models.objects import Objects
+from sgg.models.contexts.vctree import Forest, TreeCell, TreeDecoder, TreeEncoder, binary_edges
+from sgg.models.outputs import Objects
 from sgg.structures.protocol import Protocol
-from sgg.testing.tiny import random_batch
-from sgg.testing.trial import HeadHarness, backward
+from sgg.testing.harness import HeadHarness, backward, random_batch
 
 
 def plain_edges(scores):

@@ -7,10 +7,10 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from sgg.config.model import build_model
-from sgg.data.scenes import VOCABULARY
+from sgg.config.build.model import build_model
+from sgg.data.synthetic import VOCABULARY
 from sgg.models.relation.head import HEADS
-from sgg.models.relation.search import TopKPruner
+from sgg.models.relation.pair_pruning import TopKPruner
 from tests import tiny
 
 # Reading values, results whose size depends on values, and copies between host and device.

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 
-from sgg.evaluation import plain_kernels
-from sgg.evaluation.packing import Chunk, NameIndex
+from sgg.evaluation import reference_kernels
 from sgg.native import library, triplets
 from sgg.native.triplets import Assignment
+from sgg.structures.packed import Chunk, NameIndex
 from tests.evaluation.scenes import VOCABULARY, couples, graph, line
 from tests.evaluation.simulation import World
 
@@ -20,7 +20,7 @@ def assert_same(images):
 
     def same(kernel, *arguments):
         result = getattr(triplets, kernel)(*arguments)
-        np.testing.assert_array_equal(result, getattr(plain_kernels, kernel)(*arguments))
+        np.testing.assert_array_equal(result, getattr(reference_kernels, kernel)(*arguments))
         return result
 
     order, _ = same("rank_triplets", predicted)

@@ -7,7 +7,7 @@ import torch
 from sgg import native
 from sgg.native import library
 from sgg.ops import dispatch
-from sgg.ops.kernels import late_nms, launch
+from sgg.ops.kernels import launch, nms
 
 
 @pytest.fixture(
@@ -42,7 +42,7 @@ def reload_kernels(monkeypatch, tmp_path):
     built = library.load("cpu").path
 
     def forget():
-        for cached in library.load, library._warn_once, launch._on_cpu, late_nms._kernel:
+        for cached in library.load, library._warn_once, launch._on_cpu, nms._kernel:
             cached.cache_clear()
 
     def reload(*, present):

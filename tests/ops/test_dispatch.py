@@ -11,8 +11,7 @@ from torch.testing import assert_close
 from sgg import native
 from sgg.ops import dispatch
 from sgg.ops.kernels import launch, self_check
-from sgg.ops.late_nms import late_nms
-from sgg.ops.nms import batched_nms
+from sgg.ops.nms import batched_nms, late_nms
 from sgg.ops.roi_align import roi_align
 
 CPU = torch.device("cpu")

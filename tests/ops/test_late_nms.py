@@ -3,9 +3,9 @@ import math
 import pytest
 import torch
 
-from sgg.ops.kernels import late_nms as kernel
-from sgg.ops.late_nms import late_nms
-from sgg.ops.plain.late_nms import late_nms as plain_late_nms
+from sgg.ops.kernels import nms as kernel
+from sgg.ops.nms import late_nms
+from sgg.ops.reference import late_nms as plain_late_nms
 
 
 def make_inputs(count, classes, distinct_values):

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from sgg.ops import memory
+from sgg.ops.cpu_fast import memory
 
 CPU = torch.device("cpu")
 

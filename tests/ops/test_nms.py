@@ -6,7 +6,7 @@ import torch
 
 from sgg.ops.kernels import nms as kernel
 from sgg.ops.nms import batched_nms
-from sgg.ops.plain.nms import batched_nms as plain_nms
+from sgg.ops.reference import batched_nms as plain_nms
 
 
 def make_inputs(count, group_count, *, whole_pixels=True):

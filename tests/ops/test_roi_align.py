@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from sgg.ops.kernels import roi_align as kernel
-from sgg.ops.plain.roi_align import roi_align as plain_roi_align
+from sgg.ops.reference import roi_align as plain_roi_align
 from sgg.ops.roi_align import roi_align
 
 SCALES = (0.25, 0.125, 0.0625)

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from sgg import plugins
-from sgg.structures import plugins as loading
+from sgg.structures import registry as loading
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 
 import sgg
 from sgg import plugins
-from sgg.structures.plugin_code import code_digest
+from sgg.io.hashing import code_digest
 
 METRIC = """
 from sgg.plugins import METRICS, Metric

@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 from sgg import plugins
-from sgg.config.model import build_model
-from sgg.engine.checkpoint import Checkpoint
-from sgg.engine.transfer import trained_tensors, with_new_names
-from sgg.engine.weights import load_tensors, match_tensors
+from sgg.checkpoints.file import Checkpoint
+from sgg.checkpoints.finetune import trained_tensors, with_new_names
+from sgg.checkpoints.state_dict import load_tensors, match_tensors
+from sgg.config.build.model import build_model
 from sgg.structures.vocabulary import Vocabulary
 from tests import tiny
 

@@ -12,7 +12,7 @@ import pytest
 import sgg
 from sgg import plugins, testing
 from sgg.cli.main import COMMANDS, main
-from sgg.structures import plugins as loading
+from sgg.structures import registry as loading
 from sgg.structures.errors import CheckpointError, ConfigError
 from tests import tiny
 from tests.inference.stand_ins import picture

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 
 import sgg
-from sgg.engine import testing
 from sgg.evaluation.evaluator import Evaluator
-from sgg.evaluation.report import original_report
+from sgg.evaluation.reporting.text import original_report
 from sgg.evaluation.zero_shot import read_zero_shot
 from sgg.formats.vocabulary_file import vg150
 from sgg.structures.boxes import scale_boxes
 from sgg.structures.graph import names
 from sgg.structures.protocol import Protocol
+from sgg.tasks.scene_graph import eval_loop
 from tests.reference.recorded import CASES, HERE, ROOT, words
 
 TEST_SET = "VG_stanford_filtered_with_attribute_test"
@@ -42,14 +42,14 @@ def run_test_tool(arguments, monkeypatch):
 @pytest.fixture
 def every_pair(monkeypatch):
     """The saved predictions keep only the best triplets; this sees all scores on their way."""
-    seen, predict = {}, testing.EvalLoop.predict
+    seen, predict = {}, eval_loop.EvalLoop.predict
 
     def watch(*arguments, **options):
         for sample, prediction in predict(*arguments, **options | {"wanted": None}):
             seen[sample.graph.id] = sample, prediction
             yield sample, prediction
 
-    monkeypatch.setattr(testing.EvalLoop, "predict", watch)
+    monkeypatch.setattr(eval_loop.EvalLoop, "predict", watch)
     return seen
 
 

@@ -3,15 +3,15 @@
 import pytest
 import torch
 
-from sgg.compat.names import NEVER_READ, canonical_name, original_name
-from sgg.config.inputs import build_preprocessing
-from sgg.config.loading import make_config, read_config_file, read_overrides
-from sgg.config.model import build_model
+from sgg.checkpoints.file import read_checkpoint
+from sgg.checkpoints.load_model import load_weights
+from sgg.compat.tensor_names import NEVER_READ, canonical_name, original_name
+from sgg.config.build.datasets import Datasets
+from sgg.config.build.model import build_model
+from sgg.config.build.transforms import build_preprocessing
+from sgg.config.load import make_config, read_config_file, read_overrides
 from sgg.data.samples import SampleMaker, collate
 from sgg.data.transforms import Augmentation
-from sgg.engine.checkpoint import read_checkpoint
-from sgg.engine.datasets import Datasets
-from sgg.engine.loading import load_weights
 from sgg.formats.vocabulary_file import vg150
 from tests.reference.recorded import CONFIG, TRAINING, words
 

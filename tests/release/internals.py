@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 
 from sgg.cli.main import main
-from sgg.config.inherited import FIXED, IGNORED
+from sgg.config.legacy_keys import FIXED, IGNORED
 from sgg.config.schema import DEFAULTS, OPEN_NODES
-from sgg.experiments.identity import settings_digest
+from sgg.experiments.run_ids import settings_digest
 from sgg.formats import table_cache
-from sgg.formats.source import ReadOptions, Source
+from sgg.formats.base import ReadOptions, Source
 from sgg.io.cache import stamp
 
 __all__ = ["DEFAULTS", "OTHER_KEYS", "adopt_parsed", "main", "run", "settings_digest"]

@@ -28,8 +28,8 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import sgg
-from sgg.data.scenes import draw_scene
-from sgg.inference.journal import GraphWriter
+from sgg.data.synthetic import draw_scene
+from sgg.inference.writers.graphs import GraphWriter
 
 from . import recipe, surface
 from .internals import run

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sgg.formats.graph_file import encode_line
+from sgg.formats.builtin.graph_file import encode_line
 from sgg.structures.graph import Extras
 from tests.visualize.scenes import scene, texts
 

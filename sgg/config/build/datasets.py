@@ -1,20 +1,23 @@
-"""The data sets that a config names."""
+"""Building the data sets that DATASETS.TRAIN, VAL and TEST name."""
 
 import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from yacs.config import CfgNode
 
-from sgg.config.heads import protocol_of
-from sgg.data.checking import quick_check
-from sgg.data.sources import is_vg150, open_dataset
-from sgg.data.splitting import hold_out
+from sgg.config.build.heads import protocol_of
+from sgg.data.checks import quick_check
 from sgg.data.statistics import frequency_counts, predicate_counts, vg150_frequency_counts
+from sgg.data.tools.splitting import hold_out
 from sgg.evaluation.zero_shot import ZeroShot, read_zero_shot
+from sgg.formats.api import read
+from sgg.formats.base import VG_VAL_IMAGES, Source
+from sgg.formats.builtin.vg150 import Vg150
 from sgg.formats.catalog import is_catalog_name, zero_shot_file
 from sgg.formats.table import GraphTable
 from sgg.formats.vocabulary_file import read_vocabulary
@@ -24,6 +27,37 @@ from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
+
+
+def open_dataset(
+    source: str,
+    *,
+    split: str,
+    relations: bool,
+    overlapping_only: bool = False,
+    val_images: int = VG_VAL_IMAGES,
+    images: Path | None = None,
+    **options: Any,
+) -> GraphTable:
+    """Return the graphs of a path or a catalog name, each with its size.
+
+    `split` picks among the splits of a path that holds several. `relations`,
+    `overlapping_only` and `val_images` are the original's filters, for VG150 files alone.
+    `options` are further fields of `ReadOptions`.
+    """
+    return read(
+        source,
+        split=split,
+        images=images,
+        relations=relations,
+        overlapping_only=overlapping_only,
+        val_images=val_images,
+        **options,
+    ).table(sized=True)
+
+
+def is_vg150(source: str | Path) -> bool:
+    return is_catalog_name(source) or Vg150().recognises(Source(read(source).path))
 
 
 @dataclass(frozen=True, eq=False)

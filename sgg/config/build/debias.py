@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from yacs.config import CfgNode
 
-from sgg.config.options import read_options
+from sgg.config.build.options import read_options
 from sgg.config.schema import HEAD, Settings
 from sgg.debias import DEBIAS_METHODS, Debias, DebiasSetup
 from sgg.models.relation.debias import NO_METHOD, Debiasing

@@ -9,18 +9,22 @@ from yacs.config import CfgNode
 
 import sgg.models.detectors.hub
 import sgg.models.detectors.open_vocab  # noqa: F401
-from sgg.config.faster_rcnn import build_faster_rcnn
-from sgg.config.heads import protocol_of
-from sgg.config.options import read_options
+from sgg.config.build.faster_rcnn import build_faster_rcnn
+from sgg.config.build.heads import protocol_of
+from sgg.config.build.options import read_options
 from sgg.config.schema import HEAD, flatten
 from sgg.formats.records import clean_name
-from sgg.models.detectors.base import DETECTORS, Detector, DetectorSetup, finds_nothing
+from sgg.models.detectors.base import (
+    DETECTORS,
+    Detector,
+    DetectorSetup,
+    GivenBoxes,
+    PixelFormat,
+    finds_nothing,
+)
+from sgg.models.detectors.external import ExternalDetections, LabelMap
 from sgg.models.detectors.faster_rcnn.model import FasterRCNN
-from sgg.models.detectors.given_boxes import GivenBoxes
-from sgg.models.detectors.intake import ExternalDetections
-from sgg.models.detectors.labels import LabelMap
-from sgg.models.detectors.listed import ListedDetections
-from sgg.models.detectors.photos import PixelFormat
+from sgg.models.detectors.precomputed import ListedDetections
 from sgg.models.relation.head import HEADS
 from sgg.structures.errors import ConfigError, suggest
 from sgg.structures.protocol import Protocol

@@ -5,22 +5,17 @@ from itertools import chain
 
 from yacs.config import CfgNode
 
-from sgg.models.backbones.fpn import PyramidBackbone
-from sgg.models.backbones.resnet import ResNet, ResNetShape
+from sgg.models.backbones.resnet import PyramidBackbone, ResNet, ResNetShape
 from sgg.models.backbones.vgg import VGGBackbone
 from sgg.models.detectors.base import DetectorSetup
-from sgg.models.detectors.faster_rcnn.anchors import Anchors
 from sgg.models.detectors.faster_rcnn.attribute_head import AttributeHead, AttributeLoss
-from sgg.models.detectors.faster_rcnn.box_coder import BoxCoder
-from sgg.models.detectors.faster_rcnn.box_head import BoxHead, BoxHeadLoss
-from sgg.models.detectors.faster_rcnn.detections import DetectionSelector
-from sgg.models.detectors.faster_rcnn.matcher import Matcher
+from sgg.models.detectors.faster_rcnn.balanced_sampler import BalancedSampler
+from sgg.models.detectors.faster_rcnn.box_head import BoxHead, BoxHeadLoss, DetectionSelector
 from sgg.models.detectors.faster_rcnn.model import FasterRCNN, Rules
-from sgg.models.detectors.faster_rcnn.proposals import ProposalSelector
-from sgg.models.detectors.faster_rcnn.rpn import RPN, RPNLoss
-from sgg.models.detectors.faster_rcnn.sampler import BalancedSampler
+from sgg.models.detectors.faster_rcnn.rpn import RPN, Anchors, ProposalSelector, RPNLoss
+from sgg.models.detectors.faster_rcnn.targets import BoxCoder, Matcher
 from sgg.models.features.pooling import BoxFeatures, Pooler
-from sgg.models.norms import group_norm
+from sgg.models.layers.norms import group_norm
 from sgg.structures.errors import ConfigError
 
 VGG = "VGG-16"

@@ -7,7 +7,7 @@ from typing import Any
 from yacs.config import CfgNode
 
 import sgg.models.heads  # noqa: F401
-from sgg.config.options import read_options
+from sgg.config.build.options import read_options
 from sgg.config.schema import HEAD, OPTIONS
 from sgg.models.relation.head import HEADS, HeadSetup, RelationHead
 from sgg.structures.errors import ConfigError

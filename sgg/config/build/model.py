@@ -7,15 +7,15 @@ from dataclasses import replace
 import torch
 from yacs.config import CfgNode
 
-from sgg.config.debias import build_debiasing, label_smoothing
-from sgg.config.detector import build_detector, head_protocol
-from sgg.config.faster_rcnn import build_pooler, build_sampler
-from sgg.config.heads import build_head, protocol_of
+from sgg.config.build.debias import build_debiasing, label_smoothing
+from sgg.config.build.detector import build_detector, head_protocol
+from sgg.config.build.faster_rcnn import build_pooler, build_sampler
+from sgg.config.build.heads import build_head, protocol_of
 from sgg.config.schema import HEAD, Settings
+from sgg.models.base import DetectorModel, Model
 from sgg.models.detectors.base import Detector
 from sgg.models.features.pooling import BoxFeatures, Pooler
 from sgg.models.features.union import UnionFeatures
-from sgg.models.model import DetectorModel, Model
 from sgg.models.relation.head import HEADS, Feature
 from sgg.models.relation.model import RelationModel, RelationRules
 from sgg.models.relation.pairs import PairSampler

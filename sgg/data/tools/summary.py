@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.data.name_checks import name_counts
-from sgg.data.splitting import hold_out
+from sgg.data.checks import name_counts
 from sgg.data.statistics import unrelated_pairs
+from sgg.data.tools.splitting import hold_out
 from sgg.evaluation.evaluator import Evaluator
 from sgg.evaluation.rules import DEFAULT_KS
 from sgg.formats.table import GraphTable

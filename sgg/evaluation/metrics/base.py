@@ -5,8 +5,7 @@ from typing import Any, Self
 
 from sgg.evaluation.matching import Matches
 from sgg.evaluation.rules import Setup
-from sgg.structures.plugins import WithOptions
-from sgg.structures.registry import Registry
+from sgg.structures.registry import Registry, WithOptions
 
 
 class Metric(WithOptions, ABC):

@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from sgg.evaluation.matching import Matches, kernels
+from sgg.evaluation.metrics.average_precision import Curve, Guesses
 from sgg.evaluation.metrics.base import METRICS, Metric
-from sgg.evaluation.metrics.precision import Curve, Guesses
 from sgg.evaluation.rules import Setup
 from sgg.structures.boxes import iou
 from sgg.structures.packed import Indices, Mask, PackedGraphs

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sgg.evaluation.matching import Matches
+from sgg.evaluation.metrics.average_precision import Guesses
 from sgg.evaluation.metrics.base import METRICS, Metric
-from sgg.evaluation.metrics.precision import Guesses
 from sgg.evaluation.rules import OPEN_IMAGES_K, Rules, Setup
 
 Figure = TypeVar("Figure", float, NDArray[np.float64])

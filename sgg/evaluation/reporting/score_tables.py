@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from sgg.evaluation.comparison import Comparison, Difference
+from sgg.evaluation.evaluator import Scores
 from sgg.evaluation.metrics.misses import Outcome
+from sgg.evaluation.reporting.render import Cell, Table
 from sgg.evaluation.rules import Rules
-from sgg.evaluation.scores import Scores
-from sgg.evaluation.tables import Cell, Table
+from sgg.evaluation.statistics.bootstrap import Comparison, Difference
 from sgg.structures.errors import ConfigError, suggest
 
 _MEANINGS = {

@@ -2,7 +2,7 @@
 
 import math
 
-from sgg.evaluation.scores import Scores
+from sgg.evaluation.evaluator import Scores
 from sgg.structures.errors import list_some
 
 _RULE = "=" * 100

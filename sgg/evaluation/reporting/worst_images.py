@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sgg.evaluation.matching import Matches
+from sgg.evaluation.metrics.average_precision import id_order
 from sgg.evaluation.metrics.misses import Outcome, outcomes
-from sgg.evaluation.metrics.precision import id_order
-from sgg.evaluation.packing import Chunk
 from sgg.structures.graph import SceneGraph
+from sgg.structures.packed import Chunk
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from statistics import fmean, stdev
 
 import numpy as np
 
-from sgg.evaluation.comparison import Bootstrap
-from sgg.evaluation.influence import Influence
+from sgg.evaluation.statistics.bootstrap import Bootstrap
+from sgg.evaluation.statistics.influence import Influence
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.evaluation.influence import Influence, Influences
-from sgg.evaluation.loading import Graphs
-from sgg.evaluation.scores import Scores
-from sgg.evaluation.scoring import Scorer
+from sgg.evaluation.api import Scorer
+from sgg.evaluation.evaluator import Scores
+from sgg.evaluation.inputs import Graphs
+from sgg.evaluation.statistics.influence import Influence, Influences
 from sgg.structures.errors import ConfigError, DataError
 
 logger = logging.getLogger(__name__)

@@ -12,16 +12,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.evaluation.evaluator import Evaluator
+from sgg.evaluation.api import Scorer
+from sgg.evaluation.evaluator import Evaluator, Scores
 from sgg.evaluation.matching import Matches
+from sgg.evaluation.metrics.average_precision import Curve, id_order
 from sgg.evaluation.metrics.detection import DetectionAP
 from sgg.evaluation.metrics.open_images import RelationAP, weighted_score
-from sgg.evaluation.metrics.precision import Curve, id_order
 from sgg.evaluation.metrics.recall import RecallKind, Tally, recall_kinds
-from sgg.evaluation.packing import Chunk
 from sgg.evaluation.rules import OPEN_IMAGES_K
-from sgg.evaluation.scores import Scores
-from sgg.evaluation.scoring import Scorer
+from sgg.structures.packed import Chunk
 
 Influence = NDArray[np.float64]  # (images,)
 

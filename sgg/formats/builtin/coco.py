@@ -6,11 +6,10 @@ from typing import Any
 
 import msgspec
 
-from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.draft import GraphBuilder, declared, decode_entry, from_corner_and_size
-from sgg.formats.photo_finder import PhotoFinder
+from sgg.formats.base import FORMATS, Contents, Format, Source
+from sgg.formats.graph_builder import GraphBuilder, declared, decode_entry, from_corner_and_size
+from sgg.formats.image_files import PhotoFinder
 from sgg.formats.records import Box, Id, ObjectRecord, Score, Side
-from sgg.formats.source import Source
 from sgg.structures.errors import DataError
 from sgg.structures.graph import SceneGraph
 

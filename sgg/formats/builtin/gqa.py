@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 import msgspec
 
-from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.draft import GraphBuilder, decode_entry, from_corner_and_size
-from sgg.formats.photo_finder import PhotoFinder
+from sgg.formats.base import FORMATS, Contents, Format, Source
+from sgg.formats.graph_builder import GraphBuilder, decode_entry, from_corner_and_size
+from sgg.formats.image_files import PhotoFinder
 from sgg.formats.records import Id, ObjectRecord, Side
-from sgg.formats.source import Source
 from sgg.io.text import Key
 from sgg.structures.graph import SceneGraph
 

@@ -11,16 +11,14 @@ from typing import Any, TextIO
 import msgspec
 import numpy as np
 
-from sgg.formats.base import FORMATS, Contents, Splits, WritableFormat
-from sgg.formats.photo_finder import PhotoFinder, name_from
+from sgg.formats.base import FORMATS, Contents, Source, Splits, WritableFormat
+from sgg.formats.image_files import PhotoFinder, name_from
 from sgg.formats.records import ImageRecord, ObjectRecord, RelationRecord, to_graph
-from sgg.formats.source import Source
 from sgg.formats.vocabulary_file import read_vocabulary
 from sgg.io.atomic import atomic_path
 from sgg.io.text import explain_bad_json, open_text
 from sgg.structures.errors import DataError
-from sgg.structures.graph import Extras, SceneGraph
-from sgg.structures.plain_record import to_record
+from sgg.structures.graph import Extras, SceneGraph, to_record
 from sgg.structures.vocabulary import Vocabulary
 
 MAX_RECORD = 2**28  # characters for one image

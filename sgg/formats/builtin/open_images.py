@@ -5,12 +5,10 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.draft import GraphBuilder
-from sgg.formats.photo_finder import PhotoFinder
-from sgg.formats.photo_sizes import size_from_photo
+from sgg.formats.base import FORMATS, Contents, Format, Source
+from sgg.formats.graph_builder import GraphBuilder
+from sgg.formats.image_files import PhotoFinder, size_from_photo
 from sgg.formats.records import Box
-from sgg.formats.source import Source
 from sgg.formats.spreadsheet import Header, find_header, heading_key, parse_number, rows_below
 from sgg.io.text import open_text
 from sgg.structures.errors import DataError

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.coco import Coco, CocoBoxes
-from sgg.formats.draft import declared
-from sgg.formats.source import SPLITS, Source
+from sgg.formats.base import FORMATS, SPLITS, Contents, Format, Source
+from sgg.formats.builtin.coco import Coco, CocoBoxes
+from sgg.formats.graph_builder import declared
 from sgg.io.text import Key
 from sgg.structures.errors import DataError
 from sgg.structures.graph import SceneGraph

@@ -4,9 +4,8 @@ from dataclasses import replace
 from functools import reduce
 from itertools import chain
 
-from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.detection import detect, split_files
-from sgg.formats.source import Source
+from sgg.formats.autodetect import detect, split_files
+from sgg.formats.base import FORMATS, Contents, Format, Source
 from sgg.structures.vocabulary import Vocabulary
 
 

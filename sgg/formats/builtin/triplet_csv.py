@@ -6,11 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.draft import GraphBuilder, from_corner_and_size
-from sgg.formats.photo_finder import PhotoFinder, has_photo_suffix, portable
+from sgg.formats.base import FORMATS, Contents, Format, Source
+from sgg.formats.graph_builder import GraphBuilder, from_corner_and_size
+from sgg.formats.image_files import PhotoFinder, has_photo_suffix, portable
 from sgg.formats.records import MAX_SIDE, Box, clean_name
-from sgg.formats.source import Source
 from sgg.formats.spreadsheet import (
     Header,
     decimal_mark,

@@ -12,14 +12,20 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.formats.base import FORMATS, Contents, Splits, WritableFormat
+from sgg.formats.base import FORMATS, SPLITS, Contents, Source, Splits, WritableFormat
+from sgg.formats.builtin.vg150_files import (
+    FRAME,
+    IMAGE_INDEX,
+    POOL,
+    TEST,
+    VALIDATION_ROWS,
+    Vg150Files,
+)
 from sgg.formats.catalog import dictionary_name
-from sgg.formats.photo_finder import PhotoFinder, has_photo_suffix
-from sgg.formats.source import SPLITS, Source
+from sgg.formats.image_files import PhotoFinder, has_photo_suffix
 from sgg.formats.table import GraphTable
-from sgg.formats.vg150_files import FRAME, IMAGE_INDEX, POOL, TEST, VALIDATION_ROWS, Vg150Files
 from sgg.io.atomic import atomic_path
-from sgg.io.photo_copies import place_as_jpeg
+from sgg.io.images import place_as_jpeg
 from sgg.structures.boxes import clip
 from sgg.structures.errors import DataError, list_some
 from sgg.structures.graph import SceneGraph, names

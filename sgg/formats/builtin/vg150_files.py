@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from sgg.formats.base import VG_VAL_IMAGES, Source
 from sgg.formats.catalog import dictionary_name
 from sgg.formats.records import MAX_OBJECTS, Id, Side
-from sgg.formats.source import VG_VAL_IMAGES, Source
 from sgg.formats.vocabulary_file import read_vocabulary
 from sgg.structures.errors import DataError
 from sgg.structures.vocabulary import Vocabulary

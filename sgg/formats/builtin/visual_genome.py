@@ -5,13 +5,12 @@ from pathlib import Path
 
 import msgspec
 
-from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.draft import GraphBuilder, decode_entry, from_corner_and_size
-from sgg.formats.photo_finder import PhotoFinder
+from sgg.formats.base import FORMATS, Contents, Format, Source
+from sgg.formats.builtin.vg150 import PHOTO_FOLDERS
+from sgg.formats.builtin.vg150_files import IMAGE_INDEX, IndexEntry
+from sgg.formats.graph_builder import GraphBuilder, decode_entry, from_corner_and_size
+from sgg.formats.image_files import PhotoFinder
 from sgg.formats.records import Id, ObjectRecord, clean_name
-from sgg.formats.source import Source
-from sgg.formats.vg150 import PHOTO_FOLDERS
-from sgg.formats.vg150_files import IMAGE_INDEX, IndexEntry
 from sgg.structures.errors import DataError
 from sgg.structures.graph import SceneGraph
 

@@ -5,11 +5,10 @@ from pathlib import PurePosixPath
 
 import msgspec
 
-from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.draft import GraphBuilder, declared, decode_entry
-from sgg.formats.photo_finder import PhotoFinder, portable
+from sgg.formats.base import FORMATS, Contents, Format, Source
+from sgg.formats.graph_builder import GraphBuilder, declared, decode_entry
+from sgg.formats.image_files import PhotoFinder, portable
 from sgg.formats.records import Box
-from sgg.formats.source import Source
 from sgg.io.text import Key
 from sgg.structures.errors import DataError
 from sgg.structures.graph import SceneGraph

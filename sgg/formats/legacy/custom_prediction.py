@@ -10,12 +10,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.pair_scores import TRIPLETS_KEPT, LegacyDecoder
-from sgg.formats.photo_finder import PhotoFinder, portable
-from sgg.formats.source import Source
+from sgg.formats.base import FORMATS, Contents, Format, Source
+from sgg.formats.image_files import PhotoFinder, portable
+from sgg.formats.legacy.dense_outputs import TRIPLETS_KEPT, LegacyDecoder
 from sgg.formats.vocabulary_file import without_background
-from sgg.io.photos import photo_size
+from sgg.io.images import photo_size
 from sgg.io.text import Key
 from sgg.structures.batch import Size
 from sgg.structures.boxes import resized_size

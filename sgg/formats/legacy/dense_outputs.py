@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.structures.attributes import named_attributes
 from sgg.structures.errors import DataError
 from sgg.structures.graph import Names, SceneGraph, names
-from sgg.structures.vocabulary import Vocabulary
+from sgg.structures.vocabulary import Vocabulary, named_attributes
 
 TRIPLETS_KEPT = 100
 

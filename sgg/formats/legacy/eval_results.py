@@ -9,10 +9,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from sgg.formats.base import FORMATS, Contents, Format
-from sgg.formats.pair_scores import TRIPLETS_KEPT, LegacyDecoder
-from sgg.formats.photo_finder import PhotoFinder, portable
-from sgg.formats.source import Source
+from sgg.formats.base import FORMATS, Contents, Format, Source
+from sgg.formats.image_files import PhotoFinder, portable
+from sgg.formats.legacy.dense_outputs import TRIPLETS_KEPT, LegacyDecoder
 from sgg.formats.vocabulary_file import vg150
 from sgg.io.text import read_start
 from sgg.io.torch_files import load_torch_file

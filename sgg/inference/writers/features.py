@@ -11,8 +11,8 @@ import h5py
 import msgspec
 import numpy as np
 
-from sgg.inference.journal import Photos, stamp
-from sgg.inference.relating import Features
+from sgg.inference.pipeline import Features
+from sgg.inference.writers.graphs import Photos, stamp
 from sgg.io.atomic import atomic_path
 from sgg.structures.errors import DataError, OutputError
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import msgspec
 from filelock import FileLock, Timeout
 
-from sgg.formats.graph_file import encode_line
+from sgg.formats.builtin.graph_file import encode_line
 from sgg.io.atomic import atomic_path, write_text
 from sgg.io.text import open_text, read_json
 from sgg.structures.errors import OutputError, list_some

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.models.contexts.sequences import Sequences
-from sgg.models.dense import Linear
-from sgg.models.layers import Share, Width
+from sgg.models.layers.common import Share, Width
+from sgg.models.layers.fused import Linear
 
 _WEIGHT_DROPOUT = 0.1  # the original has no key for it
 

@@ -1,5 +1,6 @@
-"""What every context starts from, and what it gives a head."""
+"""What all contexts share: their inputs, their outputs, and the context of a pair."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
@@ -7,8 +8,10 @@ from torch import Tensor, nn
 
 from sgg.models.features.geometry import BOX_CODE_WIDTH
 from sgg.models.features.words import WordEmbedding
-from sgg.models.norms import BatchNorm
-from sgg.models.objects import Objects
+from sgg.models.layers.common import PairLinear, normal_init, xavier_init
+from sgg.models.layers.fused import Linear
+from sgg.models.layers.norms import BatchNorm
+from sgg.models.outputs import Objects
 from sgg.models.relation.head import HeadSetup, Pairs
 from sgg.structures.vocabulary import BACKGROUND
 
@@ -59,3 +62,17 @@ def dropped_position() -> nn.Module:
         *(nn.Linear(BOX_CODE_WIDTH, 32), nn.ReLU(), nn.Dropout(0.1)),
         *(nn.Linear(32, POSITION_WIDTH), nn.ReLU(), nn.Dropout(0.1)),
     )
+
+
+class PairContext(nn.Module):
+    """With `rectified`, a ReLU comes between its two layers."""
+
+    def __init__(self, hidden: int, width: int, *, rectified: bool = False) -> None:
+        super().__init__()
+        self.rectified = rectified
+        self.roles = normal_init(Linear(hidden, 2 * hidden), std=10 / math.sqrt(hidden))
+        self.combine = xavier_init(PairLinear(2 * hidden, width))
+
+    def forward(self, edges: Tensor) -> Tensor:
+        """Return the (2, N, width) terms that `PairLinear.join` adds up for each pair."""
+        return self.combine.ends(self.roles(edges, relu=self.rectified))

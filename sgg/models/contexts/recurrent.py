@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from sgg.models.contexts.base import POSITION_WIDTH, Context, ObjectContext, normed_position
 from sgg.models.features.geometry import box_code
-from sgg.models.layers import RunningMean, Share, Width
-from sgg.models.objects import Objects
+from sgg.models.layers.common import RunningMean, Share, Width
+from sgg.models.outputs import Objects
 from sgg.models.relation.head import HeadSetup
 
 Layout = TypeVar("Layout")  # how each image's objects are linked

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from sgg.models.dense import LSTM
-from sgg.models.objects import Objects
+from sgg.models.layers.fused import LSTM
+from sgg.models.outputs import Objects
 
 
 class Sequences:

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from sgg.models.contexts.base import POSITION_WIDTH, Context, ObjectContext, normed_position
 from sgg.models.contexts.recurrent import ContextOptions
-from sgg.models.dense import Linear
 from sgg.models.features.geometry import box_code
-from sgg.models.layers import PerClassLinear, RunningMean, normal_init, uniform_init
-from sgg.models.objects import Objects
+from sgg.models.layers.common import PerClassLinear, RunningMean, normal_init, uniform_init
+from sgg.models.layers.fused import Linear
+from sgg.models.outputs import Objects
 from sgg.models.relation.head import HeadSetup
 
 

@@ -1,4 +1,4 @@
-"""The interface of every detector: a network, a hub model, a function or a file of detections."""
+"""The `Detector` interface and its registry, with the detectors for a function and given boxes."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -8,17 +8,34 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from sgg.models.detectors.intake import ExternalDetections
-from sgg.models.detectors.outside import read_detections
-from sgg.models.detectors.photos import PixelFormat
-from sgg.models.objects import Objects
-from sgg.models.prediction import Prediction
+from sgg.models.detectors.external import ExternalDetections, read_detections
+from sgg.models.outputs import Objects, Prediction
 from sgg.structures.batch import Annotation, Batch
 from sgg.structures.errors import ConfigError
 from sgg.structures.graph import SceneGraph
 from sgg.structures.protocol import Protocol
 from sgg.structures.registry import Registry
 from sgg.structures.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class PixelFormat:
+    bgr255: bool
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def rgb(self, batch: Batch) -> list[Tensor]:
+        """Return each resized photo without its padding: (3, height, width), from 0 to 1."""
+        assert batch.pixels is not None
+        mean, std = batch.pixels.new_tensor([self.mean, self.std])[..., None, None]
+        values = batch.pixels * std + mean
+        values = values.flip(1) / 255 if self.bgr255 else values
+        photos = zip(values.clamp(0, 1), batch.sizes, strict=True)
+        return [photo[:, :height, :width] for photo, (width, height) in photos]
+
+    def photos(self, batch: Batch) -> list[Image.Image]:
+        arrays = ((rgb * 255).round().byte().permute(1, 2, 0).cpu() for rgb in self.rgb(batch))
+        return [Image.fromarray(array.numpy()) for array in arrays]
 
 
 @dataclass(frozen=True)
@@ -245,3 +262,21 @@ def finds_nothing(name: str) -> ConfigError:
 
 
 DETECTORS: Registry[type[Detector]] = Registry("detector")
+
+
+class GivenBoxes(Detector):
+    needs_pixels = False
+    has_fixed_classes = False
+    finds_objects = False
+
+    def add_labels(self, labels: Sequence[str]) -> None:
+        """A file of detections keeps to the trained classes, whatever labels a test set brings."""
+
+    def detect(self, batch: Batch, protocol: Protocol) -> tuple[Objects, list[Tensor]]:
+        is_listed = protocol is Protocol.SGDET and self.setup.listed is not None
+        if not protocol.gives_labels and not is_listed:
+            raise ConfigError(
+                f"This model has no detector, so it cannot run {protocol}. "
+                "Give it boxes with their labels."
+            )
+        return super().detect(batch, protocol)

@@ -1,19 +1,208 @@
-"""A frozen detector, a frozen backbone or both, from the Hugging Face hub."""
+"""Frozen object detectors and backbones from the Hugging Face hub."""
 
+import hashlib
+import inspect
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
+from sgg.io.hub import hub_errors
 from sgg.models.backbones.hub import HubBackbone
 from sgg.models.detectors.base import DETECTORS, Detector, DetectorSetup
-from sgg.models.detectors.hub_objects import load_hub_detector
-from sgg.models.pretrained import HubWeights
+from sgg.models.detectors.external import with_objects
+from sgg.models.optimize import tune
+from sgg.models.pretrained import HubWeights, pretrained_source, quiet_transformers
 from sgg.ops.nms import batched_nms
-from sgg.structures.batch import Batch
+from sgg.structures.batch import Batch, Size
+from sgg.structures.boxes import clip, scale_boxes
+from sgg.structures.errors import CheckpointError, ConfigError, list_some
+from sgg.structures.graph import SceneGraph
+
+_LONGEST_SIDE = 2048  # a processor makes float copies of a photo before it shrinks them
+_LONGEST_SHAPE = 16  # a thinner strip would be resized to nothing, so it is stretched
+_NO_CLASS = "N/A"  # pads COCO's 80 classes to its 91 ids
+# The default thresholds, by `model_type`. Scores mean different things in each family.
+_MIN_SCORES = {
+    "detr": 0.8,  # it gives even its second guesses at one object a score above a half
+    "owlvit": 0.08,  # people who are plain to see score from here to 0.2
+    # These are the defaults of their processors in `transformers`.
+    "owlv2": 0.1,
+    "grounding-dino": 0.25,
+    "mm-grounding-dino": 0.25,
+}
+
+Found = tuple[Tensor, list[str], Tensor]  # boxes, labels, scores
+
+
+def load_hub_detector(
+    setup: DetectorSetup,
+    device: torch.device,
+    names: Sequence[str] = (),
+    size: int | None = None,
+    dtype: torch.dtype = torch.float32,
+    *,
+    usual_names: Sequence[str] = (),
+) -> Detector:
+    """Return the hub's detector `setup.name`, which sees photos at the shorter side `size`.
+
+    An open-vocabulary one looks for `names`, or else `usual_names`.
+    """
+    repo, source = setup.name, pretrained_source(setup.name)
+    import transformers
+
+    with hub_errors(repo), quiet_transformers():
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+    if type(config) in transformers.MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING:
+        if not (names := names or usual_names):
+            raise ConfigError(
+                f"{repo}: is an open-vocabulary detector, and needs names to look for. "
+                'Give them, as in --names person horse "straw hat".'
+            )
+        return _OpenDetector(setup, source, device, names, size, dtype)
+    if type(config) not in transformers.MODEL_FOR_OBJECT_DETECTION_MAPPING:
+        raise ConfigError(f"{repo}: is a {config.model_type}, not an object detector. Name one.")
+    if names:
+        raise ConfigError(
+            f"{repo}: has fixed classes, and takes no names. Leave them out, or name an "
+            "open-vocabulary detector, such as google/owlv2-base-patch16-ensemble."
+        )
+    return _HubDetector(setup, source, device, names, size, dtype)
+
+
+class _HubDetector(Detector):
+    default_min_score = 0.5
+    _model_class, _processor_class = "AutoModelForObjectDetection", "AutoImageProcessor"
+
+    def __init__(
+        self,
+        setup: DetectorSetup,
+        source: str,
+        device: torch.device,
+        names: Sequence[str],
+        size: int | None,
+        dtype: torch.dtype,
+    ):
+        import transformers
+
+        super().__init__(setup, self.NoOptions())
+        repo, self._size = setup.name, size
+        with hub_errors(repo), quiet_transformers():
+            loader = getattr(transformers, self._processor_class)
+            self._processor = loader.from_pretrained(source, trust_remote_code=False)
+            model, report = getattr(transformers, self._model_class).from_pretrained(
+                source, trust_remote_code=False, output_loading_info=True, dtype=torch.float32
+            )
+        if missing := sorted(report["missing_keys"]):
+            raise CheckpointError(
+                f"{repo}: has no weights for {list_some(missing)}. Name a trained detector."
+            )
+        tune(model, dtype)
+        self._model = model.to(device).eval()
+        fixed = (name for name in model.config.id2label.values() if name != _NO_CLASS)
+        self.labels = tuple(dict.fromkeys(names or fixed))
+        usual = self.default_min_score
+        self.default_min_score = _MIN_SCORES.get(model.config.model_type, usual)
+        if not self.has_fixed_classes and self.default_min_score != usual:
+            self.former_min_score = usual
+        if size is not None:
+            self._set_size(size)
+
+    def find(self, photo: Image.Image) -> Any:
+        found = self.prepare_find(photo, SceneGraph.empty(""))()
+        return found.boxes, found.labels, found.object_scores
+
+    def prepare_find(self, photo: Image.Image, blank: SceneGraph) -> Callable[[], SceneGraph]:
+        size = (blank.width or photo.width, blank.height or photo.height)
+        photo = _within_bounds(photo)
+        return partial(self._run, self._inputs(photo), photo.size, size, blank)
+
+    def _run(self, inputs: Any, shown: Size, size: Size, blank: SceneGraph) -> SceneGraph:
+        outputs = self._model(**inputs.to(self._model.device))
+        boxes, labels, scores = self._decode(outputs, inputs, [shown[::-1]])
+        corners = clip(scale_boxes(boxes.cpu().numpy(), shown, size), *size)
+        real = np.array([label != _NO_CLASS for label in labels], bool)
+        kept = [label for label in labels if label != _NO_CLASS]
+        return with_objects(blank, corners[real], kept, scores.cpu().numpy()[real])
+
+    def run_identity(self) -> str:
+        digest = hashlib.sha256(repr((self.labels, self._size)).encode())
+        for tensor in self._model.parameters():
+            digest.update(tensor.detach().cpu().contiguous().numpy())
+        return digest.hexdigest()
+
+    def _inputs(self, photo: Image.Image) -> Any:
+        return self._processor(images=photo, return_tensors="pt")
+
+    def _decode(self, outputs: Any, inputs: Any, sizes: list[Size]) -> Found:
+        decode = self._processor.post_process_object_detection
+        (found,) = decode(outputs, threshold=0.0, target_sizes=sizes)
+        classes = self._model.config.id2label
+        return found["boxes"], [classes[i] for i in found["labels"].tolist()], found["scores"]
+
+    def _set_size(self, size: int) -> None:
+        resizing = getattr(self._processor, "image_processor", self._processor).size
+        if not resizing.get("shortest_edge"):
+            raise ConfigError(
+                f"{self.setup.name}: takes photos of one size only. Leave the size out."
+            )
+        resizing["shortest_edge"] = size
+
+
+class _OpenDetector(_HubDetector):
+    default_min_score = 0.2
+    has_fixed_classes = False
+    _model_class, _processor_class = "AutoModelForZeroShotObjectDetection", "AutoProcessor"
+    _tokenizing = threading.Lock()  # a tokenizer changes its own settings as it runs
+
+    def _inputs(self, photo: Image.Image) -> Any:
+        with self._tokenizing:
+            return self._processor(images=photo, text=[list(self.labels)], return_tensors="pt")
+
+    def _decode(self, outputs: Any, inputs: Any, sizes: list[Size]) -> Found:
+        decode = self._processor.post_process_grounded_object_detection
+        if "input_ids" in inspect.signature(decode).parameters:
+            return self._decode_sentence(outputs, inputs["input_ids"][0], sizes[0])
+        names = [list(self.labels)]
+        (found,) = decode(outputs, threshold=0.0, target_sizes=sizes, text_labels=names)
+        return found["boxes"], list(found["text_labels"]), found["scores"]
+
+    def _decode_sentence(self, outputs: Any, tokens: Tensor, height_width: Size) -> Found:
+        """Grounding DINO reads "a. b. c." and scores each token.
+
+        Its own decoding joins the tokens that pass a threshold, which need not spell any name.
+        """
+        from transformers.image_transforms import center_to_corners_format
+
+        stop = self._processor.tokenizer.convert_tokens_to_ids(".")
+        runs = groupby(range(1, len(tokens) - 1), lambda position: int(tokens[position]) == stop)
+        spans = [list(run) for is_stop, run in runs if not is_stop]
+        if len(spans) != len(self.labels) or len(tokens) > outputs.logits.shape[-1]:
+            raise ConfigError(
+                f"{self.setup.name}: reads the names as one text of at most "
+                f"{outputs.logits.shape[-1]} tokens, parted by full stops. Give fewer names, with "
+                "no full stop in them."
+            )
+        by_name = torch.stack([outputs.logits[0][:, span].sigmoid().amax(1) for span in spans], 1)
+        scores, best = by_name.max(1)
+        shares = center_to_corners_format(outputs.pred_boxes[0])
+        boxes = shares * shares.new_tensor(height_width[::-1] * 2)
+        return boxes, [self.labels[i] for i in best.tolist()], scores
+
+
+def _within_bounds(photo: Image.Image) -> Image.Image:
+    longest = min(max(photo.size), _LONGEST_SIDE)
+    shrink, least = longest / max(photo.size), -(-longest // _LONGEST_SHAPE)
+    width, height = (max(round(side * shrink), least) for side in photo.size)
+    return photo.resize((width, height), Image.Resampling.BILINEAR)
 
 
 @DETECTORS.register("Hub")

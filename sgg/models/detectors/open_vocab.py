@@ -17,8 +17,8 @@ from sgg.models.detectors.base import DETECTORS, Detector, DetectorSetup
 from sgg.models.detectors.open_vocab_layers import AttributeHead, NameTable
 from sgg.models.detectors.owl_vit import OwlViT, Tokens
 from sgg.models.detectors.rescorer import Candidates, Names, Rescorer
-from sgg.models.layers import Share, Width
-from sgg.models.objects import Objects
+from sgg.models.layers.common import Share, Width
+from sgg.models.outputs import Objects
 from sgg.models.pretrained import require_same_weights, weights_hash
 from sgg.ops.boxes import iou_matrix
 from sgg.structures.batch import Annotation, Batch, Size

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.models.detectors.rescorer import Names
-from sgg.models.layers import PerClassLinear
+from sgg.models.layers.common import PerClassLinear
 from sgg.ops.roi_align import roi_align
 
 Embed = Callable[[Sequence[str]], Tensor]  # names to unit vectors

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sgg.io.hub import hub_errors
-from sgg.models.detectors.hub_tuning import tune
+from sgg.models.optimize import tune
 from sgg.models.pretrained import pretrained_source, quiet_transformers
 from sgg.structures.errors import CheckpointError, ConfigError, list_some
 

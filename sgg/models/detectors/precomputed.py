@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from sgg.formats.reading import read
+from sgg.formats.api import read
 from sgg.formats.table import GraphTable
 from sgg.models.detectors.base import Detector, DetectorSetup
-from sgg.models.detectors.outside import check_corners
+from sgg.models.detectors.external import check_corners
 from sgg.structures.batch import Batch, Origin, Size
 from sgg.structures.boxes import scale_boxes
 from sgg.structures.errors import DataError, list_some, suggest

@@ -1,9 +1,13 @@
-"""Boxes and pairs of boxes as numbers."""
+"""Geometric features of boxes, of pairs of boxes, and of a pair among its neighbours."""
+
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from sgg.models.objects import Objects
+from sgg.models.outputs import Objects
 from sgg.ops.boxes import area, centres, enclose, intersect, sides
 
 BOX_CODE_WIDTH = 9
@@ -54,3 +58,74 @@ def box_masks(objects: Objects, side: int) -> Tensor:
 
 def _extended(boxes: Tensor) -> Tensor:
     return torch.cat([boxes, centres(boxes), sides(boxes)], 1)
+
+
+ARRANGEMENT_WIDTH = 23
+RIVALRY_WIDTH = 4
+
+
+def arrangement(objects: Objects, pairs: Tensor) -> Tensor:
+    """Return (M, 23): each box in the frame of the other, their overlap, and the gap."""
+    boxes = objects.boxes
+    first, second = boxes[pairs[:, 0]], boxes[pairs[:, 1]]
+    shared = _shared_area(first, second)
+    overlaps = [shared / area(first), shared / area(second)]
+    overlaps.append(shared / (area(first) + area(second) - shared))
+    scale = objects.image_sizes[pairs[:, 0]].amax(1, keepdim=True)
+    gap = -sides(intersect(first, second))
+    columns = [
+        _seen_from(first, second),
+        _seen_from(second, first),
+        (sides(first) / sides(second)).log(),
+        4 * torch.stack(overlaps, 1) - 1,
+        4 * (centres(first) - centres(second)) / scale,
+        8 * gap / scale,
+        (gap / torch.minimum(sides(first), sides(second))).asinh(),
+    ]
+    return torch.cat(columns, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    """Each of N objects against the K others of its image; 0 for itself and for padding."""
+
+    likeness: Tensor  # (N, K) of the labels
+    inside: Tensor  # (N, K) the share of the object that lies in the other
+    around: Tensor  # (N, K) the share of the other that lies in the object
+
+    @classmethod
+    def of(cls, objects: Objects, words: Tensor, min_score: float = 0.0) -> Self:
+        """`words` holds a unit vector for each label. A neighbour has at least `min_score`."""
+        boxes, images = objects.boxes, objects.images
+        starts = images.new_tensor([0, *accumulate(objects.counts)])
+        others = starts[images, None] + torch.arange(max(1, *objects.counts), device=boxes.device)
+        own = torch.arange(len(boxes), device=boxes.device)[:, None]
+        real = (others < starts[images + 1, None]) & (others != own)
+        others = torch.where(real, others, own)
+        if min_score and objects.scores is not None:
+            real &= objects.scores[others] >= min_score
+        shared = _shared_area(boxes[:, None], boxes[others]) * real
+        likeness = (words @ words.t()).gather(1, others).clamp(min=0).square() * real
+        return cls(likeness, shared / area(boxes)[:, None], shared / area(boxes)[others])
+
+    def rivalry(self, pairs: Tensor) -> Tensor:
+        """Return (M, 4): how well another object of its kind would fit in the place of each end.
+
+        A shirt that lies within two men is worn by only one of them.
+        """
+        rivals = [
+            (self.likeness[end] * overlap[other]).amax(1)
+            for end, other in (pairs.t(), pairs.t().flip(0))
+            for overlap in (self.inside, self.around)
+        ]
+        return 4 * torch.stack(rivals, 1)
+
+
+def _shared_area(first: Tensor, second: Tensor) -> Tensor:
+    return sides(intersect(first, second)).clamp(min=0).prod(-1)
+
+
+def _seen_from(boxes: Tensor, frames: Tensor) -> Tensor:
+    """Return the corners and the centre, with a frame's own edges at -1 and 1."""
+    points = torch.cat([boxes, centres(boxes)], 1)
+    return (2 * (points - centres(frames).repeat(1, 3)) / sides(frames).repeat(1, 3)).asinh()

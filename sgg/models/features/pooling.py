@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from sgg.models.dense import Linear
-from sgg.models.layers import uniform_init
-from sgg.ops import memory
+from sgg.models.layers.common import uniform_init
+from sgg.models.layers.fused import Linear
 from sgg.ops.boxes import area
-from sgg.ops.dense import compute_dtype
+from sgg.ops.cpu_fast import memory
+from sgg.ops.cpu_fast.dense import compute_dtype
 from sgg.ops.roi_align import roi_align
 
 # A box of this side is pooled from the pyramid's level 4, whose stride is 16.
@@ -68,8 +68,8 @@ class BlockMLP(nn.Module):
 class BoxFeatures(nn.Module):
     """The appearance of boxes.
 
-    A model with attributes gives half the width to them: its detector's heads are each `half_width`,
-    and its relation head has a `twin`, which holds both halves.
+    A model with attributes gives half the width to them: its detector's heads are each
+    `half_width`, and its relation head has a `twin`, which holds both halves.
     """
 
     def __init__(

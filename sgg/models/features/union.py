@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.models.dense import Conv2d
 from sgg.models.features.geometry import box_masks
 from sgg.models.features.pooling import BlockMLP, Pooler
-from sgg.models.layers import normal_init
-from sgg.models.norms import BatchNorm
-from sgg.models.objects import Objects
+from sgg.models.layers.common import normal_init
+from sgg.models.layers.fused import Conv2d
+from sgg.models.layers.norms import BatchNorm
+from sgg.models.outputs import Objects
 from sgg.ops.boxes import enclose
 
 _PAIRS_IN_CACHE = 32  # whose first layer of masks fits a CPU's cache

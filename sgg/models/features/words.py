@@ -1,4 +1,4 @@
-"""Label embeddings, and the word vectors that they start from."""
+"""Word embeddings of labels, for a fixed vocabulary or for labels not known in advance."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.io.hub import hub_errors
-from sgg.models.layers import NameKind
-from sgg.models.objects import Objects
+from sgg.models.layers.common import NameKind
+from sgg.models.outputs import Objects
 from sgg.models.pretrained import pretrained_source, quiet_transformers
 from sgg.ops.permutation import seeded
-from sgg.structures.errors import DataError
+from sgg.structures.errors import ConfigError, DataError
 
 _GLOVE_SPREAD = 0.4  # about the standard deviation of GloVe's entries
 
@@ -91,3 +91,51 @@ def text_model_vectors(model_id: str, names: Sequence[str], width: int) -> dict[
     encoded = encode_names(model_id, names)
     projection = torch.randn(encoded.shape[1], width, generator=seeded(0)) * _GLOVE_SPREAD
     return dict(zip(names, F.normalize(encoded - encoded.mean(0)) @ projection, strict=True))
+
+
+_FEW, _AT_ONCE = 100, 512  # words
+
+
+class OpenWords(nn.Module):
+    """A text model's own vectors, never trained, so that a new word lands among the others.
+
+    Those of `words` are saved with the weights, so the text model loads only for another word.
+    """
+
+    stored: Tensor
+    added: Tensor
+
+    def __init__(self, words: Sequence[str], text_model: str, width: int) -> None:
+        super().__init__()
+        self._text_model = text_model
+        self._rows = {word: row for row, word in enumerate(dict.fromkeys(words))}
+        self.register_buffer("stored", torch.zeros(len(self._rows), width, dtype=torch.float16))
+        self.register_buffer("added", self.stored.new_zeros(0, width), persistent=False)
+
+    def start(self) -> None:
+        self.stored.copy_(self._encode(list(self._rows)))
+
+    def rows(self, words: Sequence[str]) -> Tensor:
+        """Return where each of `words` lies, having added those that are new."""
+        new = [word for word in dict.fromkeys(words) if word not in self._rows]
+        # Padding for its neighbours changes a word's last bits, so those that trickle in with the
+        # photos go one at a time. A long list is the user's, and the same in every run.
+        step = 1 if len(new) <= _FEW else _AT_ONCE
+        for batch in (new[start : start + step] for start in range(0, len(new), step)):
+            self.added = torch.cat([self.added, self._encode(batch).to(self.added)])
+            self._rows |= {word: row for row, word in enumerate(batch, len(self._rows))}
+        return self.stored.new_tensor([self._rows[word] for word in words], dtype=torch.int64)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        with torch.autocast(rows.device.type, enabled=False):  # bfloat16's refuses float16
+            table = torch.cat([self.stored, self.added]) if len(self.added) else self.stored
+        return table[rows].float()
+
+    def _encode(self, words: list[str]) -> Tensor:
+        vectors = encode_names(self._text_model, [word.replace("_", " ") for word in words])
+        if vectors.shape[1] != self.stored.shape[1]:
+            raise ConfigError(
+                f"{self._text_model}: gives vectors of {vectors.shape[1]} numbers, and the head "
+                f"takes {self.stored.shape[1]}. Set its option word_dim to {vectors.shape[1]}."
+            )
+        return vectors

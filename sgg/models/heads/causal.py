@@ -14,22 +14,21 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from sgg.models.contexts.base import Context
+from sgg.models.contexts.base import Context, PairContext
 from sgg.models.contexts.motifs import MotifsContext
-from sgg.models.contexts.pair_context import PairContext
 from sgg.models.contexts.vctree import TreeOptions, VCTreeContext
 from sgg.models.contexts.vtranse import Translation, VTransEContext
-from sgg.models.dense import Linear
 from sgg.models.features.frequency import FrequencyBias
 from sgg.models.features.geometry import PAIR_CODE_WIDTH, pair_code
-from sgg.models.layers import (
+from sgg.models.layers.common import (
     PairLinear,
     PerClassLinear,
     RunningMean,
     mean_cross_entropy,
     xavier_init,
 )
-from sgg.models.objects import Objects
+from sgg.models.layers.fused import Linear
+from sgg.models.outputs import Objects
 from sgg.models.relation.head import (
     HEADS,
     Encoding,
@@ -39,7 +38,7 @@ from sgg.models.relation.head import (
     PairScores,
     RelationHead,
 )
-from sgg.ops.dense import linear
+from sgg.ops.cpu_fast.dense import linear
 from sgg.structures.errors import CheckpointError
 
 

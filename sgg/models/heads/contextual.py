@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from sgg.models.contexts.base import Context, ObjectContext
-from sgg.models.contexts.pair_context import PairContext
+from sgg.models.contexts.base import Context, ObjectContext, PairContext
 from sgg.models.features.frequency import FrequencyBias
-from sgg.models.layers import PairLinear, PerClassLinear, Width, widening, xavier_init
-from sgg.models.objects import Objects
+from sgg.models.layers.common import PairLinear, PerClassLinear, Width, widening, xavier_init
+from sgg.models.outputs import Objects
 from sgg.models.relation.head import Encoding, Feature, HeadSetup, Pairs, PairScores, RelationHead
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from sgg.models.features.frequency import FrequencyBias
-from sgg.models.objects import Objects
+from sgg.models.outputs import Objects
 from sgg.models.relation.head import HEADS, Encoding, HeadSetup, Pairs, PairScores, RelationHead
 
 

@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.models.dense import Linear
-from sgg.models.layers import PerClassLinear, Width, linear_terms, uniform_init, widening
-from sgg.models.objects import Objects
+from sgg.models.layers.common import PerClassLinear, Width, linear_terms, uniform_init, widening
+from sgg.models.layers.fused import Linear
+from sgg.models.outputs import Objects
 from sgg.models.relation.head import (
     HEADS,
     Encoding,
@@ -18,7 +18,7 @@ from sgg.models.relation.head import (
     PairScores,
     RelationHead,
 )
-from sgg.ops.dense import linear
+from sgg.ops.cpu_fast.dense import linear
 
 _ROUNDS = 3
 

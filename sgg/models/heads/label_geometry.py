@@ -10,16 +10,17 @@ from msgspec import Meta
 from torch import Tensor, nn
 
 from sgg.io.hub import STARTER_TEXT_MODEL
-from sgg.models.features.arrangement import (
+from sgg.models.features.geometry import (
     ARRANGEMENT_WIDTH,
+    BOX_CODE_WIDTH,
     RIVALRY_WIDTH,
     Neighbours,
     arrangement,
+    box_code,
 )
-from sgg.models.features.geometry import BOX_CODE_WIDTH, box_code
-from sgg.models.features.open_words import OpenWords
-from sgg.models.layers import PairLinear, PerClassLinear, Share, Width
-from sgg.models.objects import Objects
+from sgg.models.features.words import OpenWords
+from sgg.models.layers.common import PairLinear, PerClassLinear, Share, Width
+from sgg.models.outputs import Objects
 from sgg.models.relation.head import HEADS, Encoding, HeadSetup, Pairs, PairScores, RelationHead
 from sgg.ops.boxes import sides
 from sgg.structures.vocabulary import BACKGROUND

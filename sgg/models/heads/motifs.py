@@ -11,7 +11,7 @@ from torch import Tensor
 from sgg.models.contexts.motifs import AttributeMotifsContext, MotifsContext
 from sgg.models.contexts.recurrent import ContextOptions
 from sgg.models.heads.contextual import ContextEncoding, ContextualHead, PairOptions
-from sgg.models.objects import Objects
+from sgg.models.outputs import Objects
 from sgg.models.relation.head import HEADS, HeadSetup, Pairs, PairScores
 
 

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from sgg.models.contexts.base import POSITION_WIDTH, normed_position
-from sgg.models.dense import Linear
 from sgg.models.features.geometry import box_code
 from sgg.models.features.words import WordEmbedding
-from sgg.models.layers import PerClassLinear, Share, Width
-from sgg.models.objects import Objects
-from sgg.models.prototypes import MLP, PrototypeEncoding, PrototypeNetwork
+from sgg.models.layers.common import PerClassLinear, Share, Width
+from sgg.models.layers.fused import Linear
+from sgg.models.layers.prototypes import MLP, PrototypeEncoding, PrototypeNetwork
+from sgg.models.outputs import Objects
 from sgg.models.relation.head import HEADS, Feature, HeadSetup, Pairs, PairScores, RelationHead
 from sgg.structures.vocabulary import BACKGROUND
 

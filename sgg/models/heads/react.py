@@ -7,9 +7,9 @@ from torch import Tensor
 
 from sgg.models.features.pooling import BlockMLP
 from sgg.models.features.union import MaskLayout
-from sgg.models.layers import PairLinear, Share, Width
-from sgg.models.objects import Objects
-from sgg.models.prototypes import PrototypeEncoding, PrototypeNetwork
+from sgg.models.layers.common import PairLinear, Share, Width
+from sgg.models.layers.prototypes import PrototypeEncoding, PrototypeNetwork
+from sgg.models.outputs import Objects
 from sgg.models.relation.head import HEADS, Feature, HeadSetup, Pairs, PairScores, RelationHead
 
 _LAYOUT_RESOLUTION = 7

@@ -10,8 +10,8 @@ from sgg.models.contexts.base import POSITION_WIDTH, Context, ObjectContext, dro
 from sgg.models.contexts.sequences import Sequences
 from sgg.models.features.geometry import box_code
 from sgg.models.heads.contextual import ContextEncoding, ContextualHead, PairOptions
-from sgg.models.layers import PairLinear, PerClassLinear, Width, linear_terms, xavier_init
-from sgg.models.objects import Objects
+from sgg.models.layers.common import PairLinear, PerClassLinear, Width, linear_terms, xavier_init
+from sgg.models.outputs import Objects
 from sgg.models.relation.head import HEADS, HeadSetup, Pairs, PairScores
 
 

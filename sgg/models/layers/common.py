@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from msgspec import Meta
 from torch import Tensor, nn
 
-from sgg.models.dense import Linear
+from sgg.models.layers.fused import Linear
 
 Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
 NameKind = Literal["objects", "predicates", "attributes"]  # the lists of a `Vocabulary`

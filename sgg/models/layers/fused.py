@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from sgg.models.norms import FrozenBatchNorm
-from sgg.ops.convolution import fixed_conv, scaled
-from sgg.ops.dense import FixedLinear, compute_dtype, finish, linear
+from sgg.models.layers.norms import FrozenBatchNorm
+from sgg.ops.cpu_fast.convolution import fixed_conv, scaled
+from sgg.ops.cpu_fast.dense import FixedLinear, compute_dtype, finish, linear
 
 Fixed = TypeVar("Fixed")
 

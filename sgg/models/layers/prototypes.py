@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.models.dense import Linear
 from sgg.models.features.words import WordEmbedding
+from sgg.models.layers.fused import Linear
 from sgg.models.relation.head import Encoding, HeadSetup, PairScores
 from sgg.structures.vocabulary import BACKGROUND
 

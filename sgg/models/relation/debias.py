@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from sgg.models.layers import mean_cross_entropy
+from sgg.models.layers.common import mean_cross_entropy
 from sgg.models.relation.pairs import TrainingImage
 from sgg.structures.registry import Registry
 from sgg.structures.vocabulary import Vocabulary

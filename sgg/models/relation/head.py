@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 
-from sgg.models.objects import Objects
+from sgg.models.outputs import Objects
 from sgg.structures.protocol import Protocol
 from sgg.structures.registry import Registry
 from sgg.structures.vocabulary import Vocabulary

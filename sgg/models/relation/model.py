@@ -7,19 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sgg.models.base import Model
 from sgg.models.detectors.base import Detector
 from sgg.models.features.pooling import BoxFeatures
 from sgg.models.features.union import UnionFeatures
-from sgg.models.layers import mean_cross_entropy
-from sgg.models.model import Model
-from sgg.models.objects import Objects, best_foreground
-from sgg.models.prediction import Prediction
+from sgg.models.layers.common import mean_cross_entropy
+from sgg.models.outputs import Objects, Prediction, best_foreground
 from sgg.models.relation.debias import Debiasing
 from sgg.models.relation.head import Encoding, Feature, Pairs, PairScores, RelationHead
 from sgg.models.relation.nms import relation_nms
+from sgg.models.relation.pair_pruning import PairPruner, search
 from sgg.models.relation.pairs import PairSampler, TrainingImage, candidate_pairs
 from sgg.models.relation.predicate_map import PredicateMap
-from sgg.models.relation.search import PairPruner, search
 from sgg.ops.permutation import seeded
 from sgg.structures.batch import Batch
 from sgg.structures.protocol import Protocol

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from sgg.models.prediction import Prediction
-from sgg.models.relation.search import PairPruner
+from sgg.models.outputs import Prediction
+from sgg.models.relation.pair_pruning import PairPruner
 from sgg.ops.boxes import iou_matrix
 from sgg.structures.protocol import Protocol
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sgg.models.prediction import Prediction
+from sgg.models.outputs import Prediction
 
 # Each round makes the host wait for the device once, so their number is fixed.
 _ROUNDS = 5

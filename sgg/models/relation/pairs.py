@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from sgg.models.detectors.faster_rcnn.sampler import BalancedSampler
+from sgg.models.detectors.faster_rcnn.balanced_sampler import BalancedSampler
 from sgg.ops.boxes import iou_matrix
 from sgg.ops.permutation import permutation
 from sgg.structures.batch import Annotation

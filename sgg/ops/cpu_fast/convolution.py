@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sgg import native
-from sgg.ops import memory, onednn
-from sgg.ops.dense import compute_dtype, finish
+from sgg.ops.cpu_fast import memory, onednn
+from sgg.ops.cpu_fast.dense import compute_dtype, finish
 from sgg.ops.kernels import pointwise, winograd
 
 # A smaller convolution gains too little, and a larger one's fourfold weights outgrow the caches.

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from sgg.ops import onednn
-from sgg.ops.memory import FRESH_BYTES
+from sgg.ops.cpu_fast import onednn
+from sgg.ops.cpu_fast.memory import FRESH_BYTES
 
 _LEAST_PRODUCT = 1 << 23  # multiply-adds; below it, setting oneDNN up costs more than it saves
 _CACHED_BYTES = 1 << 24

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sgg.ops import memory
+from sgg.ops.cpu_fast import memory
 from sgg.ops.kernels.launch import launch
 
 MAX_LEVELS = 8  # kMaxLevels in csrc/roi_align.h

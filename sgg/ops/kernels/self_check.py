@@ -6,8 +6,8 @@ from torch import Tensor
 from sgg.native import KernelError
 from sgg.ops.kernels.nms import batched_nms
 from sgg.ops.kernels.roi_align import roi_align, roi_align_backward
-from sgg.ops.plain.nms import batched_nms as plain_nms
-from sgg.ops.plain.roi_align import roi_align as plain_roi_align
+from sgg.ops.reference import batched_nms as plain_nms
+from sgg.ops.reference import roi_align as plain_roi_align
 
 _CPU = torch.device("cpu")
 _SCALES = (0.25, 0.125)

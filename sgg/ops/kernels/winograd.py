@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor
 
-from sgg.ops import memory
+from sgg.ops.cpu_fast import memory
 from sgg.ops.kernels.launch import launch
 
 _POINTS = (0.0, 0.625, -0.625, 1.5, -1.5)  # and infinity, as in csrc/cpu/winograd.cpp

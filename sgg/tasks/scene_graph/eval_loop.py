@@ -11,26 +11,24 @@ from itertools import islice
 import torch
 from yacs.config import CfgNode
 
-from sgg.config.inputs import build_preprocessing
+from sgg.config.build.datasets import Dataset, require_known_names
+from sgg.config.build.transforms import build_preprocessing
 from sgg.data.loader import load_ahead
 from sgg.data.samples import Sample, SampleMaker, collate
-from sgg.engine.cache import attach_cache, with_cache_keys
-from sgg.engine.datasets import Dataset, require_known_names
-from sgg.engine.devices import Precision, friendly_oom
-from sgg.engine.distributed import DistContext
-from sgg.engine.monitor import Heartbeat, counting_images
-from sgg.engine.uploading import uploading
-from sgg.evaluation.evaluator import Evaluator
+from sgg.engine.logger import Heartbeat, counting_images
+from sgg.evaluation.evaluator import Evaluator, Scores
 from sgg.evaluation.rules import DEFAULT_KS
-from sgg.evaluation.scores import Scores
 from sgg.evaluation.zero_shot import ZeroShot
-from sgg.models.model import Model
-from sgg.models.prediction import Prediction
+from sgg.models.base import Model
+from sgg.models.outputs import Prediction, require_finite
 from sgg.models.relation.model import RelationModel
-from sgg.models.relation.search import PairPruner, TopKPruner
+from sgg.models.relation.pair_pruning import PairPruner, TopKPruner
+from sgg.runtime.cuda_prefetch import uploading
+from sgg.runtime.devices import Precision, friendly_oom
+from sgg.runtime.distributed import DistContext
 from sgg.structures.batch import Batch, Size
-from sgg.structures.errors import CheckpointError
 from sgg.structures.graph import SceneGraph
+from sgg.tasks.scene_graph.detector_cache import attach_cache, with_cache_keys
 
 logger = logging.getLogger(__name__)
 
@@ -153,7 +151,7 @@ class EvalLoop:
                 with torch.no_grad(), self.precision.autocast(), friendly_oom(_MEMORY_CURE):
                     predictions = model.predict(batch, pruner=pruner)
                 for (number, sample), prediction in zip(group, predictions, strict=True):
-                    require_finite(prediction, sample)
+                    require_finite(prediction, sample.graph.id)
                     done[number] = sample, prediction
                 advance(len(group))
                 while due in done:
@@ -181,11 +179,3 @@ class EvalLoop:
 
 def _test_sample(maker: SampleMaker, graphs: Sequence[SceneGraph], row: int) -> Sample:
     return maker.for_test(graphs[row])
-
-
-def require_finite(prediction: Prediction, sample: Sample) -> None:
-    if not prediction.is_finite():
-        raise CheckpointError(
-            f"Image {sample.graph.id}: the model's output is not finite. Its weights have "
-            "diverged, or overflow in half precision. Use an earlier checkpoint, or DTYPE float32."
-        )

@@ -11,29 +11,29 @@ import numpy as np
 from numpy.typing import NDArray
 from yacs.config import CfgNode
 
-from sgg.config.detector import DETECTOR, is_outside, validate_detector
-from sgg.config.heads import validate_head
-from sgg.config.loading import make_config, read_config_file, read_shipped_config
+from sgg.checkpoints.file import Checkpoint, read_checkpoint
+from sgg.checkpoints.load_model import key_matches, load_model, stored_settings
+from sgg.checkpoints.resolve import OPEN_VOCAB, locate_checkpoint, pointed_checkpoint
+from sgg.config.build.datasets import Dataset, Datasets
+from sgg.config.build.detector import DETECTOR, is_outside, validate_detector
+from sgg.config.build.heads import validate_head
+from sgg.config.load import make_config, read_config_file, read_shipped_config
 from sgg.config.schema import Settings
-from sgg.engine.checkpoint import Checkpoint, read_checkpoint
-from sgg.engine.datasets import Dataset, Datasets
-from sgg.engine.devices import Precision, resolve_device
-from sgg.engine.distributed import DistContext
-from sgg.engine.loading import key_matches, load_model, stored_settings
-from sgg.engine.locating import OPEN_VOCAB, locate_checkpoint, pointed_checkpoint
-from sgg.engine.testing import EvalLoop
-from sgg.engine.training_run import run_training
-from sgg.engine.verdict import Untuned, report_verdict
-from sgg.formats.reading import read
+from sgg.engine.train import run_training
+from sgg.formats.api import read
 from sgg.formats.table import GraphTable
 from sgg.formats.vocabulary_file import write_vocabulary
 from sgg.io.hub import STARTER_DETECTOR
 from sgg.models.detectors.base import DETECTORS
 from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.models.relation.model import RelationModel
+from sgg.runtime.devices import Precision, resolve_device
+from sgg.runtime.distributed import DistContext
 from sgg.structures.errors import ConfigError
 from sgg.structures.graph import SceneGraph
 from sgg.structures.vocabulary import Vocabulary
+from sgg.tasks.scene_graph.eval_loop import EvalLoop
+from sgg.tasks.scene_graph.fit_report import Untuned, report_verdict
 
 logger = logging.getLogger(__name__)
 

@@ -12,21 +12,21 @@ import numpy as np
 from numpy.typing import NDArray
 from yacs.config import CfgNode
 
+from sgg.config.build.datasets import Datasets
 from sgg.data.statistics import unrelated_pairs
-from sgg.engine.datasets import Datasets
-from sgg.engine.monitor import log_file_only
-from sgg.evaluation.comparison import FEW_IMAGES, Bootstrap, compare
-from sgg.evaluation.influence import RARE_BELOW
-from sgg.evaluation.loading import Graphs, opened
+from sgg.engine.logger import log_file_only
+from sgg.evaluation.api import DETECTION, Scorer
+from sgg.evaluation.evaluator import Scores
+from sgg.evaluation.inputs import Graphs, opened
 from sgg.evaluation.metrics import METRICS
 from sgg.evaluation.metrics.misses import Outcome
-from sgg.evaluation.scores import Scores
-from sgg.evaluation.scoring import DETECTION, Scorer
-from sgg.evaluation.tables import Cell, FormattedCell, Table, as_text
+from sgg.evaluation.reporting.render import Cell, FormattedCell, Table, as_text
+from sgg.evaluation.statistics.bootstrap import FEW_IMAGES, Bootstrap, compare
+from sgg.evaluation.statistics.influence import RARE_BELOW
 from sgg.formats.table import GraphTable
 from sgg.io.atomic import write_text
 from sgg.structures.graph import SceneGraph, names
-from sgg.structures.plugins import is_plugged_in
+from sgg.structures.registry import is_plugged_in
 
 logger = logging.getLogger(__name__)
 

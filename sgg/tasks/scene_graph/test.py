@@ -1,29 +1,44 @@
-"""A test run's files and report."""
+"""A whole test run: evaluating a model or running it on custom images, and writing results."""
 
 import csv
 import json
 import logging
 import shlex
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
-from sgg.engine.datasets import Dataset, Datasets
-from sgg.engine.distributed import DistContext
-from sgg.engine.monitor import log_file_only
-from sgg.engine.testing import EvalLoop
-from sgg.evaluation.coco_summary import coco_summary
+from yacs.config import CfgNode
+
+from sgg.checkpoints.file import Checkpoint, read_checkpoint
+from sgg.checkpoints.load_model import load_model, merge_checkpoint_config
+from sgg.checkpoints.resolve import FINAL, POINTER, locate_checkpoint, pointed_checkpoint
+from sgg.compat.custom_prediction import custom_record, write_custom_files
+from sgg.compat.imagenet import is_imagenet_source
+from sgg.config.build.datasets import Dataset, Datasets
+from sgg.config.build.debias import validate_debias
+from sgg.config.build.detector import validate_detector
+from sgg.config.build.heads import protocol_of, validate_head
+from sgg.config.schema import HEAD
+from sgg.engine.logger import log_file_only
+from sgg.evaluation.evaluator import Scores
 from sgg.evaluation.plugin_options import plugin_arguments
-from sgg.evaluation.report import notes, original_report
-from sgg.evaluation.scores import Scores
-from sgg.formats.graph_file import encode_line
-from sgg.formats.reading import read, write
+from sgg.evaluation.reporting.coco_summary import coco_summary
+from sgg.evaluation.reporting.text import notes, original_report
+from sgg.formats.api import read, write
+from sgg.formats.builtin.graph_file import encode_line
 from sgg.formats.vocabulary_file import write_vocabulary
 from sgg.io.atomic import atomic_path, write_text
+from sgg.io.image_paths import find_photos
+from sgg.io.images import photo_size
+from sgg.io.text import read_json
 from sgg.models.relation.model import RelationModel
-from sgg.structures.errors import OutputError
+from sgg.runtime.devices import Precision, resolve_device
+from sgg.runtime.distributed import join_world, joined_by_rank
+from sgg.structures.errors import CheckpointError, ConfigError, PhotoError, list_some
+from sgg.structures.graph import SceneGraph
+from sgg.structures.protocol import Protocol
+from sgg.tasks.scene_graph.eval_loop import EvalLoop
 
 logger = logging.getLogger(__name__)
 
@@ -74,30 +89,6 @@ def score_and_report(
     return scores
 
 
-@contextmanager
-def joined_by_rank(path: Path, world: DistContext) -> Iterator[BinaryIO]:
-    """Yield a file for this process's lines; when all are done, `path` holds them by rank."""
-    if world.size == 1:
-        with atomic_path(path) as partial, partial.open("wb") as file:
-            yield file
-        return
-    parts = [path.with_name(f".{path.name}.{rank}") for rank in range(world.size)]
-    with joined_by_rank(parts[world.rank], DistContext()) as own:
-        yield own
-    world.barrier()
-    if world.is_main:
-        if not all(part.is_file() for part in parts):
-            raise OutputError(
-                f"{path.parent}: is not shared by all machines. Use a folder that is."
-            )
-        with joined_by_rank(path, DistContext()) as whole:
-            for part in parts:
-                with part.open("rb") as lines:
-                    shutil.copyfileobj(lines, whole)
-        for part in parts:
-            part.unlink()
-
-
 def caveats(eval_loop: EvalLoop) -> list[str]:
     """Return what keeps this model's scores from being compared with just any other's."""
     model, lines = eval_loop.model, [*eval_loop.model.notes()]
@@ -141,3 +132,103 @@ def _rescoring_command(folder: Path, dataset: Dataset, scores: Scores) -> str:
     if setup.iou_threshold != 0.5:
         words += ["--iou", setup.iou_threshold]
     return shlex.join([*map(str, words), *plugin_arguments(), "--json"])
+
+
+def custom_photos(source: str, protocol: Protocol | None) -> list[str]:
+    """Return the photos of a folder or JSON list, having checked that each one opens."""
+    if protocol is not Protocol.SGDET:
+        raise ConfigError(
+            "TEST.CUSTUM_EVAL has no boxes to give, so it needs SGDet. Set MODEL.RELATION_ON True, "
+            f"and {HEAD}.USE_GT_BOX and USE_GT_OBJECT_LABEL False."
+        )
+    if Path(source).suffix.lower() == ".json":
+        photos: list[str] = read_json(Path(source), list[str])
+    else:
+        found = find_photos([source])
+        # As in the original, a photo's path starts with the folder as it was typed.
+        below = found.photos if Path(source).is_dir() else [""]
+        photos = [str(Path(source, name)) for name in below]
+        if found.strays:
+            logger.warning(
+                "%s: passed over %d files that are not photos.", source, len(found.strays)
+            )
+    faults = []
+    for photo in photos:
+        try:
+            photo_size(Path(photo))
+        except PhotoError as error:
+            faults.append(error)
+    if faults or not photos:
+        raise PhotoError(list_some(faults, 20, "\n") or f"{source}: has no photos. Check the path.")
+    return photos
+
+
+def predict_custom_photos(eval_loop: EvalLoop, photos: list[str]) -> None:
+    folder = Path(eval_loop.config.DETECTED_SGG_DIR)
+    graphs = [SceneGraph.empty(photo, Path(photo).absolute()) for photo in photos]
+    lines = folder / ".custom_prediction.jsonl"
+    with joined_by_rank(lines, eval_loop.world) as file:
+        # Readers of these files open the photos as stored, so EXIF rotation is not applied.
+        for sample, prediction in eval_loop.predict(graphs, as_original=True):
+            file.write(f"{custom_record(prediction, sample.size, sample.full_size)}\n".encode())
+    if eval_loop.world.is_main:
+        with lines.open(encoding="utf-8") as records:
+            path = write_custom_files(
+                folder, photos, map(str.strip, records), eval_loop.model.vocabulary
+            )
+        lines.unlink()
+        logger.info("Wrote the graphs of %d photos to %s.", len(photos), path)
+
+
+_NAMES = "MODEL.DETECTOR.OPTIONS.names"
+
+
+def run_test(
+    config: CfgNode, overrides: Mapping[str, Any], checkpoint: Checkpoint | None = None
+) -> list[Scores]:
+    """`overrides` holds the settings of the command line, which outrank a run folder's."""
+    validate_head(config)
+    validate_debias(config)
+    validate_detector(config)
+    precision = Precision.resolve(config.DTYPE, resolve_device(config.MODEL.DEVICE))
+    datasets, which = Datasets(config), config.DATASETS.TO_TEST or "test"
+    photos, tested = [], []
+    if config.TEST.CUSTUM_EVAL:
+        photos = custom_photos(config.TEST.CUSTUM_PATH, protocol_of(config))
+    elif not (tested := getattr(datasets, which)):
+        key = f"DATASETS.{which.upper()}"
+        raise ConfigError(f"{key} names no data. Add, for example: {key} my/graphs.jsonl")
+
+    checkpoint = checkpoint or read_checkpoint(_trained_weights(config, overrides))
+    checkpoint.require_plugins()
+    config = merge_checkpoint_config(config, checkpoint.settings, checkpoint.path, overrides)
+    model = load_model(config, checkpoint, precision.device)
+    del checkpoint
+    with join_world(precision.device) as world:
+        eval_loop = EvalLoop(config, model, precision, world)
+        if photos:
+            predict_custom_photos(eval_loop, photos)
+        for dataset in tested:
+            eval_loop.check(dataset)
+        scores = []
+        for dataset in tested:
+            if _NAMES not in overrides:
+                eval_loop.use_names_of(dataset)
+            scores.append(score_and_report(eval_loop, dataset, datasets))
+        return scores
+
+
+def _trained_weights(config: CfgNode, overrides: Mapping[str, Any]) -> Path:
+    """A config file's MODEL.WEIGHT is usually where training began, so the run outranks it."""
+    model, run = config.MODEL, Path(config.OUTPUT_DIR)
+    named = "" if is_imagenet_source(model.WEIGHT) else model.WEIGHT
+    if named and "MODEL.WEIGHT" in overrides:
+        return locate_checkpoint(named)
+    if pointed_checkpoint(run) or (run / FINAL).is_file():
+        return locate_checkpoint(run)
+    if source := named or model.PRETRAINED_DETECTOR_CKPT:
+        return locate_checkpoint(source)
+    raise CheckpointError(
+        f"There are no trained weights to test: {run} holds no {POINTER}, and MODEL.WEIGHT names "
+        "no checkpoint. Give a run folder as OUTPUT_DIR, or a checkpoint as MODEL.WEIGHT."
+    )

@@ -8,19 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 from yacs.config import CfgNode
 
-from sgg.config.inputs import build_augmentation, build_preprocessing
+from sgg.config.build.datasets import Dataset
+from sgg.config.build.transforms import build_augmentation, build_preprocessing
 from sgg.data.loader import load_ahead
-from sgg.data.order import training_batches
+from sgg.data.samplers import training_batches
 from sgg.data.samples import SampleMaker, collate
 from sgg.data.statistics import predicates_by_image
-from sgg.engine.cache import with_cache_keys
-from sgg.engine.datasets import Dataset
-from sgg.engine.distributed import DistContext
-from sgg.models.model import Model
+from sgg.models.base import Model
 from sgg.models.relation.model import RelationModel
 from sgg.ops.permutation import derive_seed
+from sgg.runtime.distributed import DistContext
 from sgg.structures.batch import Batch
 from sgg.structures.errors import ConfigError
+from sgg.tasks.scene_graph.detector_cache import with_cache_keys
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,20 +11,20 @@ import pytest
 import torch
 
 import sgg
+from sgg.checkpoints.file import read_checkpoint, write_checkpoint
+from sgg.checkpoints.resolve import SHIPPED_WEIGHTS
 from sgg.cli.main import main
-from sgg.config.model import build_model
-from sgg.data.scenes import VOCABULARY
+from sgg.config.build.datasets import Datasets
+from sgg.config.build.model import build_model
+from sgg.data.synthetic import VOCABULARY
 from sgg.debias import DEBIAS_METHODS, Debias
-from sgg.engine.checkpoint import read_checkpoint, write_checkpoint
-from sgg.engine.datasets import Datasets
-from sgg.engine.distributed import DistContext
-from sgg.engine.feeding import TrainLoader
-from sgg.engine.locating import SHIPPED_WEIGHTS
 from sgg.models.relation.head import HEADS
+from sgg.runtime.distributed import DistContext
 from sgg.structures.protocol import Protocol
+from sgg.tasks.scene_graph.train_loader import TrainLoader
 from tests import tiny
-from tests.engine.test_testing import metrics, run_test
 from tests.reference.recorded import CASES, words
+from tests.tasks.scene_graph.test_eval_loop import metrics, run_test
 from tests.tiny import HEAD
 
 METHOD, OPTIONS = f"{HEAD}.DEBIAS.METHOD", f"{HEAD}.DEBIAS.OPTIONS"

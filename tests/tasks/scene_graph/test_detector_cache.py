@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 
 from sgg.cli.main import main
-from sgg.engine.shelf import LimitedShelf, TensorStore
-from sgg.models.backbones.fpn import PyramidBackbone
+from sgg.models.backbones.resnet import PyramidBackbone
 from sgg.models.detectors.faster_rcnn.rpn import RPN
+from sgg.tasks.scene_graph.detector_cache import LimitedShelf, TensorStore
 from tests import tiny
 from tests.tiny import HEAD
 

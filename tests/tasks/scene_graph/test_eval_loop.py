@@ -7,8 +7,8 @@ import pytest
 import torch
 from PIL import Image
 
+from sgg.checkpoints.file import FORMAT_VERSION
 from sgg.cli.main import main
-from sgg.engine.checkpoint import FORMAT_VERSION
 from tests import tiny
 from tests.tiny import HEAD
 

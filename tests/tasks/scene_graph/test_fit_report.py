@@ -15,15 +15,22 @@ import torch
 import sgg
 from sgg.cli.main import main
 from sgg.data.statistics import frequency_counts
-from sgg.engine import fitting
 from sgg.engine.step import TrainStep
-from sgg.engine.verdict import FREQUENCY, MODEL, UNTUNED, Estimate, FrequencyTable, judge
-from sgg.evaluation.comparison import Bootstrap, compare
-from sgg.evaluation.scoring import Scorer
+from sgg.evaluation.api import Scorer
+from sgg.evaluation.statistics.bootstrap import Bootstrap, compare
 from sgg.formats.table import GraphTable
 from sgg.models.features.frequency import log_prior
 from sgg.structures.graph import SceneGraph, names
 from sgg.structures.vocabulary import Vocabulary
+from sgg.tasks.scene_graph import fit
+from sgg.tasks.scene_graph.fit_report import (
+    FREQUENCY,
+    MODEL,
+    UNTUNED,
+    Estimate,
+    FrequencyTable,
+    judge,
+)
 from tests import tiny
 from tests.detectors.conftest import save_backbone
 
@@ -186,17 +193,15 @@ def test_a_validation_split_is_used_and_no_test_set_gives_no_verdict(
 
 
 def test_a_run_that_began_without_validations_resumes(fit_words, tmp_path, capsys, monkeypatch):
-    run, step = fitting.run_training, TrainStep.__call__
+    run, step = fit.run_training, TrainStep.__call__
 
     def stopping(*arguments, **options):
         signal.raise_signal(signal.SIGTERM)
         return step(*arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(
-            fitting, "run_training", lambda config, overrides, **_: run(config, overrides)
-        )
-        patch.setattr(fitting, "_val_period", lambda steps: 75)
+        patch.setattr(fit, "run_training", lambda config, overrides, **_: run(config, overrides))
+        patch.setattr(fit, "_val_period", lambda steps: 75)
         patch.setattr(TrainStep, "__call__", stopping)
         assert main(fit_words(tmp_path)) == 143
     capsys.readouterr()
@@ -206,12 +211,12 @@ def test_a_run_that_began_without_validations_resumes(fit_words, tmp_path, capsy
 
 
 def test_the_untuned_model_gets_a_row(fit_words, tmp_path, capsys, monkeypatch):
-    fit_head = fitting._fit_head
+    fit_head = fit._fit_head
 
     def untuned(truth):
         return (replace(graph, boxes=graph.boxes + 1000) for graph in truth)
 
-    monkeypatch.setattr(fitting, "_fit_head", lambda *given: fit_head(*given, untuned))
+    monkeypatch.setattr(fit, "_fit_head", lambda *given: fit_head(*given, untuned))
     assert main(fit_words(tmp_path, {"SOLVER.MAX_ITER": 1})) == 0
     assert re.search(r"^untuned model( +0\.0 \[0\.0, 0\.0\]){4}$", capsys.readouterr().out, re.M)
 

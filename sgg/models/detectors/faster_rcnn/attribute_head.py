@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.models.features.pooling import BoxFeatures
-from sgg.models.layers import PerClassLinear, normal_init
+from sgg.models.layers.common import PerClassLinear, normal_init
 from sgg.ops.permutation import take_at_random
 
 

@@ -1,4 +1,4 @@
-"""The second stage: a class and a refined box for each proposal."""
+"""The box head, which classifies and refines proposals, and the selection of detections."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.models.detectors.faster_rcnn.box_coder import BoxCoder
-from sgg.models.detectors.faster_rcnn.matcher import Matcher
-from sgg.models.detectors.faster_rcnn.sampler import BalancedSampler
+from sgg.models.detectors.faster_rcnn.balanced_sampler import BalancedSampler
+from sgg.models.detectors.faster_rcnn.targets import BoxCoder, Matcher
 from sgg.models.features.pooling import BoxFeatures
-from sgg.models.layers import PerClassLinear, mean_cross_entropy, normal_init
-from sgg.models.objects import image_indices
+from sgg.models.layers.common import PerClassLinear, mean_cross_entropy, normal_init
+from sgg.models.outputs import image_indices
+from sgg.ops.nms import batched_nms
 from sgg.structures.batch import Annotation
 
 
@@ -75,3 +75,42 @@ class BoxHeadLoss:
             "loss_classifier": mean_cross_entropy(logits, labels),
             "loss_box_reg": regression / max(len(labels), 1),
         }
+
+
+@dataclass(frozen=True)
+class DetectionSelector:
+    """A limit of 0 or less is no limit. With `one_per_proposal`, only the best class stays."""
+
+    score_threshold: float
+    nms_threshold: float
+    per_class: int
+    per_image: int
+    one_per_proposal: bool
+
+    def __call__(self, scores: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """Take (R, C) probabilities and (R, C, 4) boxes; return each detection's row and class.
+
+        Detections are not sorted by score: relation heads were trained on this order.
+        """
+        survives = self._survivors(scores, boxes)
+        if self.one_per_proposal:
+            rows = survives.any(1).nonzero()[:, 0]
+            labels = (scores * survives)[rows].argmax(1)
+        else:
+            labels, rows = survives.t().nonzero().unbind(1)
+        if 0 < self.per_image < len(rows):
+            chosen = scores[rows, labels]
+            kept = (chosen >= chosen.topk(self.per_image).values[-1]).nonzero()[:, 0]
+            rows, labels = rows[kept], labels[kept]
+        return rows, labels
+
+    def _survivors(self, scores: Tensor, boxes: Tensor) -> Tensor:
+        rows, labels = (scores[:, 1:] > self.score_threshold).nonzero().unbind(1)
+        labels = labels + 1
+        survives = torch.zeros_like(scores, dtype=torch.bool)
+        survives[rows, labels] = batched_nms(
+            boxes[rows, labels], scores[rows, labels], labels, self.nms_threshold
+        )
+        if self.per_class > 0:
+            survives &= survives.cumsum(0) <= self.per_class
+        return survives

@@ -6,16 +6,13 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from sgg.models.backbones.fpn import PyramidBackbone
+from sgg.models.backbones.resnet import PyramidBackbone
 from sgg.models.backbones.vgg import VGGBackbone
 from sgg.models.detectors.base import DETECTORS, Detector, DetectorSetup, true_attributes
 from sgg.models.detectors.faster_rcnn.attribute_head import AttributeHead
-from sgg.models.detectors.faster_rcnn.box_head import BoxHead, BoxHeadLoss
-from sgg.models.detectors.faster_rcnn.detections import DetectionSelector
-from sgg.models.detectors.faster_rcnn.proposals import ProposalSelector, ScoredAnchors
-from sgg.models.detectors.faster_rcnn.rpn import RPN, RPNLoss
-from sgg.models.objects import Objects, image_indices
-from sgg.models.prediction import Prediction
+from sgg.models.detectors.faster_rcnn.box_head import BoxHead, BoxHeadLoss, DetectionSelector
+from sgg.models.detectors.faster_rcnn.rpn import RPN, ProposalSelector, RPNLoss, ScoredAnchors
+from sgg.models.outputs import Objects, Prediction, image_indices
 from sgg.ops.boxes import clip
 from sgg.ops.permutation import seeded
 from sgg.structures.batch import Batch

@@ -1,20 +1,113 @@
-"""The region proposal network."""
+"""The region proposal network (RPN): its anchors, its head, and the selection of proposals."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.models.dense import Conv2d
-from sgg.models.detectors.faster_rcnn.anchors import Anchors
-from sgg.models.detectors.faster_rcnn.box_coder import BoxCoder
-from sgg.models.detectors.faster_rcnn.matcher import IGNORED, Matcher
-from sgg.models.detectors.faster_rcnn.proposals import ScoredAnchors
-from sgg.models.detectors.faster_rcnn.sampler import BalancedSampler
-from sgg.models.layers import normal_init
+from sgg.models.detectors.faster_rcnn.balanced_sampler import BalancedSampler
+from sgg.models.detectors.faster_rcnn.targets import IGNORED, BoxCoder, Matcher
+from sgg.models.layers.common import normal_init
+from sgg.models.layers.fused import Conv2d
+from sgg.models.outputs import image_indices
+from sgg.ops.boxes import clip, sides
+from sgg.ops.nms import batched_nms
 from sgg.structures.batch import Batch, Size
+
+
+def cell_anchors(stride: int, sizes: Sequence[float], ratios: Sequence[float]) -> Tensor:
+    """Return the (ratios × sizes, 4) anchors of the top left cell. A ratio is height over width."""
+    centre = (stride - 1) / 2
+    anchors = []
+    for ratio in ratios:
+        # Rounding at the scale of the stride distorts the fine levels, but trained weights fit it.
+        width = round(math.sqrt(stride**2 / ratio))
+        height = round(width * ratio)
+        for size in sizes:
+            x, y = ((side * size / stride - 1) / 2 for side in (width, height))
+            anchors.append([centre - x, centre - y, centre + x, centre + y])
+    return torch.from_numpy(np.array(anchors, np.float32))
+
+
+class Anchors(nn.Module):
+    """`sizes` has one entry a pyramid level. The cell anchors are saved with the weights."""
+
+    def __init__(
+        self, strides: Sequence[int], sizes: Sequence[Sequence[float]], ratios: Sequence[float]
+    ) -> None:
+        super().__init__()
+        self.strides = tuple(strides)
+        self.per_cell = len(sizes[0]) * len(ratios)
+        for level, (stride, level_sizes) in enumerate(zip(strides, sizes, strict=True)):
+            self.register_buffer(f"cell_{level}", cell_anchors(stride, level_sizes, ratios))
+
+    def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        """Return each level's anchors, by row, then column, then shape."""
+        levels = []
+        for stride, cell, level in zip(self.strides, self.buffers(), maps, strict=True):
+            rows, columns = (torch.arange(n, device=cell.device) * stride for n in level.shape[2:])
+            y, x = torch.meshgrid(rows, columns, indexing="ij")
+            levels.append((torch.stack([x, y, x, y], -1)[:, :, None] + cell).reshape(-1, 4))
+        return levels
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredAnchors:
+    """One entry a pyramid level."""
+
+    anchors: list[Tensor]  # (A, 4)
+    logits: list[Tensor]  # (B, A)
+    deltas: list[Tensor]  # (B, A, 4)
+
+
+@dataclass(frozen=True)
+class ProposalSelector:
+    before_nms: int  # for each level
+    after_nms: int  # for each level
+    total: int  # for each image or, with `per_batch`, for all images together
+    nms_threshold: float
+    min_size: float = 0
+    per_batch: bool = False
+
+    @torch.no_grad()
+    def __call__(self, scored: ScoredAnchors, sizes: Sequence[Size]) -> list[Tensor]:
+        boxes, scores, widths = self._best_of_each_level(scored)
+        boxes = clip(boxes, boxes.new_tensor(sizes)[:, None])
+        kept = self._suppress(boxes, scores, widths)
+        scores = scores.masked_fill(~kept, -1)
+        if self.per_batch:
+            cut = scores.flatten().argsort(descending=True, stable=True)[self.total :]
+            kept.view(-1)[cut] = False
+            return [candidates[keep] for candidates, keep in zip(boxes, kept, strict=True)]
+        order = scores.argsort(dim=1, descending=True, stable=True)
+        counts = kept.sum(1).clamp(max=self.total).tolist()
+        return [boxes[image, order[image, :count]] for image, count in enumerate(counts)]
+
+    def _best_of_each_level(self, scored: ScoredAnchors) -> tuple[Tensor, Tensor, list[int]]:
+        boxes, scores = [], []
+        for anchors, logits, deltas in zip(
+            scored.anchors, scored.logits, scored.deltas, strict=True
+        ):
+            best, rows = logits.float().sigmoid().topk(min(self.before_nms, len(anchors)), dim=1)
+            boxes.append(
+                BoxCoder().decode(deltas.take_along_dim(rows[..., None], 1), anchors[rows])
+            )
+            scores.append(best)
+        return torch.cat(boxes, 1), torch.cat(scores, 1), [level.shape[1] for level in scores]
+
+    def _suppress(self, boxes: Tensor, scores: Tensor, widths: list[int]) -> Tensor:
+        groups = image_indices(widths * len(boxes), boxes.device).view_as(scores)
+        large = (sides(boxes) >= self.min_size).all(-1)
+        kept = torch.zeros_like(large)
+        kept[large] = batched_nms(boxes[large], scores[large], groups[large], self.nms_threshold)
+        if self.after_nms <= 0:
+            return kept
+        early = [level.cumsum(1) <= self.after_nms for level in kept.split(widths, dim=1)]
+        return kept & torch.cat(early, 1)
 
 
 class RPN(nn.Module):

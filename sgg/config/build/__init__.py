@@ -1,0 +1,1 @@
+"""Builders that turn a config into models, transforms and data sets."""

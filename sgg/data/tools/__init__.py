@@ -1,0 +1,1 @@
+"""Converting, editing, splitting, summarising and downloading data sets."""

@@ -1,0 +1,1 @@
+"""Confidence intervals, over test images and over training seeds."""

@@ -1,0 +1,1 @@
+"""The built-in annotation formats. Importing a module registers its format."""

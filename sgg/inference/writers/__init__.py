@@ -1,0 +1,1 @@
+"""Resumable writers of predicted graphs and features."""

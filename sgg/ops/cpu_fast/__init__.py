@@ -1,0 +1,1 @@
+"""Fast paths for convolutions, matrix products and memory on the CPU."""

@@ -1,0 +1,1 @@
+"""Devices, precision, distributed processes and signals."""
