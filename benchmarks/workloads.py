@@ -12,7 +12,6 @@ from PIL import Image
 from torch import nn
 
 import sgg
-from sgg.checkpoints.file import read_checkpoint
 from sgg.checkpoints.load_model import load_model
 from sgg.config.build.transforms import build_augmentation, build_preprocessing
 from sgg.config.load import make_config, read_config_file, read_overrides
@@ -22,7 +21,6 @@ from sgg.engine.solver import build_optimizer
 from sgg.engine.step import TrainStep
 from sgg.formats.vocabulary_file import vg150
 from sgg.models.relation.pair_pruning import TopKPruner
-from sgg.runtime.devices import Precision
 from sgg.runtime.distributed import DistContext
 from sgg.structures.graph import SceneGraph, names
 from sgg.tasks.scene_graph.detector_cache import with_cache_keys
@@ -167,11 +165,10 @@ WORKLOADS = {
 
 
 def _eval_loop(settings: dict, folder: Path, device: torch.device, dtype: str) -> EvalLoop:
-    settings = settings | {"DTYPE": dtype, "DATALOADER.NUM_WORKERS": 0}
+    settings = settings | {"DTYPE": dtype, "MODEL.DEVICE": device, "DATALOADER.NUM_WORKERS": 0}
     words = [str(word) for setting in settings.items() for word in setting]
     config = make_config(read_config_file(CONFIG), read_overrides(words))
-    model = load_model(config, read_checkpoint(folder / "weights.pth"), device)
-    return EvalLoop(config, model, Precision.resolve(dtype, device), DistContext())
+    return EvalLoop(*load_model(folder / "weights.pth", config), DistContext())
 
 
 def annotated(folder: Path, number: int, objects: int = GIVEN_OBJECTS) -> SceneGraph:

@@ -4,13 +4,13 @@ import inspect
 import re
 from collections.abc import Iterator
 from dataclasses import fields
-from importlib.resources import files
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from sgg import plugins
 from sgg.config.legacy_keys import FIXED, IGNORED
+from sgg.config.roles import ROLES, declarations
 from sgg.config.schema import CHOICES, HEAD
 from sgg.io.atomic import write_text
 from sgg.structures.registry import Registry
@@ -34,7 +34,11 @@ Another {len(IGNORED) + len(FIXED)} keys of Scene-Graph-Benchmark.pytorch are ac
 effect, or are refused when they switch on [what is not here](migrating.md). \
 [`legacy_keys.py`](../sgg/config/legacy_keys.py) lists them.
 """
-_YAML_LINE = re.compile(r"^( *)(\w+):(?: (\S.*?))?(?:  # (.*))?$", re.MULTILINE)
+_USE_OF_ROLES = """\
+A run may resume with other `runtime`, `testing` and `predict` keys. The detector cache is keyed \
+by the `detector` keys, and `sgg table` names its runs by all but the `runtime` and `predict` \
+keys. [`roles.py`](../sgg/config/roles.py) lists the exceptions.
+"""
 _PARTS: dict[str, Registry[Any]] = {
     f"{HEAD}.OPTIONS": plugins.HEADS,
     f"{HEAD}.DEBIAS.OPTIONS": plugins.DEBIAS_METHODS,
@@ -43,31 +47,26 @@ _PARTS: dict[str, Registry[Any]] = {
 
 
 def page() -> str:
-    sections = [_INTRODUCTION]
+    roles = _table("Roles", ("Role", "What its keys affect"), list(ROLES.items()))
+    sections = [_INTRODUCTION, roles, _USE_OF_ROLES]
     keys = list(_keys())
     order = list(dict.fromkeys(section for section, *_ in keys))
     keys.sort(key=lambda key: order.index(key[0]))
     for section, rows in groupby(keys, lambda key: key[0]):
         heading = f"`{section}`" if section else "Top level"
-        sections.append(_table(heading, ("Key", "Default", "Meaning"), [row[1:] for row in rows]))
+        sections.append(
+            _table(heading, ("Key", "Default", "Role", "Meaning"), [row[1:] for row in rows])
+        )
     for node in _PARTS:
         sections.append(_table(f"`{node}`", ("Of", "Options and defaults"), list(_options(node))))
     return "\n".join(sections)
 
 
-def _keys() -> Iterator[tuple[str, str, str, str]]:
-    """Yield each key's section, name, default and meaning."""
-    path: list[str] = []
-    text = (files("sgg.config") / "defaults.yaml").read_text(encoding="utf-8")
-    for indent, name, default, comment in _YAML_LINE.findall(text):
-        path[len(indent) // 2 :] = [name]
-        if default:
-            yield (
-                ".".join(path[:-1]),
-                f"`{name}`",
-                f"`{default}`",
-                _meaning(".".join(path), comment),
-            )
+def _keys() -> Iterator[tuple[str, str, str, str, str]]:
+    """Yield each key's section, name, default, role and meaning."""
+    for key, default, role, comment in declarations():
+        section, _, name = key.rpartition(".")
+        yield section, f"`{name}`", f"`{default}`", role, _meaning(key, comment)
 
 
 def _meaning(key: str, comment: str) -> str:

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from sgg.checkpoints.file import read_checkpoint, write_checkpoint
 from sgg.checkpoints.load_model import stored_settings
-from sgg.checkpoints.resolve import SHIPPED_WEIGHTS, locate_checkpoint
+from sgg.checkpoints.resolve import SHIPPED_WEIGHTS, resolve_checkpoint
 from sgg.config.load import read_shipped_config
 
 if __name__ == "__main__":
-    path, trained = SHIPPED_WEIGHTS[sys.argv[1]], read_checkpoint(locate_checkpoint(sys.argv[2]))
+    path, trained = SHIPPED_WEIGHTS[sys.argv[1]], read_checkpoint(resolve_checkpoint(sys.argv[2]))
     # Neither the optimizer's state nor the paths of the machine that trained it are shipped.
     no_data = {f"DATASETS.{key}": () for key in ("TRAIN", "VAL", "TEST")}
     settings = stored_settings(trained) | no_data | {"DATASETS.VOCABULARY": ""}

@@ -14,17 +14,21 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from yacs.config import CfgNode
 
 import sgg
 from sgg.checkpoints.file import Checkpoint, read_checkpoint, write_checkpoint
 from sgg.checkpoints.finetune import InitWeights, initialise
-from sgg.checkpoints.load_model import key_matches
 from sgg.checkpoints.resolve import FINAL
 from sgg.config.build.datasets import Datasets
 from sgg.config.build.detector import DETECTOR
 from sgg.config.build.model import build_model
-from sgg.config.load import make_config, read_overrides, read_shipped_config, settings_of
+from sgg.config.load import (
+    Config,
+    make_config,
+    read_overrides,
+    read_shipped_config,
+)
+from sgg.config.roles import only, select_keys
 from sgg.config.schema import OPTIONS, Settings
 from sgg.engine.train import run_training
 from sgg.formats.vocabulary_file import write_vocabulary
@@ -66,27 +70,25 @@ def main() -> None:
     data, images, photos = write_data(args.data, args.images, make_config(recipe, overrides), out)
     everything = {"DATASETS.TRAIN": (str(out / "data/all.jsonl"),)}
 
-    shared = {
-        k: v for k, v in (recipe | overrides).items() if key_matches(k, f"{OPTIONS}.* *.DEVICE")
-    }
+    shared = only(recipe | overrides, select_keys(OPTIONS, "MODEL.DEVICE"))
     head = read_shipped_config("starter.yaml") | shared | everything
     head |= {"DATASETS.HOLD_OUT": 0.0, "DATASETS.VOCABULARY": data["DATASETS.VOCABULARY"]}
     head |= {
         "OUTPUT_DIR": str(out / "head"),
         "SOLVER.WEIGHT_DECAY": HEAD_WEIGHT_DECAY,
     } | overrides_for_head
-    run_training(make_config(head, epochs_of(head, images, HEAD_EPOCHS), overrides_for_head), {})
+    run_training(make_config(head, epochs_of(head, images, HEAD_EPOCHS), overrides_for_head))
 
     settings = recipe | data | {"OUTPUT_DIR": str(out), "CACHE.DIR": str(out / "cache")} | overrides
     settings |= epochs_of(settings, photos, PHOTO_EPOCHS) | overrides
     if not (start := out / "start.pth").exists():
         write_start(start, settings | everything, read_checkpoint(out / "head" / FINAL))
-    run_training(make_config(settings, {"MODEL.WEIGHT": str(start)}), overrides)
+    run_training(make_config(settings, overrides=overrides).updated({"MODEL.WEIGHT": str(start)}))
     print(f"To use it: sgg predict PHOTOS --model {args.out}")
 
 
 def write_data(
-    sources: list[str], images: str | None, config: CfgNode, out: Path
+    sources: list[str], images: str | None, config: Config, out: Path
 ) -> tuple[Settings, int, int]:
     """Write the two training sets and the vocabulary. Return their settings, and their sizes."""
     graphs: dict[str, SceneGraph] = {}
@@ -145,7 +147,7 @@ def write_start(path: Path, settings: Settings, head: Checkpoint) -> None:
     model = build_model(config, datasets.vocabulary())
     initialise(model, InitWeights(config), datasets)
     tensors = dict(model.state_dict()) | head.tensors
-    whole = replace(head, path=path, tensors=tensors, settings=settings_of(config), training={})
+    whole = replace(head, path=path, tensors=tensors, settings=config.settings, training={})
     write_checkpoint(replace(whole, vocabulary=model.vocabulary, tasks=InitWeights(config).tasks()))
 
 

@@ -4,18 +4,17 @@ import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from yacs.config import CfgNode
 
 from sgg.checkpoints.file import DETECTION, Checkpoint, read_checkpoint
 from sgg.checkpoints.load_model import check_attributes, is_detector_tensor, merge_checkpoint_config
 from sgg.checkpoints.priors import start_detector, start_frequencies, start_word_vectors
 from sgg.checkpoints.remap import rows_by_name, undeclared_tensors, vocabulary_of
-from sgg.checkpoints.resolve import locate_checkpoint
+from sgg.checkpoints.resolve import resolve_checkpoint
 from sgg.checkpoints.state_dict import Matched, load_tensors, match_tensors, running_means
 from sgg.compat import imagenet
 from sgg.compat.tensor_names import is_attribute_head, is_backbone_body
@@ -23,6 +22,8 @@ from sgg.config.build.datasets import Datasets
 from sgg.config.build.detector import head_protocol, is_outside
 from sgg.config.build.faster_rcnn import VGG
 from sgg.config.build.model import needs_detectors_attributes
+from sgg.config.load import Config, Section
+from sgg.config.roles import without
 from sgg.config.schema import HEAD, Settings
 from sgg.models.base import Model
 from sgg.models.layers.common import NameKind
@@ -161,7 +162,7 @@ _ATTRIBUTE_ON = "MODEL.ATTRIBUTE_ON"
 class InitWeights:
     """No checkpoint means random weights."""
 
-    config: CfgNode
+    config: Config
     checkpoint: Checkpoint | None = None
 
     @property
@@ -183,16 +184,12 @@ class InitWeights:
 
 
 def resolve_init_weights(
-    config: CfgNode,
-    overrides: Mapping[str, Any],
-    *,
-    needs_detector: bool,
-    has_attributes: bool = False,
+    config: Config, *, needs_detector: bool, has_attributes: bool = False
 ) -> InitWeights:
     """Read, and if need be download, the weights that `config` names.
 
-    Weights with attributes switch them on where the data `has_attributes`, unless `overrides` says
-    no.
+    Weights with attributes switch them on where the data `has_attributes`, unless the user set
+    MODEL.ATTRIBUTE_ON False.
     """
     model = config.MODEL
     source = (model.RELATION_ON and model.PRETRAINED_DETECTOR_CKPT) or model.WEIGHT
@@ -210,12 +207,14 @@ def resolve_init_weights(
             _warn_of_random_backbone(model)
         return InitWeights(config)
 
-    checkpoint, expected = _read(source, overrides)
-    if expected and not model.ATTRIBUTE_ON and (_ATTRIBUTE_ON in overrides or not has_attributes):
+    checkpoint, expected = _read(source, config)
+    if (
+        expected
+        and not model.ATTRIBUTE_ON
+        and (_ATTRIBUTE_ON in config.overrides or not has_attributes)
+    ):
         expected = expected | {_ATTRIBUTE_ON: False}
-    start = InitWeights(
-        merge_checkpoint_config(config, expected, checkpoint.path, overrides), checkpoint
-    )
+    start = InitWeights(merge_checkpoint_config(config, expected, checkpoint.path), checkpoint)
     if DETECTION not in checkpoint.tasks:
         _check_untrained_detector(start.config)
     if model.ATTRIBUTE_ON and not start.is_backbone_only:
@@ -254,28 +253,28 @@ def _start_priors(
     start_detector(model, datasets, given)
 
 
-def _read(source: str, overrides: Mapping[str, Any]) -> tuple[Checkpoint, Settings | None]:
+def _read(source: str, config: Config) -> tuple[Checkpoint, Settings | None]:
     """Return the weights, and the settings that they expect."""
     if source.startswith(imagenet.HUB):
         repo = source.removeprefix(imagenet.HUB)
         settings = imagenet.timm_settings(repo)
         return Checkpoint(Path(repo), imagenet.timm_tensors(repo), tasks=()), settings
     in_catalog = source.startswith(imagenet.CATALOG)
-    path = imagenet.catalog_file(source) if in_catalog else locate_checkpoint(source)
+    path = imagenet.catalog_file(source) if in_catalog else resolve_checkpoint(source)
     if source != imagenet.VGG_WEIGHTS and (in_catalog or source.endswith(".pkl")):
         return Checkpoint(path, imagenet.caffe2_tensors(path), tasks=()), None
     checkpoint = read_checkpoint(path)
     tensors = checkpoint.tensors
     if "bn1.running_var" in tensors:  # a ResNet in torchvision's and timm's spelling
         # A convention, which the file does not state, so the command line may overrule it.
-        usual = {k: v for k, v in imagenet.TORCH_RESNET_SETTINGS.items() if k not in overrides}
+        usual = without(imagenet.TORCH_RESNET_SETTINGS, config.overrides)
         return Checkpoint(path, imagenet.with_epsilon(tensors), tasks=()), usual
     if "features.0.weight" in tensors or all(map(is_backbone_body, tensors)):
         return Checkpoint(path, tensors, tasks=()), None
     return checkpoint, checkpoint.settings
 
 
-def _warn_of_random_backbone(model: CfgNode) -> None:
+def _warn_of_random_backbone(model: Section) -> None:
     if model.BACKBONE.CONV_BODY == VGG:
         logger.warning(
             "The backbone starts from random weights. For those that the original starts from, "
@@ -291,7 +290,7 @@ def _warn_of_random_backbone(model: CfgNode) -> None:
         )
 
 
-def _check_untrained_detector(config: CfgNode) -> None:
+def _check_untrained_detector(config: Config) -> None:
     """Refuse the runs that would read a frozen layer which nothing has trained."""
     cure = "Give one as MODEL.PRETRAINED_DETECTOR_CKPT (tools/detector_pretrain_net.py makes one)"
     if head_protocol(config) is Protocol.SGDET:

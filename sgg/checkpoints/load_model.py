@@ -1,43 +1,79 @@
 """From a checkpoint to a model that is ready to test."""
 
 import logging
-from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import torch
-from yacs.config import CfgNode
 
 from sgg.checkpoints.file import DETECTION, Checkpoint
 from sgg.checkpoints.priors import predicate_counts_of
 from sgg.checkpoints.remap import vocabulary_of
+from sgg.checkpoints.resolve import open_checkpoint
 from sgg.checkpoints.state_dict import load_strictly
 from sgg.compat.tensor_names import is_relation_tensor
 from sgg.config.build.detector import DETECTOR, head_protocol
 from sgg.config.build.model import build_model
-from sgg.config.load import make_config, merge_settings, read_config_file, settings_of
+from sgg.config.load import (
+    Config,
+    make_config,
+    merge_settings,
+    read_config_file,
+)
+from sgg.config.roles import FIXED_BY_WEIGHTS, LOCAL, only, select_keys, without
 from sgg.config.schema import DEFAULTS, HEAD, Settings
 from sgg.models.base import Model
 from sgg.models.relation.model import RelationModel
-from sgg.runtime.devices import friendly_oom
+from sgg.runtime.devices import Precision, friendly_oom, resolve_device
 from sgg.structures.errors import CheckpointError, ConfigError
 
 logger = logging.getLogger(__name__)
 
-# What a detector's weights depend on. Most of it does not show in the tensors' shapes.
-_BACKBONE_KEYS = """INPUT.PIXEL_* INPUT.TO_BGR255 MODEL.RESNETS.* MODEL.GROUP_NORM.* MODEL.FPN.*
-    MODEL.BACKBONE.CONV_BODY MODEL.BACKBONE.NORM *.POOLER_* *.BBOX_REG_WEIGHTS MODEL.VGG.*
-    MODEL.RPN.ANCHOR_STRIDE MODEL.DETECTOR.NAME MODEL.ATTRIBUTE_ON *.USE_BINARY_LOSS"""
-# A config file that changes one of these from its default asks for it as firmly as a command line.
+# A config file that changes one of these from its default counts as an override.
 _REQUESTS = ("MODEL.DETECTOR.NAME", "MODEL.ATTRIBUTE_ON")
-# What belongs to the machine or the command that wrote a config.
-_LOCAL_KEYS = """DTYPE *_DIR MODEL.DEVICE MODEL.WEIGHT MODEL.PRETRAINED_DETECTOR_CKPT
-    TEST.CUSTUM_* DATASETS.TO_TEST CACHE.*"""
 
 
-def key_matches(key: str, patterns: str) -> bool:
-    return any(fnmatchcase(key, pattern) for pattern in patterns.split())
+class LoadedModel(NamedTuple):
+    """A model in eval mode on its device, with the config and the precision that it runs with."""
+
+    config: Config
+    model: Model
+    precision: Precision
+
+
+def load_model(source: str | Path | Checkpoint, config: Config | None = None) -> LoadedModel:
+    """Build a model and load all of a checkpoint's weights into it.
+
+    Args:
+        source: a checkpoint, or anything that `resolve_checkpoint` takes.
+        config: the settings, with the user's overrides. The default is the checkpoint's own.
+            The keys that the detector's weights depend on always come from the checkpoint.
+
+    Raises:
+        CheckpointError: if the checkpoint cannot be read, or does not fit the config.
+        ConfigError: if an override contradicts the weights.
+    """
+    checkpoint = source if isinstance(source, Checkpoint) else open_checkpoint(source)
+    config = config or make_config(stored_settings(checkpoint))
+    config = merge_checkpoint_config(config, checkpoint.settings, checkpoint.path)
+    precision = Precision.resolve(config.DTYPE, resolve_device(config.MODEL.DEVICE))
+    _check_task(config, checkpoint)
+    check_attributes(config, checkpoint)
+    vocabulary = vocabulary_of(checkpoint, config)
+    model = build_model(
+        config,
+        vocabulary,
+        on_meta=True,
+        predicate_counts=predicate_counts_of(checkpoint, config, vocabulary),
+        trained_with=checkpoint.settings or {},
+    )
+    load_weights(model, config, checkpoint, head_is_spare=model.protocol is None)
+    if isinstance(model, RelationModel):
+        model.head.check_ready()
+    logger.info("Loaded %s: all %d tensors are in place.", checkpoint.path, len(checkpoint.tensors))
+    for note in model.notes():
+        logger.info("%s", note)
+    return LoadedModel(config, to_device(model, precision.device).eval(), precision)
 
 
 def stored_settings(checkpoint: Checkpoint, config_file: str | Path | None = None) -> Settings:
@@ -56,54 +92,39 @@ def stored_settings(checkpoint: Checkpoint, config_file: str | Path | None = Non
                 "Give its config with --config-file."
             )
         settings = read_config_file(beside)
-    return {key: value for key, value in settings.items() if not key_matches(key, _LOCAL_KEYS)}
+    return without(settings, LOCAL)
 
 
-def merge_checkpoint_config(
-    config: CfgNode, settings: Mapping[str, Any] | None, owner: object, overrides: Mapping[str, Any]
-) -> CfgNode:
-    """Return `config` with the detector and the pixel normalisation that some weights expect."""
-    current = settings_of(config)
+def merge_checkpoint_config(config: Config, stored: Settings | None, source: object) -> Config:
+    """Return `config` with the detector and the pixel normalisation that some weights expect.
+
+    Args:
+        config: what the user asked for.
+        stored: the settings that the weights were trained with, if they are known.
+        source: names the weights in messages.
+
+    Raises:
+        ConfigError: if the user set one of those keys to another value.
+    """
+    current, stored = config.settings, stored or {}
     changes = {
-        key: value
-        for key, value in (settings or {}).items()
-        if key_matches(key, _BACKBONE_KEYS) and value != current[key]
+        k: value for k, value in only(stored, FIXED_BY_WEIGHTS).items() if value != current[k]
     }
     requests = {key for key in _REQUESTS if current[key] != DEFAULTS[key]}
-    for key in changes.keys() & (overrides.keys() | requests):
+    for key in changes.keys() & (config.overrides | requests):
         raise ConfigError(
-            f"{key} is set to {current[key]}, but {owner} was trained with {changes[key]}. "
+            f"{key} is set to {current[key]}, but {source} was trained with {changes[key]}. "
             "Leave that setting out."
         )
     if changes:
         listed = ", ".join(f"{key} {value}" for key, value in changes.items())
-        logger.info("Using the settings that %s was trained with: %s.", owner, listed)
-    options = {k: v for k, v in (settings or {}).items() if key_matches(k, f"{DETECTOR}.OPTIONS.*")}
-    return make_config(options, current, changes)
-
-
-def load_model(config: CfgNode, checkpoint: Checkpoint, device: torch.device) -> Model:
-    _check_task(config, checkpoint)
-    check_attributes(config, checkpoint)
-    vocabulary = vocabulary_of(checkpoint, config)
-    model = build_model(
-        config,
-        vocabulary,
-        on_meta=True,
-        predicate_counts=predicate_counts_of(checkpoint, config, vocabulary),
-        trained_with=checkpoint.settings or {},
-    )
-    load_weights(model, config, checkpoint, head_is_spare=model.protocol is None)
-    if isinstance(model, RelationModel):
-        model.head.check_ready()
-    logger.info("Loaded %s: all %d tensors are in place.", checkpoint.path, len(checkpoint.tensors))
-    for note in model.notes():
-        logger.info("%s", note)
-    return to_device(model, device).eval()
+        logger.info("Using the settings that %s was trained with: %s.", source, listed)
+    options = only(stored, select_keys(f"{DETECTOR}.OPTIONS"))
+    return Config(merge_settings(options, current, changes), config.overrides)
 
 
 def load_weights(
-    model: Model, config: CfgNode, checkpoint: Checkpoint, *, head_is_spare: bool = False
+    model: Model, config: Config, checkpoint: Checkpoint, *, head_is_spare: bool = False
 ) -> None:
     load_strictly(
         model,
@@ -129,7 +150,7 @@ def is_detector_tensor(checkpoint: Checkpoint, name: str) -> bool:
     return not is_relation_tensor(name) if checkpoint.is_original else name.startswith("detector.")
 
 
-def check_attributes(config: CfgNode, checkpoint: Checkpoint) -> None:
+def check_attributes(config: Config, checkpoint: Checkpoint) -> None:
     """The original's checkpoints hold no settings that `merge_checkpoint_config` could compare."""
     has_them = checkpoint.has_attributes
     if checkpoint.is_original and has_them != config.MODEL.ATTRIBUTE_ON:
@@ -139,14 +160,14 @@ def check_attributes(config: CfgNode, checkpoint: Checkpoint) -> None:
         )
 
 
-def _check_task(config: CfgNode, checkpoint: Checkpoint) -> None:
+def _check_task(config: Config, checkpoint: Checkpoint) -> None:
     protocol, path = head_protocol(config), checkpoint.path
     if protocol and all(is_detector_tensor(checkpoint, name) for name in checkpoint.tensors):
         raise CheckpointError(
             f"{path}: holds a detector and no relation head. Give the checkpoint of a relation "
             "run, or test the detector alone with MODEL.RELATION_ON False."
         )
-    settings, keys = settings_of(config), [f"{HEAD}.PREDICTOR", f"{HEAD}.PREDICT_USE_VISION"]
+    settings, keys = config.settings, [f"{HEAD}.PREDICTOR", f"{HEAD}.PREDICT_USE_VISION"]
     if settings[keys[0]] == "CausalAnalysisPredictor":
         keys.append(f"{HEAD}.CAUSAL.CONTEXT_LAYER")
     for key in keys if protocol else ():

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import torch
 from torch import Tensor
-from yacs.config import CfgNode
 
 from sgg.checkpoints.file import Checkpoint
 from sgg.config.build.datasets import Datasets
 from sgg.config.build.debias import debiases_at_test_time
+from sgg.config.load import Config
 from sgg.config.schema import HEAD
 from sgg.data.statistics import label_counts
 from sgg.models.base import Model
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def start_frequencies(
-    model: Model, config: CfgNode, datasets: Datasets, given: Collection[str]
+    model: Model, config: Config, datasets: Datasets, given: Collection[str]
 ) -> None:
     """`given` names the tensors that a checkpoint is about to fill."""
     for name, module in model.named_modules():
@@ -43,7 +43,7 @@ def start_detector(model: Model, datasets: Datasets, given: Collection[str]) -> 
 
 
 def predicate_counts_of(
-    checkpoint: Checkpoint, config: CfgNode, vocabulary: Vocabulary
+    checkpoint: Checkpoint, config: Config, vocabulary: Vocabulary
 ) -> tuple[float, ...] | None:
     """Where a checkpoint holds no counts and a method wants them, they come from its data."""
     datasets, wanted = Datasets(config), debiases_at_test_time(config)
@@ -56,7 +56,7 @@ def predicate_counts_of(
     return datasets.predicate_counts(vocabulary)
 
 
-def start_word_vectors(model: Model, config: CfgNode, given: Collection[str]) -> None:
+def start_word_vectors(model: Model, config: Config, given: Collection[str]) -> None:
     for name, module in model.named_modules():
         if isinstance(module, OpenWords) and f"{name}.stored" not in given:
             module.start()
@@ -77,7 +77,7 @@ def start_word_vectors(model: Model, config: CfgNode, given: Collection[str]) ->
 
 
 def _known_vectors(
-    words: list[str], predicates: Collection[str], width: int, config: CfgNode
+    words: list[str], predicates: Collection[str], width: int, config: Config
 ) -> dict[str, Tensor]:
     glove = Path(config.GLOVE_DIR).expanduser() / f"glove.6B.{width}d.txt"
     if glove.is_file():

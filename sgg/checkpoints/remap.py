@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from yacs.config import CfgNode
 
 from sgg.checkpoints.file import Checkpoint
 from sgg.compat.tensor_names import PREDICATE_LAYERS, by_canonical_name, original_name
 from sgg.config.build.datasets import is_vg150
+from sgg.config.load import Config
 from sgg.formats.api import read
 from sgg.formats.vocabulary_file import read_vocabulary, vg150
 from sgg.io.text import read_json
@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 _DECLARED = (FrequencyBias, OpenWords, PerClassLinear, WordEmbedding)  # `rows_by_name` knows these
 
 
-def vocabulary_of(checkpoint: Checkpoint, config: CfgNode) -> Vocabulary:
+def vocabulary_of(checkpoint: Checkpoint, config: Config) -> Vocabulary:
     """Our checkpoints hold their names. The original's take the first list of the right length."""
     if checkpoint.vocabulary is not None:
         return checkpoint.vocabulary
@@ -69,7 +69,7 @@ def _class_counts(checkpoint: Checkpoint) -> list[int | None]:
     ]
 
 
-def _candidates(folder: Path, config: CfgNode) -> Iterator[tuple[object, Vocabulary]]:
+def _candidates(folder: Path, config: Config) -> Iterator[tuple[object, Vocabulary]]:
     datasets = config.DATASETS
     if datasets.VOCABULARY:
         yield datasets.VOCABULARY, read_vocabulary(datasets.VOCABULARY)

@@ -38,8 +38,33 @@ def pointed_checkpoint(folder: Path) -> Path | None:
     return Path(named) if Path(named).is_file() and not beside.is_file() else beside
 
 
-def locate_checkpoint(source: str | Path) -> Path:
-    """`source` is a shipped model's name, a file, a run folder, a URL or a hub id."""
+def run_checkpoints(folder: Path) -> list[Path]:
+    """Return the checkpoints that a run can resume from, in the order to try them.
+
+    The first is the one that `last_checkpoint` names, whether or not it exists.
+    """
+    pointed = pointed_checkpoint(folder)
+    saved = filter(Path.is_file, (*numbered_checkpoints(folder)[::-1], folder / FINAL))
+    return list(dict.fromkeys([pointed, *saved] if pointed else saved))
+
+
+def open_checkpoint(source: str | Path) -> Checkpoint:
+    """Resolve and read a checkpoint, and check that the plug-ins it needs are loaded."""
+    checkpoint = read_checkpoint(resolve_checkpoint(source))
+    checkpoint.require_plugins()
+    return checkpoint
+
+
+def resolve_checkpoint(source: str | Path) -> Path:
+    """Return the checkpoint file that a user names, downloading it if need be.
+
+    Args:
+        source: a shipped model's name, a file, a run folder, a URL or a hub id. A run folder
+            gives the file that its `last_checkpoint` names, or else its final or newest one.
+
+    Raises:
+        CheckpointError: if there is no such checkpoint.
+    """
     if isinstance(source, str) and source in SHIPPED_WEIGHTS:
         return SHIPPED_WEIGHTS[source]
     if str(source).startswith(("http://", "https://")):
@@ -51,19 +76,18 @@ def locate_checkpoint(source: str | Path) -> Path:
         return _hub_checkpoint(source)
     if not path.is_dir():
         raise CheckpointError(f"{path}: there is no such checkpoint or run folder. Check the path.")
-    if pointed := pointed_checkpoint(path):
-        if not pointed.is_file():
-            raise CheckpointError(
-                f"{path / POINTER}: names {pointed.name}, which is not in that folder. "
-                "Put it there, or name a checkpoint file itself."
-            )
-        return pointed
-    for candidate in (path / FINAL, *reversed(numbered_checkpoints(path))):
-        if candidate.is_file():
-            return candidate
-    raise CheckpointError(
-        f"{path}: holds no {POINTER} and no {FINAL}. Name a run folder or a checkpoint file."
-    )
+    if not pointed_checkpoint(path) and (path / FINAL).is_file():
+        return path / FINAL
+    if not (candidates := run_checkpoints(path)):
+        raise CheckpointError(
+            f"{path}: holds no {POINTER} and no {FINAL}. Name a run folder or a checkpoint file."
+        )
+    if not candidates[0].is_file():
+        raise CheckpointError(
+            f"{path / POINTER}: names {candidates[0].name}, which is not in that folder. "
+            "Put it there, or name a checkpoint file itself."
+        )
+    return candidates[0]
 
 
 def _hub_checkpoint(repo: str) -> Path:
@@ -91,11 +115,7 @@ def _hub_checkpoint(repo: str) -> Path:
 
 def newest_checkpoint(folder: Path) -> Checkpoint | None:
     """Return the newest checkpoint that can be read, or None if the run has yet to begin."""
-    others = [
-        path for path in (*numbered_checkpoints(folder)[::-1], folder / FINAL) if path.exists()
-    ]
-    pointed = pointed_checkpoint(folder)
-    candidates = list(dict.fromkeys([pointed, *others] if pointed else others))
+    candidates = run_checkpoints(folder)
     for path in candidates:
         try:
             return read_checkpoint(path)

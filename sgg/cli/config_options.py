@@ -6,7 +6,7 @@ import os
 
 import torch
 
-from sgg.config.load import check_settings, read_config_file
+from sgg.config.load import Config, check_settings, make_config, read_config_file, read_overrides
 from sgg.config.schema import Settings
 
 logger = logging.getLogger(__name__)
@@ -25,9 +25,26 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         parser.add_argument(f"--{flag}", metavar=value, help=meaning)
 
 
-def data_settings(args: argparse.Namespace) -> Settings:
+def add_set_argument(parser: argparse.ArgumentParser, meaning: str) -> None:
+    """Add `--set KEY VALUE`, for a command whose positional arguments are not overrides."""
+    parser.add_argument(
+        "--set",
+        nargs=2,
+        action="extend",
+        default=[],
+        dest="settings",
+        metavar=("KEY", "VALUE"),
+        help=meaning,
+    )
+
+
+def overrides_of(args: argparse.Namespace) -> Settings:
+    """Return the settings that the data flags and the KEY VALUE pairs give."""
     given = {f"DATASETS.{flag.upper()}": getattr(args, flag) for flag in _DATA_FLAGS}
-    return check_settings({key: value for key, value in given.items() if value}, "The command line")
+    flags = check_settings(
+        {key: value for key, value in given.items() if value}, "The command line"
+    )
+    return flags | read_overrides(args.settings)
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,14 +54,15 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("settings", nargs="*", metavar="KEY VALUE", help="settings to override")
 
 
-def file_settings(args: argparse.Namespace, overrides: Settings) -> Settings:
-    """Return the settings of `--config-file`, for this machine."""
+def config_of(args: argparse.Namespace) -> Config:
+    """Return the config of `--config-file` with the command line's overrides, for this machine."""
     if args.local_rank is not None:  # how older launchers give it
         os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
+    overrides = overrides_of(args)
     settings = read_config_file(args.config_file) if args.config_file else {}
     # Every config.yml that the original saved says cuda, chosen or not.
     if settings.get("MODEL.DEVICE") == "cuda" and not torch.cuda.is_available():
         if "MODEL.DEVICE" not in overrides:
             logger.warning("%s names a GPU, and there is none. Using the CPU.", args.config_file)
         del settings["MODEL.DEVICE"]
-    return settings
+    return make_config(settings, overrides=overrides)

@@ -85,13 +85,14 @@ def run(args: argparse.Namespace) -> int:
 def _train_and_test(base: Settings, overrides: Settings, out: Path) -> list[list[object]]:
     logger.info("[2/4] Training the detector.")
     detector = {"MODEL.RELATION_ON": False, "SOLVER.MAX_ITER": _DETECTOR_STEPS}
-    config = make_config(base, detector, overrides, {"OUTPUT_DIR": str(out / "detector")})
-    run_training(config, overrides, test=False)
+    config = make_config(base, detector, overrides=overrides)
+    run_training(config.updated({"OUTPUT_DIR": str(out / "detector")}), test=False)
 
     effects = _CAUSAL_ROWS if base[_PREDICTOR] == _CAUSAL else {base[_PREDICTOR]: "none"}
     logger.info("[3/4] Training %s on its detections.", next(iter(effects)))
     folders = {"OUTPUT_DIR": out / "motifs", "MODEL.PRETRAINED_DETECTOR_CKPT": out / "detector"}
-    run_training(make_config(base, {k: str(v) for k, v in folders.items()}), overrides, test=False)
+    config = make_config(base, overrides=overrides)
+    run_training(config.updated({key: str(path) for key, path in folders.items()}), test=False)
 
     logger.info("[4/4] Testing on unseen scenes.")
     rows = []
@@ -103,10 +104,10 @@ def _train_and_test(base: Settings, overrides: Settings, out: Path) -> list[list
                     "MODEL.WEIGHT": str(out / "motifs"),
                     "OUTPUT_DIR": str(out / "tests" / f"{task}_{effect}".lower()),
                 }
-                rows.append(_row(name, task, run_test(make_config(base, protocol, own), own)))
+                rows.append(_row(name, task, run_test(make_config(base, protocol, overrides=own))))
         own = {_PREDICTOR: "FrequencyPredictor", "OUTPUT_DIR": str(out / "frequency")}
         own[METHOD] = "none"
-        scores = run_training(make_config(base, _PREDCLS, own), own)
+        scores = run_training(make_config(base, _PREDCLS, overrides=own))
     return [*rows, _row("Frequency baseline", "PredCls", scores)]
 
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from sgg.cli.config_options import add_data_arguments, data_settings
+from sgg.cli.config_options import add_data_arguments, add_set_argument, overrides_of
 from sgg.config.load import read_overrides
 from sgg.structures.errors import ConfigError
 from sgg.tasks.scene_graph.fit import fit
@@ -36,16 +36,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--attributes", action="store_true", help="learn the objects' attributes")
     parser.add_argument("--epochs", type=int, help="passes over the data in each stage")
     parser.add_argument("--device", default="auto", help="default: a GPU if there is one")
-    parser.add_argument(
-        "--set", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"), help="a setting"
-    )
+    add_set_argument(parser, "override a config key")
 
 
 def run(args: argparse.Namespace) -> int:
     if args.epochs is not None and args.epochs < 1:
         raise ConfigError(f"--epochs is {args.epochs}. Give 1 or more.")
-    pairs = [("DATASETS.HOLD_OUT", args.hold_out), ("MODEL.DEVICE", args.device), *args.set]
-    overrides = data_settings(args) | read_overrides([word for pair in pairs for word in pair])
+    flags = read_overrides(["DATASETS.HOLD_OUT", args.hold_out, "MODEL.DEVICE", args.device])
+    overrides = flags | overrides_of(args)
     if args.detector:
         overrides["MODEL.DETECTOR.OPTIONS.detector"] = args.detector
     if args.detections:

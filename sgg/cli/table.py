@@ -3,11 +3,9 @@
 import argparse
 import logging
 import os
-from itertools import chain
 from pathlib import Path
 
-from sgg.cli.config_options import add_data_arguments, data_settings
-from sgg.config.load import read_overrides
+from sgg.cli.config_options import add_data_arguments, add_set_argument, overrides_of
 from sgg.config.schema import flatten
 from sgg.experiments.aggregate import Aggregator
 from sgg.experiments.grid import make_plan
@@ -26,14 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="default: output/ and the experiment's name")
     add("--data", metavar="DATA", help="in place of the experiment's data")
     add("--detector", metavar="MODEL", help="a trained detector, in place of the experiment's")
-    add(
-        "--set",
-        nargs=2,
-        action="append",
-        default=[],
-        metavar=("KEY", "VALUE"),
-        help="a setting for all rows, which outranks the file's",
-    )
+    add_set_argument(parser, "override a config key in all rows")
     add("--no-run", action="store_true", help="check the file, and tabulate only what is finished")
     add_data_arguments(parser)
     parser.set_defaults(plugin_options={})
@@ -49,8 +40,7 @@ def run(args: argparse.Namespace) -> int:
             setattr(experiment, key, resolve_relative(Path(file.name), given))
     experiment.plugin_options = dict(flatten(experiment.plugin_options)) | args.plugin_options
     out = (args.out or Path("output", file.stem)).expanduser().absolute()
-    overrides = data_settings(args) | read_overrides(list(chain(*args.set)))
-    plan = make_plan(file, experiment, out, overrides)
+    plan = make_plan(file, experiment, out, overrides_of(args))
     benchmark = open_benchmark(plan)
     aggregator, runner = Aggregator(plan, benchmark), Runner(plan, benchmark)
     if not args.no_run:

@@ -2,8 +2,7 @@
 
 import argparse
 
-from sgg.cli.config_options import add_config_arguments, data_settings, file_settings
-from sgg.config.load import make_config, read_overrides
+from sgg.cli.config_options import add_config_arguments, config_of
 from sgg.engine.train import run_training
 
 
@@ -13,8 +12,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    overrides = data_settings(args) | read_overrides(args.settings)
-    run_training(
-        make_config(file_settings(args, overrides), overrides), overrides, test=not args.skip_test
-    )
+    run_training(config_of(args), test=not args.skip_test)
     return 0

@@ -1,13 +1,12 @@
 """From defaults, a YAML file and KEY VALUE pairs to one checked config."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import yaml
-from yacs.config import CfgNode
 
 from sgg.config.legacy_keys import FIXED, IGNORED
 from sgg.config.schema import DEFAULTS, OPEN_NODES, Settings, convert, flatten, literal
@@ -23,17 +22,62 @@ _MOST_BYTES = 1 << 20
 _MOST_KEYS = 2000  # far more than exist, so a file with more is refused for its unknown ones
 
 
-def make_config(*layers: Mapping[str, Any]) -> CfgNode:
-    """Return the defaults with checked settings laid over them, later ones winning."""
-    settings = DEFAULTS | merge_settings(*layers)
-    config = CfgNode()
-    for key in OPEN_NODES:
-        _node(config, key.split("."))
-    for key, value in settings.items():
-        *sections, name = key.split(".")
-        _node(config, sections)[name] = value
-    config.freeze()
-    return config
+class Section(dict[str, Any]):
+    """A node of the config, whose keys read as attributes: `config.SOLVER.MAX_ITER`."""
+
+    __slots__ = ()  # so that assigning to a key fails
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"{name} is not a config key")
+        return Section(self[name]) if isinstance(self[name], dict) else self[name]
+
+
+class Config(Section):
+    """Every setting of a command, and which of them the user set. `make_config` builds one.
+
+    Attributes:
+        overrides: the dotted keys that the user set, which no checkpoint's values may replace.
+    """
+
+    __slots__ = ("overrides",)
+
+    def __init__(self, settings: Mapping[str, Any], overrides: Iterable[str] = ()) -> None:
+        self.overrides = frozenset(overrides)
+        for key in OPEN_NODES:
+            self._node(key.split("."))
+        for key, value in (DEFAULTS | dict(settings)).items():
+            *sections, name = key.split(".")
+            self._node(sections)[name] = value
+
+    @property
+    def settings(self) -> Settings:
+        """Every value by its dotted key, as a checkpoint stores them."""
+        return dict(flatten(self))
+
+    def updated(self, *layers: Mapping[str, Any]) -> "Config":
+        """Return a copy with these settings on top. They do not count as the user's."""
+        return Config(merge_settings(self.settings, *layers), self.overrides)
+
+    def dump(self) -> str:
+        """Return the config as YAML."""
+        return yaml.safe_dump(dict(self), allow_unicode=True)
+
+    def _node(self, sections: Sequence[str]) -> dict[str, Any]:
+        node: dict[str, Any] = self
+        for section in sections:
+            node = node.setdefault(section, {})
+        return node
+
+
+def make_config(*layers: Mapping[str, Any], overrides: Settings | None = None) -> Config:
+    """Return the defaults with layers of checked settings on top.
+
+    Args:
+        layers: settings by dotted key, such as a config file's. Later layers win.
+        overrides: the settings that the user gave, which win over all layers.
+    """
+    return Config(merge_settings(*layers, overrides or {}), overrides or ())
 
 
 def merge_settings(*layers: Mapping[str, Any]) -> Settings:
@@ -45,14 +89,6 @@ def merge_settings(*layers: Mapping[str, Any]) -> Settings:
                 merged = {key: merged[key] for key in merged if not key.startswith(f"{node}.")}
         merged.update(layer)
     return merged
-
-
-def settings_of(config: CfgNode) -> Settings:
-    return dict(flatten(config))
-
-
-def dump(config: CfgNode) -> str:
-    return config.dump(allow_unicode=True)
 
 
 def find_config(name: str | Path, folder: str = "") -> Path:
@@ -161,12 +197,6 @@ def _nearest(key: str) -> str:
     misplaced = [name for name in DEFAULTS if name.endswith(f".{key.upper()}")]
     nearest = misplaced or difflib.get_close_matches(key.upper(), known, n=1, cutoff=0.75)
     return f"Did you mean {nearest[0]}?" if nearest else "Remove it."
-
-
-def _node(config: CfgNode, sections: Sequence[str]) -> CfgNode:
-    for section in sections:
-        config = config.setdefault(section, CfgNode())
-    return config
 
 
 class _ConfigLoader(yaml.SafeLoader):

@@ -48,9 +48,10 @@ def literal(value: Any) -> Any:
     return value
 
 
+DEFAULTS_TEXT = (files(__package__) / "defaults.yaml").read_text(encoding="utf-8")
 DEFAULTS: Settings = {
     key: tuple(value) if isinstance(value, list) else value
-    for key, value in flatten(yaml.safe_load((files(__package__) / "defaults.yaml").read_bytes()))
+    for key, value in flatten(yaml.safe_load(DEFAULTS_TEXT))
 }
 
 CHOICES: dict[str, tuple[str | None, ...]] = {

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sgg.checkpoints.file import Checkpoint, write_checkpoint
-from sgg.checkpoints.resolve import FINAL, POINTER, numbered_checkpoints, pointed_checkpoint
+from sgg.checkpoints.resolve import FINAL, POINTER, numbered_checkpoints, run_checkpoints
 from sgg.engine.run_folder import BEST
 from sgg.engine.solver import Plateau, Schedule
 from sgg.engine.step import TrainStep
@@ -146,11 +146,9 @@ def roll_back(folder: Path, step: int) -> Path | None:
     for path in numbered_checkpoints(folder):
         if _step_of(path) > step:
             path.replace(path.with_suffix(".diverged"))
-    pointed = pointed_checkpoint(folder)
-    for candidate in (pointed, *numbered_checkpoints(folder)[::-1], folder / FINAL):
-        if candidate is not None and candidate.is_file():
-            _point_at(candidate)
-            return candidate
+    for candidate in filter(Path.is_file, run_checkpoints(folder)):
+        _point_at(candidate)
+        return candidate
     (folder / POINTER).unlink(missing_ok=True)
     return None
 

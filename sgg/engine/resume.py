@@ -7,32 +7,28 @@ from pathlib import Path
 from typing import Any
 
 from sgg.checkpoints.file import Checkpoint
-from sgg.checkpoints.load_model import key_matches
-from sgg.checkpoints.resolve import locate_checkpoint
+from sgg.checkpoints.resolve import resolve_checkpoint
 from sgg.config.load import read_config_file
+from sgg.config.roles import RESUMABLE, select_keys, without
 from sgg.config.schema import DEFAULTS, Settings
 from sgg.structures.errors import CheckpointError, ConfigError, DataError
 
 logger = logging.getLogger(__name__)
 
-# These say how long, where and how loudly to train, not what. The data is compared by its hash.
-_MAY_CHANGE = """*_DIR DTYPE MODEL.DEVICE DATASETS.* DATALOADER.NUM_WORKERS TEST.* *.EFFECT_TYPE
-    SOLVER.MAX_ITER SOLVER.*_PERIOD SOLVER.*_VAL SOLVER.KEEP_CHECKPOINTS SOLVER.TIMEOUT_MINUTES
-    SOLVER.ACCUMULATION_STEPS SOLVER.UPDATE_SCHEDULE_DURING_LOAD CACHE.* INPUT.*_TEST PREDICT.*"""
 _DETECTOR = "MODEL.PRETRAINED_DETECTOR_CKPT"
 _ON_REQUEST = "SOLVER.UPDATE_SCHEDULE_DURING_LOAD"
 
 
 def check_same_settings(checkpoint: Checkpoint, asked: Settings) -> None:
     """Name every change since the checkpoint, and refuse those that would make it another run."""
-    settings, allowed = checkpoint.settings, _MAY_CHANGE
+    settings, allowed = checkpoint.settings, RESUMABLE
     if settings is None:
         beside = checkpoint.path.with_name("config.yml")
         if not beside.is_file():
             logger.warning("%s has no config.yml to check the settings against.", checkpoint.path)
             return
         settings = read_config_file(beside)
-        allowed += f" {_DETECTOR}"  # most likely a path on another machine
+        allowed |= {_DETECTOR}  # most likely a path on another machine
     # The first command may have taken its backbone's settings from the weights that it began with.
     used, first_asked = DEFAULTS | settings, checkpoint.training.get("asked", {})
     changes = {
@@ -42,10 +38,10 @@ def check_same_settings(checkpoint: Checkpoint, asked: Settings) -> None:
     }
     began_with = checkpoint.training.get("detector")
     if _DETECTOR in changes and began_with and detector_digest(asked[_DETECTOR]) == began_with:
-        allowed += f" {_DETECTOR}"  # the file has only moved
-    allowed += " SOLVER.*" if asked[_ON_REQUEST] else ""
-    refused = [key for key in changes if not key_matches(key, allowed) or key == "SOLVER.OPTIMIZER"]
-    if refused:
+        allowed |= {_DETECTOR}  # the file has only moved
+    if asked[_ON_REQUEST]:
+        allowed |= select_keys("SOLVER.*") - {"SOLVER.OPTIMIZER"}
+    if refused := without(changes, allowed):
         raise ConfigError(
             f"{checkpoint.path} is from a run with other settings:"
             + "".join(f"\n  {changes[key]}" for key in refused)
@@ -71,7 +67,7 @@ def detector_digest(source: str) -> str | None:
     if not source or not Path(source).exists():
         return None
     try:
-        path = locate_checkpoint(source)
+        path = resolve_checkpoint(source)
     except CheckpointError:
         return None  # a run that goes on does not need it, and a new one reports it itself
     with path.open("rb") as file:

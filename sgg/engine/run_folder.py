@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from yacs.config import CfgNode
 
-from sgg.config.load import dump
+from sgg.config.load import Config
 from sgg.engine.logger import log_file_only
 from sgg.io.atomic import write_text
 from sgg.structures.errors import OutputError
@@ -58,9 +57,9 @@ def _close_quietly(handler: logging.Handler) -> None:
 
 
 def write_records(
-    folder: Path, config: CfgNode, vocabulary: Vocabulary, facts: Mapping[str, Any]
+    folder: Path, config: Config, vocabulary: Vocabulary, facts: Mapping[str, Any]
 ) -> None:
-    write_text(folder / "config.yml", dump(config))
+    write_text(folder / "config.yml", config.dump())
     labels = dict(enumerate((BACKGROUND, *vocabulary.objects)))
     write_text(folder / "labels.json", json.dumps(labels, indent=2))
     packages = ("sgg", "torch", "torchvision", "numpy", "pillow")

@@ -4,17 +4,17 @@ import math
 from dataclasses import dataclass
 
 import torch
-from yacs.config import CfgNode
 
+from sgg.config.load import Section
 from sgg.models.base import Model
 
 
-def peak_lr(solver: CfgNode) -> float:
+def peak_lr(solver: Section) -> float:
     """Every published recipe gives its rate for one image."""
     return solver.BASE_LR * solver.IMS_PER_BATCH
 
 
-def build_optimizer(model: Model, solver: CfgNode) -> torch.optim.Optimizer:
+def build_optimizer(model: Model, solver: Section) -> torch.optim.Optimizer:
     # As in the original, "bias" anywhere in a name counts, which takes in the frequency table.
     trained = [
         (tensor, (model.rate_factor(name), "bias" in name))
@@ -51,7 +51,7 @@ class Plateau:
 class Schedule:
     """`lag` is 1 for relation training and 0 for a detector, whose schedule runs a step ahead."""
 
-    def __init__(self, solver: CfgNode, *, lag: int) -> None:
+    def __init__(self, solver: Section, *, lag: int) -> None:
         self._solver = solver
         self._lag = lag
         self.follows_validation = solver.SCHEDULE.TYPE == "WarmupReduceLROnPlateau"

@@ -1,7 +1,7 @@
 """A whole training run: check everything, start or resume, train, then test."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import timedelta
@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from yacs.config import CfgNode
 
 from sgg.checkpoints.file import Checkpoint
 from sgg.checkpoints.finetune import initialise, resolve_init_weights
@@ -17,11 +16,9 @@ from sgg.checkpoints.load_model import load_weights, merge_checkpoint_config, to
 from sgg.checkpoints.remap import vocabulary_of
 from sgg.checkpoints.resolve import FINAL, newest_checkpoint
 from sgg.config.build.datasets import Dataset, Datasets, require_known_names
-from sgg.config.build.debias import validate_debias
-from sgg.config.build.detector import needs_detector, validate_detector
-from sgg.config.build.heads import validate_head
-from sgg.config.build.model import build_model
-from sgg.config.load import make_config, settings_of
+from sgg.config.build.detector import needs_detector
+from sgg.config.build.model import build_model, validate_config
+from sgg.config.load import Config
 from sgg.engine.checkpointer import keep_originals, save_as_newest
 from sgg.engine.resume import (
     check_same_data,
@@ -47,7 +44,7 @@ from sgg.tasks.scene_graph.train_loader import check_batch_size
 logger = logging.getLogger(__name__)
 
 # Gets the config, the data and each test set's file of predictions.
-Conclusion = Callable[[CfgNode, Datasets, Sequence[Path]], None]
+Conclusion = Callable[[Config, Datasets, Sequence[Path]], None]
 
 _START_KEYS = (
     "MODEL.WEIGHT",
@@ -58,22 +55,19 @@ _START_KEYS = (
 
 
 def run_training(
-    config: CfgNode,
-    overrides: Mapping[str, Any],
+    config: Config,
     *,
     test: bool = True,
     tested_later: bool = False,
     watch: bool = False,
     conclude: Conclusion | None = None,
 ) -> list[Scores]:
-    """`overrides` holds the settings of the command line, which no checkpoint's may replace.
+    """Train, or resume the run in OUTPUT_DIR, and then test.
 
     A model that is `tested_later` knows the test set's names, as one that is tested here does.
     `watch` is as in `Trainer`. The first process calls `conclude` after the test.
     """
-    validate_head(config)
-    validate_debias(config)
-    validate_detector(config)
+    validate_config(config)
     config = _with_absolute_data_paths(config)
     device, folder = resolve_device(config.MODEL.DEVICE), Path(config.OUTPUT_DIR)
     with ExitStack() as stack:
@@ -89,7 +83,7 @@ def run_training(
         if len(set(world.gather(resumed and resumed.path.name))) > 1:
             raise OutputError(f"{folder}: is not the same on all machines. Use a shared folder.")
         if resumed is not None:
-            check_same_settings(resumed, settings_of(config))
+            check_same_settings(resumed, config.settings)
         precision = Precision.resolve(config.DTYPE, device)
         datasets = Datasets(config)
         checked = [
@@ -99,7 +93,7 @@ def run_training(
         for dataset in datasets.train:
             dataset.check(need_photos=needs_detector(config))
 
-        config, model, template = _prepare(config, overrides, datasets, checked, resumed)
+        config, model, template = _prepare(config, datasets, checked, resumed)
         eval_loop = EvalLoop(config, to_device(model, device), precision, world)
         for dataset in checked:
             eval_loop.check(dataset)
@@ -112,21 +106,20 @@ def run_training(
 
 
 def _prepare(
-    config: CfgNode,
-    overrides: Mapping[str, Any],
+    config: Config,
     datasets: Datasets,
     tested: list[Dataset],
     resumed: Checkpoint | None,
-) -> tuple[CfgNode, Model, Checkpoint]:
+) -> tuple[Config, Model, Checkpoint]:
     """Return the config as it will be used, the model, and what its checkpoints have in common."""
     digests = {dataset.name: dataset.table.digest() for dataset in datasets.train}
     detector = config.MODEL.PRETRAINED_DETECTOR_CKPT if config.MODEL.RELATION_ON else ""
-    common: dict[str, Any] = {"asked": settings_of(config), "data": digests}
+    common: dict[str, Any] = {"asked": config.settings, "data": digests}
     torch.manual_seed(config.SEED)
     if resumed is None:
         described = bool(datasets.vocabulary().attributes)
         start = resolve_init_weights(
-            config, overrides, needs_detector=needs_detector(config), has_attributes=described
+            config, needs_detector=needs_detector(config), has_attributes=described
         )
         config, tasks = start.config, start.tasks()
         vocabulary = datasets.vocabulary(*tested)
@@ -139,7 +132,7 @@ def _prepare(
         check_same_detector(resumed, detector)
         common["detector"] = resumed.training.get("detector")
         config, tasks = (
-            merge_checkpoint_config(config, resumed.settings, resumed.path, overrides),
+            merge_checkpoint_config(config, resumed.settings, resumed.path),
             resumed.tasks,
         )
         vocabulary = vocabulary_of(resumed, config)
@@ -149,7 +142,7 @@ def _prepare(
         model = build_model(config, vocabulary, predicate_counts=counts)
         load_weights(model, config, resumed)
     config = _with_absolute_starts(config)
-    template = Checkpoint(Path(), {}, settings_of(config), model.vocabulary, tasks, common, counts)
+    template = Checkpoint(Path(), {}, config.settings, model.vocabulary, tasks, common, counts)
     return config, model, template
 
 
@@ -212,13 +205,13 @@ def _describe(eval_loop: EvalLoop, datasets: Datasets, template: Checkpoint) -> 
         write_records(Path(config.OUTPUT_DIR), config, model.vocabulary, facts)
 
 
-def _synchronise_norms(model: Model, config: CfgNode, world: DistContext) -> None:
+def _synchronise_norms(model: Model, config: Config, world: DistContext) -> None:
     for module in model.modules():
         if isinstance(module, BatchNorm):
             module.synchronised = config.MODEL.SYNC_BATCH_NORM and world.size > 1
 
 
-def _with_absolute_data_paths(config: CfgNode) -> CfgNode:
+def _with_absolute_data_paths(config: Config) -> Config:
     """So that the saved config finds its data from any working directory."""
 
     def absolute(source: str) -> str:
@@ -234,14 +227,14 @@ def _with_absolute_data_paths(config: CfgNode) -> CfgNode:
         for key in ("TRAIN", "VAL", "TEST", "DETECTIONS")
     }
     paths = {f"DATASETS.{key}": absolute(named[key]) for key in ("IMAGES", "VOCABULARY")}
-    return make_config(settings_of(config), lists, paths)
+    return config.updated(lists, paths)
 
 
-def _with_absolute_starts(config: CfgNode) -> CfgNode:
+def _with_absolute_starts(config: Config) -> Config:
     """So that the saved config repeats the run from any working directory."""
-    settings = settings_of(config)
+    settings = config.settings
     local = (key for key in _START_KEYS if settings[key] and Path(settings[key]).exists())
-    return make_config(settings, {key: str(Path(settings[key]).absolute()) for key in local})
+    return config.updated({key: str(Path(settings[key]).absolute()) for key in local})
 
 
 @contextmanager

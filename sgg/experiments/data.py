@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from yacs.config import CfgNode
 
 from sgg.config.build.datasets import Dataset, Datasets
-from sgg.config.load import make_config
+from sgg.config.load import Config, make_config
 from sgg.config.schema import Settings
 from sgg.data.synthetic import write_scenes
 from sgg.evaluation.api import Scorer
@@ -87,7 +86,7 @@ class Benchmark:
     """What all rows are trained, tested and scored on."""
 
     def __init__(
-        self, config: CfgNode, *, trains: bool, validates: bool, others: Iterable[Vocabulary]
+        self, config: Config, *, trains: bool, validates: bool, others: Iterable[Vocabulary]
     ) -> None:
         """`others` are the names of the checkpoints that are given."""
         self._config, self._datasets = config, Datasets(config)

@@ -4,22 +4,26 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from yacs.config import CfgNode
-
-from sgg.checkpoints.file import Checkpoint, read_checkpoint
-from sgg.checkpoints.load_model import key_matches, stored_settings
+from sgg.checkpoints.file import Checkpoint
+from sgg.checkpoints.load_model import stored_settings
 from sgg.checkpoints.remap import vocabulary_of
-from sgg.checkpoints.resolve import locate_checkpoint
+from sgg.checkpoints.resolve import open_checkpoint, resolve_checkpoint
 from sgg.compat.imagenet import is_imagenet_source
-from sgg.config.build.debias import METHOD, build_debiasing, validate_debias
-from sgg.config.build.detector import head_protocol, is_outside, needs_detector, validate_detector
-from sgg.config.build.heads import build_head, validate_head
-from sgg.config.load import check_settings, make_config, read_config_file, settings_of
+from sgg.config.build.debias import METHOD, build_debiasing
+from sgg.config.build.detector import head_protocol, is_outside, needs_detector
+from sgg.config.build.heads import build_head
+from sgg.config.build.model import validate_config
+from sgg.config.load import (
+    Config,
+    check_settings,
+    make_config,
+    read_config_file,
+)
+from sgg.config.roles import INIT_WEIGHTS, NOT_IN_TABLE_RUN, only, select_keys, without
 from sgg.config.schema import DEFAULTS, HEAD, OPTIONS, Settings, flatten
 from sgg.debias import DEBIAS_METHODS
 from sgg.evaluation.plugin_options import set_options
 from sgg.experiments.data import Drawing, data_settings
-from sgg.experiments.run_ids import MACHINE_KEYS
 from sgg.experiments.spec import (
     Data,
     DebiasEntry,
@@ -44,23 +48,23 @@ logger = logging.getLogger(__name__)
 DETECTOR = "MODEL.PRETRAINED_DETECTOR_CKPT"
 PREDICTOR = f"{HEAD}.PREDICTOR"
 EFFECT = f"{HEAD}.CAUSAL.EFFECT_TYPE"
-_METHOD_KEYS = f"{HEAD}.DEBIAS.*"
 _METHOD_OPTIONS = f"{HEAD}.DEBIAS.OPTIONS."
 _EFFECTS = ("TDE", "NIE", "TE")
-_TEST_TIME_KEYS = f"TEST.* INPUT.*_TEST {EFFECT}"
-_RULE_KEYS = "DATASETS.* TEST.RELATION.IOU_THRESHOLD TEST.ZERO_SHOT_TRIPLETS"
-_COMMON_KEYS = f"{_RULE_KEYS} {MACHINE_KEYS} DTYPE"  # never taken from a checkpoint
-# What the table itself sets in each cell, and where an experiment says it instead.
+_METHOD_KEYS = select_keys(f"{HEAD}.DEBIAS.*")
+_TEST_TIME_KEYS = select_keys("testing", "TEST.*")
+_RULE_KEYS = select_keys("data", "TEST.RELATION.IOU_THRESHOLD", "TEST.ZERO_SHOT_TRIPLETS")
+_COMMON_KEYS = _RULE_KEYS | NOT_IN_TABLE_RUN | {"DTYPE"}  # never taken from a checkpoint
+# What the table itself sets in each trial, and where an experiment says it instead.
 _DECIDED = {
-    "SEED": "List the seeds under `seeds`.",
-    "OUTPUT_DIR": "Give the folder with --out.",
-    f"{HEAD}.USE_GT_* MODEL.RELATION_ON": "List the tasks under `protocols`.",
-    f"{PREDICTOR} {OPTIONS}.*": "List the heads, with their `options`, under `heads`.",
+    select_keys("SEED"): "List the seeds under `seeds`.",
+    select_keys("OUTPUT_DIR"): "Give the folder with --out.",
+    select_keys(f"{HEAD}.USE_GT_*", "MODEL.RELATION_ON"): "List the tasks under `protocols`.",
+    select_keys(PREDICTOR, OPTIONS): "List the heads, with their `options`, under `heads`.",
     _METHOD_KEYS: "List the methods, with their `options`, under `debias`.",
-    "TEST.CUSTUM_* DATASETS.TO_TEST": "A table scores the test set.",
+    select_keys("TEST.CUSTUM_*", "DATASETS.TO_TEST"): "A table scores the test set.",
 }
 _SAME_FOR_ALL = {
-    f"{_RULE_KEYS} MODEL.WEIGHT MODEL.PRETRAINED_DETECTOR_CKPT MODEL.DETECTOR.*": (
+    _RULE_KEYS | INIT_WEIGHTS | select_keys("MODEL.DETECTOR.*"): (
         "All rows have one data set, detector and set of rules. Set it for the whole experiment."
     )
 }
@@ -76,10 +80,7 @@ class Trial:
     testing: Settings  # laid over the model's own
     seed: int = 0  # of a given checkpoint, its place in the list
     needs_detector: bool = True
-    training: Settings | None = None
-    overrides: Settings | None = (
-        None  # the part of `training` that no detector's settings may replace
-    )
+    training: Config | None = None
     checkpoint: Path | None = None
     vocabulary: Vocabulary | None = None  # of `checkpoint`
 
@@ -103,10 +104,9 @@ def row_name(head: str, debias: str) -> str:
 
 def own_settings(tree: Tree, where: str, *, of_row: bool) -> Settings:
     settings = check_settings(dict(flatten(tree)), where)
-    for patterns, cure in (_DECIDED | (_SAME_FOR_ALL if of_row else {})).items():
-        for key in settings:
-            if key_matches(key, patterns):
-                raise ConfigError(f"{where}: {key} cannot be set here. {cure}")
+    for keys, hint in (_DECIDED | (_SAME_FOR_ALL if of_row else {})).items():
+        for key in only(settings, keys):
+            raise ConfigError(f"{where}: {key} cannot be set here. {hint}")
     return settings
 
 
@@ -132,26 +132,26 @@ class GridBuilder:
     def _trained(self, head: HeadEntry, start: Trial) -> list[Trial]:
         base, own = self.base, start.testing | self.overrides | {PREDICTOR: head.head}
         if base.get(PREDICTOR, DEFAULTS[PREDICTOR]) != head.head:
-            base = without(base, f"{OPTIONS}.*")  # the config's options are another head's
+            base = without(base, select_keys(OPTIONS))  # the config's options are another head's
         config = make_config(base, own)
-        _check(config)
+        validate_config(config)
         check_cached_training(config, start.protocol)
         later = _TEST_TIME_KEYS
         if _acts_in_training(own):
             _check_trainable(config, start.protocol)
         else:
-            later += f" {_METHOD_KEYS}"
+            later |= _METHOD_KEYS
         cell = replace(
             start,
-            testing=only(settings_of(config), f"{_TEST_TIME_KEYS} {_METHOD_KEYS} {_COMMON_KEYS}"),
+            testing=only(config.settings, _TEST_TIME_KEYS | _METHOD_KEYS | _COMMON_KEYS),
             needs_detector=needs_detector(config),
-            overrides=self.shared | own,
         )
         # A row's test settings stay out of its training, so that rows which differ there share it.
         training = base | without(own, later) | self.overrides
         if not cell.needs_detector:
             training.pop(DETECTOR, None)
-        return [replace(cell, seed=s, training=training | {"SEED": s}) for s in self.seeds]
+        config = Config(training, overrides=self.shared | own)
+        return [replace(cell, seed=s, training=config.updated({"SEED": s})) for s in self.seeds]
 
     def _given(self, head: HeadEntry, start: Trial) -> list[Trial]:
         if _acts_in_training(start.testing):
@@ -161,15 +161,14 @@ class GridBuilder:
             )
         cells = []
         for place, named in enumerate(as_list(head.checkpoints.get(start.protocol))):
-            checkpoint = read_checkpoint(locate_checkpoint(resolve_relative(self.file, named)))
-            checkpoint.require_plugins()
+            checkpoint = open_checkpoint(resolve_relative(self.file, named))
             # A checkpoint keeps its architecture, whatever the experiment says of those it trains.
-            taken = _TEST_TIME_KEYS if _brings_config(checkpoint) else "*"
+            taken = _TEST_TIME_KEYS if _brings_config(checkpoint) else select_keys("*")
             shared = only(self.base, taken) | only(DEFAULTS | self.base, _COMMON_KEYS)
             testing = whole_settings(
                 checkpoint, shared | start.testing | only(self.overrides, taken)
             )
-            _check(config := make_config(testing))
+            validate_config(config := make_config(testing))
             if head_protocol(config) not in checkpoint.tasks:
                 raise ConfigError(f"{checkpoint.path}: was not trained for {start.protocol}.")
             cell = replace(
@@ -216,14 +215,6 @@ def _brings_config(checkpoint: Checkpoint) -> bool:
     return not checkpoint.is_original or checkpoint.path.with_name("config.yml").is_file()
 
 
-def only(settings: Settings, patterns: str) -> Settings:
-    return {key: value for key, value in settings.items() if key_matches(key, patterns)}
-
-
-def without(settings: Settings, patterns: str) -> Settings:
-    return {key: value for key, value in settings.items() if not key_matches(key, patterns)}
-
-
 def task_settings(protocol: Protocol) -> Settings:
     return {
         "MODEL.RELATION_ON": True,
@@ -236,13 +227,7 @@ def _acts_in_training(settings: Settings) -> bool:
     return DEBIAS_METHODS[settings[METHOD]].acts_in_training
 
 
-def _check(config: CfgNode) -> None:
-    validate_head(config)
-    validate_debias(config)
-    validate_detector(config)
-
-
-def _check_trainable(config: CfgNode, protocol: Protocol) -> None:
+def _check_trainable(config: Config, protocol: Protocol) -> None:
     """Only a built head shows whether it has anything for the method to train."""
     try:
         head = build_head(config, Vocabulary(("a", "b"), ("c",), ("d",)), protocol)
@@ -315,7 +300,7 @@ def make_plan(file: Path, experiment: Experiment, out: Path, overrides: Settings
         detector = config | shared | own | overrides | {"MODEL.RELATION_ON": False}
     elif experiment.detector is not None:
         shared[DETECTOR] = str(
-            locate_checkpoint(resolve_relative(file, experiment.detector)).absolute()
+            resolve_checkpoint(resolve_relative(file, experiment.detector)).absolute()
         )
 
     maker = GridBuilder(file, config, shared, overrides, experiment.seeds)
@@ -398,7 +383,7 @@ def _check_rows(plan: Plan) -> None:
                 f"{file}: published has {len(published.metrics)} metrics, and {name} another "
                 "number of figures. Write null for one that its authors do not give."
             )
-    tasks = {head_protocol(make_config(cell.training)) for cell in plan.cells if cell.training}
+    tasks = {head_protocol(cell.training) for cell in plan.cells if cell.training}
     if Protocol.SGDET in tasks and plan.starts_from_backbone:
         raise ConfigError(
             f"{file}: sgdet needs a trained detector. Give one as `detector` or with --detector, "

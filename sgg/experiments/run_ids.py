@@ -10,9 +10,9 @@ import msgspec
 from tqdm import tqdm
 
 from sgg.checkpoints.file import plugged_parts
-from sgg.checkpoints.load_model import key_matches
-from sgg.checkpoints.resolve import locate_checkpoint
+from sgg.checkpoints.resolve import resolve_checkpoint
 from sgg.config.build.datasets import Dataset
+from sgg.config.roles import INIT_WEIGHTS, NOT_IN_TABLE_RUN, Keys, only, select_keys, without
 from sgg.config.schema import DEFAULTS, HEAD, Settings
 from sgg.formats.api import read
 from sgg.io.atomic import write_text
@@ -21,39 +21,34 @@ from sgg.io.hashing import code_digest
 from sgg.structures.errors import DataError, OutputError
 
 _DIGITS = 12
-# These say where, how loudly and in how much memory to run, not what. No table reads PREDICT.
-MACHINE_KEYS = """OUTPUT_DIR DETECTED_SGG_DIR CACHE.* MODEL.DEVICE DATALOADER.NUM_WORKERS
-    SOLVER.LOG_PERIOD SOLVER.CHECKPOINT_PERIOD SOLVER.KEEP_CHECKPOINTS SOLVER.TIMEOUT_MINUTES
-    SOLVER.ACCUMULATION_STEPS TEST.IMS_PER_BATCH TEST.SAVE_PREDICTIONS
-    TEST.RELATION.PAIRS_PER_CHUNK PREDICT.*"""
 # Files count by their content, so that they may move.
-_DATA_KEYS = "DATASETS.TRAIN DATASETS.VAL DATASETS.TEST DATASETS.IMAGES DATASETS.VOCABULARY"
-_WEIGHTS_KEYS = ("MODEL.WEIGHT", "MODEL.PRETRAINED_DETECTOR_CKPT")
-_MAY_NAME_FILES = "*.OPTIONS.* *.TEXT_MODEL"
+_DATA_PATHS = select_keys(
+    *(f"DATASETS.{k}" for k in ("TRAIN", "VAL", "TEST", "IMAGES", "VOCABULARY"))
+)
+_MAY_NAME_FILES = select_keys("*.OPTIONS", "*.TEXT_MODEL")
 
 
 def digest(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:_DIGITS]
 
 
-def settings_digest(settings: Settings, *more: str, without: str = "") -> str:
+def settings_digest(settings: Settings, *more: str, unused: Keys = frozenset()) -> str:
     """Defaults are left out, so that a version of sgg with more keys finds the same folders."""
-    ignored = f"{MACHINE_KEYS} {_DATA_KEYS} {without}"
     chosen = {
         key: value
-        for key, value in settings.items()
-        if not key_matches(key, ignored) and (key not in DEFAULTS or value != DEFAULTS[key])
+        for key, value in without(settings, NOT_IN_TABLE_RUN | _DATA_PATHS | unused).items()
+        if key not in DEFAULTS or value != DEFAULTS[key]
     }
     width = settings.get(f"{HEAD}.EMBED_DIM", DEFAULTS[f"{HEAD}.EMBED_DIM"])
     glove = Path(settings.get("GLOVE_DIR", ".")).expanduser() / f"glove.6B.{width}d.txt"
-    reads_glove = glove.is_file() and not key_matches("GLOVE_DIR", without)
+    reads_glove = glove.is_file() and "GLOVE_DIR" not in unused
     chosen["GLOVE_DIR"] = reads_glove and weights_digest(glove)
-    for key in _WEIGHTS_KEYS:
+    for key in INIT_WEIGHTS:
         if chosen.get(key) and Path(chosen[key]).expanduser().exists():
-            chosen[key] = weights_digest(locate_checkpoint(chosen[key]))
+            chosen[key] = weights_digest(resolve_checkpoint(chosen[key]))
     if listed := chosen.get("DATASETS.DETECTIONS"):
         chosen["DATASETS.DETECTIONS"] = [file_digest(read(source).path) for source in listed]
-    named = (chosen[key] for key in sorted(chosen) if key_matches(key, _MAY_NAME_FILES))
+    named = (chosen[key] for key in sorted(only(chosen, _MAY_NAME_FILES)))
     files = [weights_digest(file) for value in named for file in files_named(value)]
     code = [code_digest(part) for part in plugged_parts(settings).values()]
     return digest([chosen, files, code, more])

@@ -21,16 +21,16 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import torch
 from filelock import FileLock, Timeout
-from yacs.config import CfgNode
 
-from sgg.checkpoints.file import Checkpoint, read_checkpoint, write_checkpoint
+from sgg.checkpoints.file import Checkpoint, write_checkpoint
 from sgg.checkpoints.finetune import initialise, resolve_init_weights
 from sgg.checkpoints.load_model import load_model
-from sgg.checkpoints.resolve import FINAL
+from sgg.checkpoints.resolve import FINAL, open_checkpoint
 from sgg.config.build.datasets import Dataset, Datasets
 from sgg.config.build.debias import METHOD
 from sgg.config.build.model import build_model
-from sgg.config.load import make_config, settings_of
+from sgg.config.load import Config, make_config
+from sgg.config.roles import LATE_NMS, select_keys, without
 from sgg.config.schema import HEAD, Settings
 from sgg.engine.run_folder import lock_run_folder
 from sgg.engine.train import run_training
@@ -41,17 +41,15 @@ from sgg.experiments.grid import (
     PREDICTOR,
     Plan,
     Trial,
-    only,
     task_settings,
     whole_settings,
-    without,
 )
 from sgg.experiments.run_ids import content_digest, digest, settings_digest, weights_digest
 from sgg.io.atomic import write_text
 from sgg.models.base import Model
 from sgg.models.relation.debias import NO_METHOD
 from sgg.models.relation.model import RelationModel
-from sgg.runtime.devices import Precision, resolve_device
+from sgg.runtime.devices import Precision
 from sgg.runtime.distributed import DistContext
 from sgg.structures.errors import OutputError, SggError, Stopped, list_some
 from sgg.structures.protocol import Protocol
@@ -60,7 +58,7 @@ from sgg.tasks.scene_graph.test import caveats, run_test
 
 logger = logging.getLogger(__name__)
 
-_VALIDATION_KEYS = "TEST.* INPUT.*_TEST SOLVER.VAL_PERIOD SOLVER.PRE_VAL"
+_VALIDATION_KEYS = select_keys("TEST.*", "INPUT.*_TEST", "SOLVER.VAL_PERIOD", "SOLVER.PRE_VAL")
 
 
 class Names(NamedTuple):
@@ -70,26 +68,28 @@ class Names(NamedTuple):
 
 
 def names_of(cell: Trial, benchmark: Benchmark) -> Names:
-    unused = "" if cell.protocol is Protocol.SGDET else "DATASETS.DETECTIONS"
+    unused = (
+        select_keys() if cell.protocol is Protocol.SGDET else select_keys("DATASETS.DETECTIONS")
+    )
     data = [benchmark.test_digest]
     if cell.checkpoint and cell.testing[METHOD] != NO_METHOD:  # it may hold no counts of its own
         data += (dataset.table.digest() for dataset in benchmark.train)
-    tested = settings_digest(cell.testing, *data, version("sgg"), without=f"{unused} GLOVE_DIR")
+    tested = settings_digest(cell.testing, *data, version("sgg"), unused=unused | {"GLOVE_DIR"})
     test = _slug(cell.testing[EFFECT], cell.testing[METHOD], tested)
     if cell.checkpoint:
         return Names(f"checkpoint-{cell.protocol}", weights_digest(cell.checkpoint), test)
 
-    settings = cell.training or {}
-    config, more = make_config(settings), [benchmark.training_digest]
-    unused += " TEST.ZERO_SHOT_TRIPLETS"
+    assert cell.training is not None
+    config, settings, more = cell.training, cell.training.settings, [benchmark.training_digest]
+    unused |= {"TEST.ZERO_SHOT_TRIPLETS"}
     if "Plateau" in config.SOLVER.SCHEDULE.TYPE and config.SOLVER.TO_VAL and benchmark.val:
         more.append(benchmark.val_digest)
     else:  # validation only watches
-        unused += f" {_VALIDATION_KEYS}"
-    if cell.protocol is Protocol.SGDET:  # some heads name their objects by it in training too
-        more.append(str(config.TEST.RELATION.LATER_NMS_PREDICTION_THRES))
-    run = _slug(settings[PREDICTOR], settings.get(METHOD), cell.protocol, cell.seed)
-    return Names(run, settings_digest(settings, *more, without=unused), test)
+        unused |= _VALIDATION_KEYS
+    if cell.protocol is Protocol.SGDET:
+        more.append(str(settings[LATE_NMS]))
+    run = _slug(settings[PREDICTOR], settings[METHOD], cell.protocol, cell.seed)
+    return Names(run, settings_digest(settings, *more, unused=unused), test)
 
 
 def _slug(*words: object) -> str:
@@ -109,7 +109,8 @@ class SharedDetector:
         plan = self._plan
         if not any(cell.trains_on_detector for cell in plan.cells):
             return None
-        data, unused = [self._benchmark.training_digest], "TEST.* GLOVE_DIR DATASETS.DETECTIONS"
+        data = [self._benchmark.training_digest]
+        unused = select_keys("TEST.*", "GLOVE_DIR", "DATASETS.DETECTIONS")
         if plan.detector is not None:
             # It also learns from the images that have no relation.
             train = Datasets(config := make_config(self._own)).train
@@ -118,11 +119,11 @@ class SharedDetector:
             if "Plateau" in config.SOLVER.SCHEDULE.TYPE:
                 data.append(self._benchmark.val_digest)
         elif plan.starts_from_backbone:
-            unused += " SOLVER.* INPUT.*_TEST"
+            unused |= select_keys("SOLVER.*", "INPUT.*_TEST")
         else:
             return None
         kind = "backbone" if plan.detector is None else "detector"
-        return plan.out / "runs" / f"{kind}-{settings_digest(self._own, *data, without=unused)}"
+        return plan.out / "runs" / f"{kind}-{settings_digest(self._own, *data, unused=unused)}"
 
     @property
     def is_ready(self) -> bool:
@@ -140,19 +141,19 @@ class SharedDetector:
         config = make_config(self._own, {"OUTPUT_DIR": str(self.folder)})
         if self._plan.detector is not None:
             logger.info("Training the detector that all rows share.")
-            run_training(config, {}, test=False, tested_later=True)
+            run_training(config, test=False, tested_later=True)
             return
         torch.manual_seed(config.SEED)
-        start = resolve_init_weights(config, {}, needs_detector=True)
+        start = resolve_init_weights(config, needs_detector=True)
         model = build_model(start.config, self._benchmark.vocabulary)
         initialise(model, start, Datasets(config))
-        tensors, settings = dict(model.state_dict()), settings_of(start.config)
+        tensors, settings = dict(model.state_dict()), start.config.settings
         write_checkpoint(Checkpoint(self.folder / FINAL, tensors, settings, model.vocabulary, ()))
 
     @cached_property
     def _own(self) -> Settings:
         settings = self._plan.detector or self._plan.base | {"MODEL.RELATION_ON": False}
-        return without(settings, f"{HEAD}.* CACHE.*") | only(settings, f"{HEAD}.ADD_GTBOX_*")
+        return without(settings, select_keys(f"{HEAD}.*", "CACHE.*") - select_keys("detector"))
 
 
 TIMED_IMAGES = 20
@@ -173,10 +174,8 @@ class Profile(msgspec.Struct, frozen=True):
     caveats: list[str]
 
 
-def profile_model(config: CfgNode, checkpoint: Checkpoint, dataset: Dataset) -> Profile:
-    config = make_config(settings_of(config), _ONE_AT_A_TIME)
-    precision = Precision.resolve(config.DTYPE, resolve_device(config.MODEL.DEVICE))
-    model = load_model(config, checkpoint, precision.device)
+def profile_model(config: Config, checkpoint: Checkpoint, dataset: Dataset) -> Profile:
+    config, model, precision = load_model(checkpoint, config.updated(_ONE_AT_A_TIME))
     assert isinstance(model, RelationModel)
     eval_loop = EvalLoop(config, model, precision, DistContext())
     eval_loop.check(dataset)
@@ -253,7 +252,7 @@ def open_benchmark(plan: Plan) -> Benchmark:
     benchmark = Benchmark(
         make_config(plan.base, task_settings(Protocol.PREDCLS)),
         trains=plan.experiment.trains,
-        validates=any(make_config(c.training).SOLVER.TO_VAL for c in plan.cells if c.training),
+        validates=any(c.training.SOLVER.TO_VAL for c in plan.cells if c.training),
         others=[cell.vocabulary for cell in plan.cells if cell.vocabulary],
     )
     benchmark.check(need_photos=any(cell.needs_detector for cell in plan.cells))
@@ -311,8 +310,8 @@ class Runner:
             logger.info("%s Training %s.", progress, first.title)
             with self._noting_failure(first.title, cells):
                 detector = self._detector.settings if first.needs_detector else {}
-                config = make_config(first.training, detector, {"OUTPUT_DIR": str(run)})
-                run_training(config, first.overrides or {}, test=False, tested_later=True)
+                config = first.training.updated(detector, {"OUTPUT_DIR": str(run)})
+                run_training(config, test=False, tested_later=True)
         for cell in cells:
             if cell not in self._failures and not self._is_done(cell):
                 logger.info("%s Testing %s.", progress, cell.title)
@@ -320,7 +319,7 @@ class Runner:
                     self._test(cell, cell.checkpoint or run / FINAL)
 
     def _test(self, cell: Trial, weights: Path) -> None:
-        folder, checkpoint = self._test_folder(cell), read_checkpoint(weights)
+        folder, checkpoint = self._test_folder(cell), open_checkpoint(weights)
         assert folder is not None
         outputs = {"OUTPUT_DIR": str(folder), "TEST.SAVE_PREDICTIONS": True}
         config = make_config(whole_settings(checkpoint, cell.testing), outputs)
@@ -328,11 +327,11 @@ class Runner:
             lock_run_folder(folder),
             redirect_stdout(io.StringIO()),
         ):  # the report is in the folder's log
-            run_test(config, {}, checkpoint)
+            run_test(config, checkpoint)
         test = self._benchmark.test
         profile = profile_model(config, checkpoint, test)
         predictions = f"inference/{test.name}/predictions.jsonl"
-        record = Record(settings_of(config), profile, predictions)
+        record = Record(config.settings, profile, predictions)
         write_text(folder / _RECORD, msgspec.json.format(msgspec.json.encode(record).decode()))
 
     @contextmanager

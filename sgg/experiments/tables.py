@@ -6,21 +6,21 @@ from functools import cached_property
 from pathlib import Path
 from statistics import median
 
-from sgg.checkpoints.load_model import key_matches
+from sgg.config.roles import INIT_WEIGHTS, NOT_IN_TABLE_RUN, select_keys, without
 from sgg.config.schema import HEAD
 from sgg.evaluation.reporting.render import Cell, FormattedCell, Table
 from sgg.evaluation.statistics.across_seeds import Interval, intervals
 from sgg.evaluation.statistics.bootstrap import Bootstrap
 from sgg.experiments.aggregate import Aggregator, Row
 from sgg.experiments.grid import Plan
-from sgg.experiments.run_ids import MACHINE_KEYS
 from sgg.experiments.runner import Record
 from sgg.structures.protocol import Protocol
 
 BOOTSTRAP = Bootstrap()
-_NOT_COMPARED = f"""{MACHINE_KEYS} SEED MODEL.WEIGHT MODEL.PRETRAINED_DETECTOR_CKPT GLOVE_DIR
-    DATASETS.* {HEAD}.DEBIAS.*"""
-_OF_A_DETECTOR = "INPUT.* MODEL.BACKBONE.* MODEL.RESNETS.* MODEL.GROUP_NORM.* MODEL.FPN.*"
+_NOT_COMPARED = (
+    NOT_IN_TABLE_RUN | INIT_WEIGHTS | select_keys("data", "SEED", "GLOVE_DIR", "*.DEBIAS.*")
+)
+_OF_A_DETECTOR = select_keys("INPUT.*", "*.BACKBONE.*", "*.RESNETS.*", "*.GROUP_NORM.*", "*.FPN.*")
 _NOTHING = FormattedCell("–", "")
 
 
@@ -148,9 +148,9 @@ def _changes(record: Record, reference: Record) -> Iterator[tuple[str, str, str]
     )
     ignored = _NOT_COMPARED
     if (record.profile.detector is None) != (reference.profile.detector is None):
-        ignored += f" {_OF_A_DETECTOR}"  # one of the two runs none
-    for key in sorted(own.keys() | usual.keys()):
-        if own.get(key) != usual.get(key) and not key_matches(key, ignored):
+        ignored |= _OF_A_DETECTOR  # one of the two runs none
+    for key in sorted(without(own | usual, ignored)):
+        if own.get(key) != usual.get(key):
             yield key.removeprefix(f"{HEAD}."), str(own.get(key, "")), str(usual.get(key, ""))
 
 

@@ -10,20 +10,24 @@ from typing import Any
 
 import torch
 from numpy.typing import ArrayLike
-from yacs.config import CfgNode
 
-from sgg.checkpoints.file import DETECTION, Checkpoint, read_checkpoint
+from sgg.checkpoints.file import DETECTION, Checkpoint
 from sgg.checkpoints.load_model import (
-    key_matches,
     load_model,
-    merge_checkpoint_config,
     stored_settings,
 )
-from sgg.checkpoints.resolve import OPEN_VOCAB, STARTER, locate_checkpoint
-from sgg.config.build.heads import protocol_of, validate_head
-from sgg.config.build.model import head_predicts_attributes
+from sgg.checkpoints.resolve import OPEN_VOCAB, STARTER, open_checkpoint
+from sgg.config.build.heads import protocol_of
+from sgg.config.build.model import head_predicts_attributes, validate_config
 from sgg.config.build.transforms import build_preprocessing
-from sgg.config.load import check_settings, make_config, read_shipped_config, settings_of
+from sgg.config.load import (
+    Config,
+    Section,
+    check_settings,
+    make_config,
+    read_shipped_config,
+)
+from sgg.config.roles import NOT_IN_PREDICT_RUN, only, select_keys, without
 from sgg.config.schema import DEFAULTS, SMALLEST_DETECTOR_SIZE, Settings
 from sgg.data.samples import SampleMaker
 from sgg.inference.inputs import Input, PathLike, job_of, jobs_of
@@ -137,11 +141,6 @@ def _job_with_boxes(graph: object) -> Input:
     return Input(graph, has_boxes=True)
 
 
-# What PREDICT decides enters a run's identity as its detector and its `PostprocessOptions`.
-_NO_EFFECT_ON_GRAPHS = """SOLVER.* DATASETS.* CACHE.* *_DIR MODEL.DEVICE *.NUM_WORKERS
-    *.IMS_PER_BATCH PREDICT.*"""
-
-
 def load(
     model: str | Path | None = None,
     *,
@@ -187,12 +186,18 @@ def load(
         is_other = detector is not None or detector_size is not None
         model = STARTER if is_other else OPEN_VOCAB if names else default_model()
     place = resolve_device(str(device or overrides.get("MODEL.DEVICE", "auto")))
-    checkpoint = read_checkpoint(locate_checkpoint(model))
-    config = _config_of(
-        checkpoint, config_file, overrides, _starter_defaults() if model == STARTER else {}
+    checkpoint = open_checkpoint(model)
+    defaults = _starter_defaults() if model == STARTER else {}
+    config = make_config(defaults, stored_settings(checkpoint, config_file), overrides=overrides)
+    if protocol_of(config) is None:
+        raise CheckpointError(
+            f"{checkpoint.path}: its config is that of a detector alone (MODEL.RELATION_ON is "
+            "False), and a graph needs a relation head. Give the checkpoint of a relation run."
+        )
+    validate_config(config)
+    config, network, precision = load_model(
+        checkpoint, config.updated({"MODEL.DEVICE": str(place)})
     )
-    precision = Precision.resolve(config.DTYPE, place)
-    network = load_model(config, checkpoint, place)
     assert isinstance(network, RelationModel)
     vocabulary, renames, spelling = network.vocabulary, dict(rename or {}), {}
     thresholds = Thresholds.of(config.PREDICT)
@@ -258,7 +263,7 @@ def default_model() -> str:
     return OPEN_VOCAB
 
 
-def _for_detector(thresholds: Thresholds, detector: object, config: CfgNode) -> Thresholds:
+def _for_detector(thresholds: Thresholds, detector: object, config: Config) -> Thresholds:
     """A model's thresholds suit the scores of its usual detector, which other families lack."""
     if DETECTORS[config.MODEL.DETECTOR.NAME].classifies_boxes:
         return replace(thresholds, min_score=0.0, min_object_score=None)
@@ -268,25 +273,7 @@ def _for_detector(thresholds: Thresholds, detector: object, config: CfgNode) -> 
 
 def _starter_defaults() -> Settings:
     """Its checkpoint lacks these keys, and must not change: its hash identifies stopped runs."""
-    shipped = read_shipped_config("starter.yaml")
-    return {key: value for key, value in shipped.items() if key_matches(key, "PREDICT.*")}
-
-
-def _config_of(
-    checkpoint: Checkpoint,
-    config_file: str | Path | None,
-    overrides: Mapping[str, Any],
-    defaults: Settings,
-) -> CfgNode:
-    config = make_config(defaults, stored_settings(checkpoint, config_file), overrides)
-    if protocol_of(config) is None:
-        raise CheckpointError(
-            f"{checkpoint.path}: its config is that of a detector alone (MODEL.RELATION_ON is "
-            "False), and a graph needs a relation head. Give the checkpoint of a relation run."
-        )
-    checkpoint.require_plugins()
-    validate_head(config)
-    return merge_checkpoint_config(config, checkpoint.settings, checkpoint.path, overrides)
+    return only(read_shipped_config("starter.yaml"), select_keys("predict"))
 
 
 def _protocols(checkpoint: Checkpoint, model: RelationModel) -> list[Protocol]:
@@ -308,7 +295,7 @@ def _protocols(checkpoint: Checkpoint, model: RelationModel) -> list[Protocol]:
 
 def _detector_loader(
     model: RelationModel,
-    defaults: CfgNode,
+    defaults: Section,
     precision: Precision,
     detector: str | Path | Callable[..., Any] | None,
     names: Sequence[str],
@@ -334,14 +321,11 @@ def _detector_loader(
 
 
 def _identity(
-    weights: Path, config: CfgNode, model: RelationModel, asked: Mapping[str, object]
+    weights: Path, config: Config, model: RelationModel, asked: Mapping[str, object]
 ) -> dict[str, str]:
     """Options that are not used stay out, so that the runs of earlier versions resume."""
     with weights.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256")
     digest.update(repr(model.head.setup.vocabulary).encode())
-    settings = settings_of(config).items()
-    chosen = {
-        key: str(value) for key, value in settings if not key_matches(key, _NO_EFFECT_ON_GRAPHS)
-    }
+    chosen = {k: str(v) for k, v in without(config.settings, NOT_IN_PREDICT_RUN).items()}
     return {"model": digest.hexdigest(), **chosen} | {k: str(v) for k, v in asked.items() if v}

@@ -8,10 +8,9 @@ from typing import Any
 import torch
 from PIL import Image
 from torch import Tensor
-from yacs.config import CfgNode
 
 from sgg.config.build.model import build_model
-from sgg.config.load import check_settings, make_config, read_config_file
+from sgg.config.load import Config, check_settings, make_config, read_config_file
 from sgg.config.schema import HEAD, OPTIONS, Settings
 from sgg.models.base import Model
 from sgg.models.detectors.base import Detector
@@ -99,7 +98,7 @@ class HeadHarness:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     @cached_property
-    def config(self) -> CfgNode:
+    def config(self) -> Config:
         chosen = TINY | PROTOCOLS[self.protocol] | {f"{HEAD}.PREDICTOR": self.head}
         chosen |= {f"{OPTIONS}.{name}": value for name, value in self.options.items()}
         given = check_settings(chosen | dict(self.settings), "The settings")

@@ -12,11 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.checkpoints.file import Checkpoint, read_checkpoint, write_checkpoint
+from sgg.checkpoints.file import Checkpoint, write_checkpoint
 from sgg.checkpoints.load_model import load_model
 from sgg.checkpoints.remap import undeclared_tensors
-from sgg.config.build.heads import validate_head
-from sgg.config.load import settings_of
+from sgg.config.build.model import validate_config
 from sgg.models.layers.common import NameKind
 from sgg.models.outputs import Prediction
 from sgg.models.relation.model import RelationModel
@@ -41,7 +40,7 @@ def check_head(
     unnamed: set[str] = set()
     for protocol in Protocol:
         trial = HeadHarness(name, protocol, options or {}, settings or {})
-        validate_head(trial.config)  # a wrong name or option is the caller's fault
+        validate_config(trial.config)  # a wrong name or option is the caller's fault
         for check in CHECKS:
             run_check(check, trial)
         unnamed.update(unnamed_tensors(trial))
@@ -131,9 +130,9 @@ def reloads(trial: HeadHarness) -> None:
     """A checkpoint must restore a head. Keep its tensors in parameters or buffers."""
     model, batch = _lightly_trained(trial), trial.batch([5, 3])
     with TemporaryDirectory() as folder:
-        path, settings = Path(folder) / "model.pth", settings_of(trial.config)
+        path, settings = Path(folder) / "model.pth", trial.config.settings
         write_checkpoint(Checkpoint(path, model.state_dict(), settings, model.vocabulary))
-        loaded = trial.adopt(load_model(trial.config, read_checkpoint(path), _CPU))
+        loaded = trial.adopt(load_model(path, trial.config.updated({"MODEL.DEVICE": "cpu"})).model)
         for found, expected in zip(predict(loaded, batch), predict(model, batch), strict=True):
             _require_same(found, expected, "Saving and loading")
 

@@ -5,12 +5,10 @@ import torch
 import torchvision
 from safetensors.torch import save_file
 
-from sgg.checkpoints.file import read_checkpoint
-from sgg.checkpoints.load_model import load_model, stored_settings
+from sgg.checkpoints.load_model import load_model
 from sgg.cli.main import main
 from sgg.compat import imagenet
 from sgg.config.build.transforms import build_preprocessing
-from sgg.config.load import make_config
 from sgg.io.images import open_photo
 from tests import tiny
 from tests.tiny import HEAD
@@ -43,9 +41,8 @@ def test_a_timm_backbone_computes_what_it_was_trained_to(architecture, scenes, t
     (tmp_path / "config.json").write_text(json.dumps(card))
     assert start_from(f"hf://{tmp_path}", scenes, tmp_path / "run") == 0
 
-    checkpoint = read_checkpoint(tmp_path / "run/model_final.pth")
-    config = make_config(stored_settings(checkpoint))
-    body = load_model(config, checkpoint, torch.device("cpu")).detector.backbone.body
+    config, model, _ = load_model(tmp_path / "run")
+    body = model.cpu().detector.backbone.body
     photo = open_photo(scenes["DATASETS.TRAIN"].with_name("0.jpg")).crop((0, 0, 64, 64))
     functional = torchvision.transforms.functional
     expected = torch.nn.Sequential(*list(oracle.children())[:-2])(

@@ -8,12 +8,11 @@ import pytest
 import torch
 import yaml
 
-from sgg.checkpoints.file import read_checkpoint
 from sgg.checkpoints.load_model import load_model
 from sgg.cli.main import main
 from sgg.compat.tensor_names import original_name
 from sgg.config.build.model import build_model
-from sgg.config.load import dump, make_config, read_config_file, read_overrides
+from sgg.config.load import make_config, read_config_file, read_overrides
 from sgg.formats.vocabulary_file import vg150
 from tests import tiny
 from tests.reference.recorded import CASES, CONFIG, made_up_weights, words
@@ -60,7 +59,7 @@ def published(tensors, tmp_path, monkeypatch):
     model = save_as_published(tensors, folder / "model_0028000.pth", monkeypatch)
     (folder / "last_checkpoint").write_text("/content/My Drive/upload/model_0028000.pth\n")
     config = make_config(read_config_file(CONFIG), read_overrides(words(CASE, **SMALL)[2:]))
-    stored = yaml.safe_load(dump(config)) | {"DTYPE": "float16", "OUTPUT_DIR": "/home/user/upload"}
+    stored = yaml.safe_load(config.dump()) | {"DTYPE": "float16", "OUTPUT_DIR": "/home/user/upload"}
     stored["MODEL"] |= {"DEVICE": "cuda", "MASK_ON": False}
     (folder / "config.yml").write_text(yaml.safe_dump(stored))
     return folder, model, config
@@ -68,7 +67,7 @@ def published(tensors, tmp_path, monkeypatch):
 
 def test_a_published_folder_loads_whole(published):
     folder, stored, config = published
-    model = load_model(config, read_checkpoint(folder / "model_0028000.pth"), torch.device("cpu"))
+    model = load_model(folder, config.updated({"MODEL.DEVICE": "cpu"})).model
     variance = model.detector.backbone.body.stem.norm.running_var
     assert torch.equal(variance, stored["module.backbone.body.stem.bn1.running_var"].float())
     assert torch.equal(model.head.geometry_mean.mean, stored[f"{PREDICTOR}untreated_spt"])

@@ -1,8 +1,11 @@
+import pickle
+
 import pytest
 
-from sgg.config.build.heads import validate_head
-from sgg.config.build.model import build_model
-from sgg.config.load import dump, make_config, read_config_file, read_overrides, settings_of
+from sgg.config.build.model import build_model, validate_config
+from sgg.config.load import make_config, read_config_file, read_overrides
+from sgg.config.roles import ROLES, declarations, only, select_keys, without
+from sgg.config.schema import DEFAULTS, OPEN_NODES
 from sgg.data.synthetic import VOCABULARY
 from sgg.structures.errors import ConfigError
 from tests import tiny
@@ -60,6 +63,28 @@ def test_bad_settings_are_named(key, text, said):
     with pytest.raises(ConfigError) as caught:
         read_overrides([key, text])
     assert key in str(caught.value) and said in str(caught.value)
+
+
+def test_every_key_has_a_role():
+    declared = {each.key: each.role for each in declarations()}
+    assert declared.keys() == {*DEFAULTS, *OPEN_NODES}
+    assert [key for key, role in declared.items() if role not in ROLES] == []
+
+
+def test_keys_are_selected_by_role_or_pattern():
+    settings = {"SEED": 1, "OUTPUT_DIR": "run", f"{HEAD}.OPTIONS.widths.first": 2}
+    assert only(settings, select_keys("runtime", "SEED")) == {"SEED": 1, "OUTPUT_DIR": "run"}
+    assert without(settings, select_keys("model")) == {"SEED": 1, "OUTPUT_DIR": "run"}
+    with pytest.raises(KeyError, match="RENAMED"):
+        select_keys("SOLVER.RENAMED")
+
+
+def test_a_config_remembers_which_keys_the_user_set():
+    config = make_config({"SEED": 1, "DTYPE": "bfloat16"}, overrides={"SEED": 2})
+    for each in (config, config.updated({"OUTPUT_DIR": "run"}), pickle.loads(pickle.dumps(config))):
+        assert (each.SEED, each.DTYPE, each.overrides) == (2, "bfloat16", {"SEED"})
+    with pytest.raises(AttributeError):
+        config.SOLVER.MAX_ITER = 3
 
 
 def test_a_key_without_a_value():
@@ -123,8 +148,8 @@ def test_bad_files(content, said, tmp_path):
 def test_a_shipped_config_is_found_from_anywhere_and_survives_saving(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config = make_config(read_config_file(f"configs/{path.name}"))
-    (tmp_path / "saved.yml").write_text(dump(config), encoding="utf-8")
-    assert settings_of(make_config(read_config_file("saved.yml"))) == settings_of(config)
+    (tmp_path / "saved.yml").write_text(config.dump(), encoding="utf-8")
+    assert make_config(read_config_file("saved.yml")).settings == config.settings
 
 
 @pytest.mark.parametrize(
@@ -156,7 +181,7 @@ def test_the_originals_configs_keep_its_attribute_loss(path):
 def test_settings_at_odds(settings, said):
     config = tiny.config(settings)
     with pytest.raises(ConfigError, match=said):
-        validate_head(config)
+        validate_config(config)
         build_model(config, VOCABULARY)
 
 

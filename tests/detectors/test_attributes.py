@@ -7,12 +7,10 @@ import pytest
 import torch
 
 import sgg
-from sgg.checkpoints.file import read_checkpoint
-from sgg.checkpoints.load_model import load_model, stored_settings
+from sgg.checkpoints.load_model import load_model
 from sgg.cli.main import main
 from sgg.config.build.model import build_model
 from sgg.config.build.transforms import build_preprocessing
-from sgg.config.load import make_config
 from sgg.data.samples import SampleMaker
 from sgg.data.synthetic import VOCABULARY
 from sgg.data.transforms import Augmentation
@@ -193,9 +191,7 @@ def test_a_run_without_attributes_takes_a_detector_with_them(
     assert "This run has none, so their layers are left out." in capsys.readouterr().err
 
     def detections(folder):
-        checkpoint = read_checkpoint(folder / "model_final.pth")
-        config = make_config(stored_settings(checkpoint))
-        detector = load_model(config, checkpoint, torch.device("cpu")).detector
+        detector = load_model(folder).model.cpu().detector
         with torch.no_grad():
             return detector.detect(tiny.random_batch([0]), Protocol.SGDET)[0]
 

@@ -2,8 +2,7 @@ import pytest
 import torch
 import torchvision
 
-from sgg.checkpoints.file import read_checkpoint
-from sgg.checkpoints.load_model import load_model, stored_settings
+from sgg.checkpoints.load_model import load_model
 from sgg.compat.tensor_names import original_name
 from sgg.config.build.model import build_model
 from sgg.config.load import make_config, read_config_file
@@ -18,7 +17,6 @@ VGG = {
     "MODEL.RPN.ANCHOR_STRIDE": (16,),
     "MODEL.ROI_BOX_HEAD.POOLER_SCALES": (0.0625,),
 }
-CPU = torch.device("cpu")
 
 
 def test_it_starts_from_torchvision_and_computes_its_features(scenes, tmp_path, monkeypatch):
@@ -34,8 +32,7 @@ def test_it_starts_from_torchvision_and_computes_its_features(scenes, tmp_path, 
     start = {"MODEL.VGG.VGG16_OUT_CHANNELS": 512, "MODEL.WEIGHT": weights, "SOLVER.MAX_ITER": 0}
     assert tiny.train(tmp_path / "run", scenes, "detector", VGG, start) == 0
 
-    checkpoint = read_checkpoint(tmp_path / "run/model_final.pth")
-    detector = load_model(make_config(stored_settings(checkpoint)), checkpoint, CPU).detector
+    detector = load_model(tmp_path / "run").model.cpu().detector
     pixels = torch.randn(1, 3, 40, 70)
     with torch.no_grad():
         (ours,), expected = detector.backbone(pixels), oracle[:-1](pixels)
@@ -77,7 +74,7 @@ def test_a_head_trains_on_it_and_the_originals_names_load(scenes, tmp_path):
         {"model": {f"module.{original_name(n)}": t for n, t in ours.items()}}, tmp_path / "a"
     )
     config = tiny.config("detector", VGG, {"DATASETS.VOCABULARY": names_file(tmp_path)})
-    loaded = load_model(config, read_checkpoint(tmp_path / "a"), CPU).state_dict()
+    loaded = load_model(tmp_path / "a", config).model.state_dict()
     assert all(torch.equal(loaded[name], tensor) for name, tensor in ours.items())
 
 

@@ -18,7 +18,7 @@ import yaml
 from PIL import Image
 
 from sgg.cli.main import main
-from sgg.config.load import dump, find_config, make_config, read_config_file, read_overrides
+from sgg.config.load import find_config, make_config, read_config_file, read_overrides
 from sgg.experiments import runner
 from sgg.experiments.spec import read_experiment
 from tests import tiny
@@ -395,7 +395,7 @@ def test_the_published_checkpoints_experiment(
         (folder / "last_checkpoint").write_text("/home/someone/model_0030000.pth")
     # The last one comes with its config, in which TDE was left on.
     own = read_overrides(CASES["causal_motifs_sum_tde_sgdet"]["overrides"])
-    (folder / "config.yml").write_text(dump(make_config(read_config_file(CONFIG), own)))
+    (folder / "config.yml").write_text(make_config(read_config_file(CONFIG), own).dump())
     flags = narrow("causal_motifs_sum_tde_sgdet")
     assert main(["table", "vg_checkpoints.yaml", "--out", "out", *flags]) == 0
     rows = {(row["protocol"], row["model"]): row for row in table(tmp_path)}

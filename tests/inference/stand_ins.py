@@ -6,7 +6,6 @@ from PIL import Image
 
 from sgg.checkpoints.file import ALL_TASKS, Checkpoint, write_checkpoint
 from sgg.config.build.model import build_model
-from sgg.config.load import settings_of
 from sgg.data.synthetic import VOCABULARY
 from tests import tiny
 
@@ -29,7 +28,7 @@ def save_model(path, *layers, tasks=ALL_TASKS, seed=0):
     torch.manual_seed(seed)
     config = tiny.config(*layers)
     tensors = dict(build_model(config, VOCABULARY).state_dict())
-    write_checkpoint(Checkpoint(path, tensors, settings_of(config), VOCABULARY, tuple(tasks)))
+    write_checkpoint(Checkpoint(path, tensors, config.settings, VOCABULARY, tuple(tasks)))
     return path
 
 

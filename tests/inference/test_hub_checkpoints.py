@@ -3,7 +3,7 @@ from fnmatch import fnmatch
 
 import pytest
 
-from sgg.checkpoints.resolve import locate_checkpoint
+from sgg.checkpoints.resolve import resolve_checkpoint
 from sgg.structures.errors import CheckpointError
 
 
@@ -41,7 +41,7 @@ def hub(tmp_path, monkeypatch):
 )
 def test_only_the_checkpoint_and_its_config_are_downloaded(hub, files, chosen):
     hub(files | {"config.yml": ""})
-    path = locate_checkpoint("lab/model")
+    path = resolve_checkpoint("lab/model")
     assert [*path.parent.glob("*.pth")] == [path] and path.name == chosen
     assert path.with_name("config.yml").exists()
 
@@ -57,4 +57,4 @@ def test_only_the_checkpoint_and_its_config_are_downloaded(hub, files, chosen):
 )
 def test_what_is_not_there_is_explained(hub, name, message):
     with pytest.raises(CheckpointError, match=message):
-        locate_checkpoint(name)
+        resolve_checkpoint(name)

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 import sgg
-from sgg.config.load import dump, make_config, read_config_file, read_overrides
+from sgg.config.load import make_config, read_config_file, read_overrides
 from sgg.formats.vocabulary_file import vg150
 from sgg.io.text import read_json
 from sgg.structures.errors import CheckpointError, ConfigError, DataError, PhotoError
@@ -268,7 +268,7 @@ def test_the_originals_folder_gives_its_recorded_graph(recorded_weights, tmp_pat
     case = CASES["custom_causal_motifs_sum_tde"]
     theirs = {"MODEL.DEVICE": "cuda", "GLOVE_DIR": "/home/them", "OUTPUT_DIR": "/home/them/run"}
     config = make_config(read_config_file(CONFIG), read_overrides(case["overrides"]), theirs)
-    (tmp_path / "config.yml").write_text(dump(config))
+    (tmp_path / "config.yml").write_text(config.dump())
     (tmp_path / "last_checkpoint").write_text("/home/them/run/model_0028000.pth")
     shutil.copy(recorded_weights(case), tmp_path / "model_0028000.pth")
 

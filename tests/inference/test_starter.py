@@ -8,10 +8,9 @@ from PIL import Image
 
 import sgg
 from sgg.checkpoints.file import read_checkpoint
-from sgg.checkpoints.load_model import key_matches
 from sgg.checkpoints.resolve import SHIPPED_WEIGHTS
 from sgg.cli.main import main
-from sgg.config.load import make_config, read_config_file, settings_of
+from sgg.config.load import make_config, read_config_file
 from sgg.io.hub import STARTER_DETECTOR, hub_file
 from sgg.models.backbones.resnet import ResNet
 from sgg.models.features import words as open_words
@@ -39,9 +38,9 @@ def no_text_model(monkeypatch):
 def test_the_weights_are_small_and_those_of_the_shipped_config():
     assert SHIPPED_WEIGHTS["starter"].stat().st_size < 5_000_000
     checkpoint = read_checkpoint(SHIPPED_WEIGHTS["starter"])
-    shipped = settings_of(make_config(read_config_file("starter.yaml")))
+    shipped = make_config(read_config_file("starter.yaml")).settings
     for key, value in checkpoint.settings.items():
-        assert key_matches(key, "DATASETS.HOLD_OUT") or value == shipped[key], key
+        assert key == "DATASETS.HOLD_OUT" or value == shipped[key], key
     assert not {"to the left of", "to the right of"} & {*checkpoint.vocabulary.predicates}
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sgg.config.build.heads import validate_head
+from sgg.config.build.model import validate_config
 from sgg.engine.solver import build_optimizer
 from sgg.models.contexts.sequences import Sequences
 from sgg.models.heads.motifs import attribute_loss
@@ -128,4 +128,4 @@ def test_only_the_new_decoder_hears_the_previous_objects_attributes(as_original)
 )
 def test_settings_that_a_head_cannot_honour_are_refused(settings, complaint):
     with pytest.raises(ConfigError, match=complaint):
-        validate_head(tiny.config({f"{HEAD}.{key}": value for key, value in settings.items()}))
+        validate_config(tiny.config({f"{HEAD}.{key}": value for key, value in settings.items()}))

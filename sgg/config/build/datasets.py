@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from yacs.config import CfgNode
 
 from sgg.config.build.heads import protocol_of
+from sgg.config.load import Config
 from sgg.data.checks import quick_check
 from sgg.data.statistics import frequency_counts, predicate_counts, vg150_frequency_counts
 from sgg.data.tools.splitting import hold_out
@@ -80,7 +80,7 @@ class Dataset:
 class Datasets:
     """Each list is opened when it is first asked for."""
 
-    def __init__(self, config: CfgNode) -> None:
+    def __init__(self, config: Config) -> None:
         self._config = config
         self._named = config.DATASETS
 

@@ -5,9 +5,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
-from yacs.config import CfgNode
 
 from sgg.config.build.options import read_options
+from sgg.config.load import Config
 from sgg.config.schema import HEAD, Settings
 from sgg.debias import DEBIAS_METHODS, Debias, DebiasSetup
 from sgg.models.relation.debias import NO_METHOD, Debiasing
@@ -39,22 +39,22 @@ class _Choice:
 _NONE = _Choice(NO_METHOD, {})
 
 
-def validate_debias(config: CfgNode) -> None:
-    """Refuse a method's bad settings before any data is read."""
-    _asked(config).options()
+def debias_options(config: Config) -> Any:
+    """Return the debiasing method's checked `Options`."""
+    return _asked(config).options()
 
 
-def debiases_at_test_time(config: CfgNode) -> bool:
+def debiases_at_test_time(config: Config) -> bool:
     asked = _asked(config)
     return asked.name != NO_METHOD and not asked.acts_in_training
 
 
-def label_smoothing(config: CfgNode) -> float:
+def label_smoothing(config: Config) -> float:
     return _LABEL_SMOOTHING if config.MODEL.ROI_RELATION_HEAD.LABEL_SMOOTHING_LOSS else 0.0
 
 
 def build_debiasing(
-    config: CfgNode,
+    config: Config,
     head: RelationHead[Any],
     counts: Sequence[float] | None,
     trained_with: Settings | None = None,
@@ -76,7 +76,7 @@ def build_debiasing(
     return Debiasing(trained.build(setup), on_top.build(setup))
 
 
-def _asked(config: CfgNode) -> _Choice:
+def _asked(config: Config) -> _Choice:
     node = config.MODEL.ROI_RELATION_HEAD.DEBIAS
     if node.METHOD in ("TDE", "NIE", "TE") and node.METHOD not in DEBIAS_METHODS:
         raise ConfigError(

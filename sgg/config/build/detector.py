@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from yacs.config import CfgNode
 
 import sgg.models.detectors.hub
 import sgg.models.detectors.open_vocab  # noqa: F401
 from sgg.config.build.faster_rcnn import build_faster_rcnn
 from sgg.config.build.heads import protocol_of
 from sgg.config.build.options import read_options
+from sgg.config.load import Config
 from sgg.config.schema import HEAD, flatten
 from sgg.formats.records import clean_name
 from sgg.models.detectors.base import (
@@ -37,12 +37,12 @@ _RENAME_CURE = (
 )
 
 
-def is_outside(config: CfgNode) -> bool:
+def is_outside(config: Config) -> bool:
     """Whether the detector brings its own weights."""
     return DETECTORS[config.MODEL.DETECTOR.NAME].is_outside
 
 
-def head_protocol(config: CfgNode) -> Protocol | None:
+def head_protocol(config: Config) -> Protocol | None:
     """Return the task as the head sees it. To a head, outside detections are given boxes."""
     protocol = protocol_of(config)
     if protocol and _classifies_boxes(config):
@@ -52,7 +52,7 @@ def head_protocol(config: CfgNode) -> Protocol | None:
     return protocol
 
 
-def needs_detector(config: CfgNode) -> bool:
+def needs_detector(config: Config) -> bool:
     """A head that reads no appearance needs no detector, and no photos, once labels are given."""
     protocol = protocol_of(config)
     if protocol is Protocol.PREDCLS and _classifies_boxes(config):
@@ -62,31 +62,35 @@ def needs_detector(config: CfgNode) -> bool:
     return _reads_appearance(config) or not (protocol is Protocol.PREDCLS or _is_listed(config))
 
 
-def validate_detector(config: CfgNode) -> None:
-    """Refuse a detector's bad settings before any data is read."""
-    _options(config)
-    model = config.MODEL
-    if model.DETECTOR.RELABEL and model.RELATION_ON and not _reads_appearance(config):
+def detector_options(config: Config) -> Any:
+    """Return the detector's checked `Options`."""
+    model, chosen = config.MODEL, config.MODEL.DETECTOR
+    options_type = DETECTORS[chosen.NAME].Options
+    options = read_options(
+        options_type, chosen.OPTIONS, key=f"{DETECTOR}.OPTIONS", owner=chosen.NAME
+    )
+    if chosen.RELABEL and model.RELATION_ON and not _reads_appearance(config):
         raise ConfigError(
             f"{DETECTOR}.RELABEL is True, but {model.ROI_RELATION_HEAD.PREDICTOR} reads no "
             f"appearance, so it cannot name a box. Set it False, or choose another head."
         )
+    return options
 
 
-def build_detector(config: CfgNode, vocabulary: Vocabulary, *, on_meta: bool = False) -> Detector:
-    validate_detector(config)
+def build_detector(config: Config, vocabulary: Vocabulary, *, on_meta: bool = False) -> Detector:
+    options = detector_options(config)
     kind, setup = DETECTORS[config.MODEL.DETECTOR.NAME], _setup(config, vocabulary)
     if not needs_detector(config):
         return GivenBoxes(setup, GivenBoxes.Options())
     if kind is FasterRCNN:
         with torch.device("meta") if on_meta else nullcontext():
             return build_faster_rcnn(config.MODEL, setup)
-    detector = kind(setup, _options(config))
+    detector = kind(setup, options)
     _check_abilities(config, detector)
     return detector
 
 
-def _check_abilities(config: CfgNode, detector: Detector) -> None:
+def _check_abilities(config: Config, detector: Detector) -> None:
     setup, head = detector.setup, config.MODEL.ROI_RELATION_HEAD.PREDICTOR
     if setup.detects and setup.listed is None and not detector.finds_objects:
         raise finds_nothing(setup.name)
@@ -103,13 +107,7 @@ def _check_abilities(config: CfgNode, detector: Detector) -> None:
         )
 
 
-def _options(config: CfgNode) -> Any:
-    chosen = config.MODEL.DETECTOR
-    options_type = DETECTORS[chosen.NAME].Options
-    return read_options(options_type, chosen.OPTIONS, key=f"{DETECTOR}.OPTIONS", owner=chosen.NAME)
-
-
-def _setup(config: CfgNode, vocabulary: Vocabulary) -> DetectorSetup:
+def _setup(config: Config, vocabulary: Vocabulary) -> DetectorSetup:
     model, pixels, datasets = config.MODEL, config.INPUT, config.DATASETS
     setup = DetectorSetup(
         name=model.DETECTOR.NAME,
@@ -132,7 +130,7 @@ def _setup(config: CfgNode, vocabulary: Vocabulary) -> DetectorSetup:
     return replace(setup, listed=ListedDetections(setup, datasets.DETECTIONS, datasets.ENCODING))
 
 
-def _renames(config: CfgNode, vocabulary: Vocabulary) -> dict[str, str]:
+def _renames(config: Config, vocabulary: Vocabulary) -> dict[str, str]:
     given = flatten(config.MODEL.DETECTOR.RENAME)
     renames = {clean_name(old): clean_name(str(new)) for old, new in given}
     for old, new in renames.items():
@@ -144,17 +142,17 @@ def _renames(config: CfgNode, vocabulary: Vocabulary) -> dict[str, str]:
     return renames
 
 
-def _classifies_boxes(config: CfgNode) -> bool:
+def _classifies_boxes(config: Config) -> bool:
     return DETECTORS[config.MODEL.DETECTOR.NAME].classifies_boxes
 
 
-def _detects(config: CfgNode) -> bool:
+def _detects(config: Config) -> bool:
     return protocol_of(config) in (None, Protocol.SGDET)
 
 
-def _is_listed(config: CfgNode) -> bool:
+def _is_listed(config: Config) -> bool:
     return bool(config.DATASETS.DETECTIONS) and _detects(config)
 
 
-def _reads_appearance(config: CfgNode) -> bool:
+def _reads_appearance(config: Config) -> bool:
     return bool(HEADS[config.MODEL.ROI_RELATION_HEAD.PREDICTOR].features)

@@ -3,8 +3,7 @@
 from functools import partial
 from itertools import chain
 
-from yacs.config import CfgNode
-
+from sgg.config.load import Section
 from sgg.models.backbones.resnet import PyramidBackbone, ResNet, ResNetShape
 from sgg.models.backbones.vgg import VGGBackbone
 from sgg.models.detectors.base import DetectorSetup
@@ -21,7 +20,7 @@ from sgg.structures.errors import ConfigError
 VGG = "VGG-16"
 
 
-def build_faster_rcnn(model: CfgNode, setup: DetectorSetup) -> FasterRCNN:
+def build_faster_rcnn(model: Section, setup: DetectorSetup) -> FasterRCNN:
     backbone, vocabulary = _backbone(model), setup.vocabulary
     rpn = RPN(_anchors(model, backbone.strides), backbone.channels, model.RPN.RPN_MID_CHANNEL)
     features = partial(
@@ -44,7 +43,7 @@ def build_faster_rcnn(model: CfgNode, setup: DetectorSetup) -> FasterRCNN:
     return FasterRCNN(setup, backbone, rpn, box_head, attribute_head, _rules(model))
 
 
-def build_pooler(model: CfgNode, strides: tuple[int, ...]) -> Pooler:
+def build_pooler(model: Section, strides: tuple[int, ...]) -> Pooler:
     head = model.ROI_BOX_HEAD
     scales = tuple(1 / stride for stride in strides)
     if scales[: len(head.POOLER_SCALES)] != head.POOLER_SCALES:
@@ -55,11 +54,11 @@ def build_pooler(model: CfgNode, strides: tuple[int, ...]) -> Pooler:
     return Pooler(head.POOLER_SCALES, head.POOLER_RESOLUTION, head.POOLER_SAMPLING_RATIO)
 
 
-def build_sampler(section: CfgNode) -> BalancedSampler:
+def build_sampler(section: Section) -> BalancedSampler:
     return BalancedSampler(section.BATCH_SIZE_PER_IMAGE, section.POSITIVE_FRACTION)
 
 
-def _anchors(model: CfgNode, strides: tuple[int, ...]) -> Anchors:
+def _anchors(model: Section, strides: tuple[int, ...]) -> Anchors:
     rpn = model.RPN
     if strides != rpn.ANCHOR_STRIDE:
         is_for_vgg = VGGBackbone.strides == rpn.ANCHOR_STRIDE
@@ -79,7 +78,7 @@ def _anchors(model: CfgNode, strides: tuple[int, ...]) -> Anchors:
     return Anchors(strides, sizes, rpn.ASPECT_RATIOS)
 
 
-def _attribute_loss(head: CfgNode) -> AttributeLoss:
+def _attribute_loss(head: Section) -> AttributeLoss:
     return AttributeLoss(
         weight=head.ATTRIBUTE_LOSS_WEIGHT,
         binary=head.USE_BINARY_LOSS,
@@ -88,7 +87,7 @@ def _attribute_loss(head: CfgNode) -> AttributeLoss:
     )
 
 
-def _backbone(model: CfgNode) -> PyramidBackbone | VGGBackbone:
+def _backbone(model: Section) -> PyramidBackbone | VGGBackbone:
     if model.BACKBONE.CONV_BODY == VGG:
         return VGGBackbone(model.VGG.VGG16_OUT_CHANNELS)
     resnets = model.RESNETS
@@ -108,7 +107,7 @@ def _backbone(model: CfgNode) -> PyramidBackbone | VGGBackbone:
     return PyramidBackbone(body, resnets.BACKBONE_OUT_CHANNELS, relu=model.FPN.USE_RELU)
 
 
-def _rules(model: CfgNode) -> Rules:
+def _rules(model: Section) -> Rules:
     rpn, heads = model.RPN, model.ROI_HEADS
     return Rules(
         train_proposals=_proposals(rpn, "TRAIN", per_batch=rpn.FPN_POST_NMS_PER_BATCH),
@@ -132,7 +131,7 @@ def _rules(model: CfgNode) -> Rules:
     )
 
 
-def _proposals(rpn: CfgNode, phase: str, *, per_batch: bool) -> ProposalSelector:
+def _proposals(rpn: Section, phase: str, *, per_batch: bool) -> ProposalSelector:
     before_nms, has_levels = rpn[f"PRE_NMS_TOP_N_{phase}"], len(rpn.ANCHOR_STRIDE) > 1
     return ProposalSelector(
         before_nms=before_nms,

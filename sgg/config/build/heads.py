@@ -1,24 +1,21 @@
 """Settings to a relation head."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
-from yacs.config import CfgNode
-
 import sgg.models.heads  # noqa: F401
 from sgg.config.build.options import read_options
+from sgg.config.load import Config, Section
 from sgg.config.schema import HEAD, OPTIONS
 from sgg.models.relation.head import HEADS, HeadSetup, RelationHead
 from sgg.structures.errors import ConfigError
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
 
-logger = logging.getLogger(__name__)
 _CAUSAL = "CausalAnalysisPredictor"
 
 
-def protocol_of(config: CfgNode) -> Protocol | None:
+def protocol_of(config: Config) -> Protocol | None:
     """Return None for a detector alone."""
     head = config.MODEL.ROI_RELATION_HEAD
     if not config.MODEL.RELATION_ON:
@@ -33,28 +30,18 @@ def protocol_of(config: CfgNode) -> Protocol | None:
     return Protocol.SGDET
 
 
-def validate_head(config: CfgNode) -> None:
-    """Refuse a head's bad settings before any data is read."""
-    protocol = protocol_of(config)
-    if protocol is None:
-        return
-    _options(config)
-    causal = config.MODEL.ROI_RELATION_HEAD.CAUSAL
-    if protocol.gives_labels and causal.EFFECT_TYPE == "NIE" and causal.CONTEXT_LAYER != "vtranse":
-        logger.warning("In PredCls the NIE is exactly zero, so all predicates tie. Use TDE.")
-
-
-def build_head(config: CfgNode, vocabulary: Vocabulary, protocol: Protocol) -> RelationHead[Any]:
+def build_head(config: Config, vocabulary: Vocabulary, protocol: Protocol) -> RelationHead[Any]:
     setup = HeadSetup(
         vocabulary,
         protocol,
         feature_dim=config.MODEL.ROI_BOX_HEAD.MLP_HEAD_DIM,
         late_nms_threshold=config.TEST.RELATION.LATER_NMS_PREDICTION_THRES,
     )
-    return HEADS[config.MODEL.ROI_RELATION_HEAD.PREDICTOR](setup, _options(config))
+    return HEADS[config.MODEL.ROI_RELATION_HEAD.PREDICTOR](setup, head_options(config))
 
 
-def _options(config: CfgNode) -> Any:
+def head_options(config: Config) -> Any:
+    """Return the head's checked `Options`."""
     head = config.MODEL.ROI_RELATION_HEAD
     options_type = HEADS[head.PREDICTOR].Options
     if head.PREDICTOR != _CAUSAL:
@@ -79,7 +66,7 @@ def _options(config: CfgNode) -> Any:
     return options
 
 
-def _context(head: CfgNode) -> dict[str, Any]:
+def _context(head: Section) -> dict[str, Any]:
     return {
         "embed_dim": head.EMBED_DIM,
         "hidden_dim": head.CONTEXT_HIDDEN_DIM,
@@ -89,7 +76,7 @@ def _context(head: CfgNode) -> dict[str, Any]:
     }
 
 
-def _contextual(model: CfgNode) -> dict[str, Any]:
+def _contextual(model: Section) -> dict[str, Any]:
     head = model.ROI_RELATION_HEAD
     return _context(head) | {
         "pair_dim": head.CONTEXT_POOLING_DIM,
@@ -98,13 +85,13 @@ def _contextual(model: CfgNode) -> dict[str, Any]:
     }
 
 
-def _motifs(model: CfgNode) -> dict[str, Any]:
+def _motifs(model: Section) -> dict[str, Any]:
     attributes = model.ROI_ATTRIBUTE_HEAD
     ratio = attributes.ATTRIBUTE_BGFG_RATIO if attributes.ATTRIBUTE_BGFG_SAMPLE else None
     return _contextual(model) | {"attribute_negatives": ratio}
 
 
-def _transformer(model: CfgNode) -> dict[str, Any]:
+def _transformer(model: Section) -> dict[str, Any]:
     own = model.ROI_RELATION_HEAD.TRANSFORMER
     return _contextual(model) | {
         "object_layers": own.OBJ_LAYER,
@@ -117,17 +104,17 @@ def _transformer(model: CfgNode) -> dict[str, Any]:
     }
 
 
-def _imp(model: CfgNode) -> dict[str, Any]:
+def _imp(model: Section) -> dict[str, Any]:
     _require_branches(model.ROI_RELATION_HEAD, "PREDICT_USE_VISION")
     return {"pair_dim": model.ROI_RELATION_HEAD.CONTEXT_POOLING_DIM}
 
 
-def _penet(model: CfgNode) -> dict[str, Any]:
+def _penet(model: Section) -> dict[str, Any]:
     _require_branches(model.ROI_RELATION_HEAD, "PREDICT_USE_VISION")
     return {}
 
 
-def _causal(model: CfgNode) -> dict[str, Any]:
+def _causal(model: Section) -> dict[str, Any]:
     head = model.ROI_RELATION_HEAD
     _require_branches(head, "PREDICT_USE_VISION", "PREDICT_USE_BIAS")
     return _context(head) | {
@@ -139,7 +126,7 @@ def _causal(model: CfgNode) -> dict[str, Any]:
     }
 
 
-def _require_branches(head: CfgNode, *keys: str) -> None:
+def _require_branches(head: Section, *keys: str) -> None:
     for key in keys:
         if not head[key]:
             raise ConfigError(
@@ -149,7 +136,7 @@ def _require_branches(head: CfgNode, *keys: str) -> None:
 
 
 # The original's heads keep the keys that they have there.
-_FROM_ORIGINAL_KEYS: dict[str, Callable[[CfgNode], dict[str, Any]]] = {
+_FROM_ORIGINAL_KEYS: dict[str, Callable[[Section], dict[str, Any]]] = {
     "IMPPredictor": _imp,
     "MotifPredictor": _motifs,
     "PENetPredictor": _penet,

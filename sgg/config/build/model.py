@@ -1,16 +1,17 @@
 """Settings to a whole model."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
 import torch
-from yacs.config import CfgNode
 
-from sgg.config.build.debias import build_debiasing, label_smoothing
-from sgg.config.build.detector import build_detector, head_protocol
+from sgg.config.build.debias import build_debiasing, debias_options, label_smoothing
+from sgg.config.build.detector import build_detector, detector_options, head_protocol
 from sgg.config.build.faster_rcnn import build_pooler, build_sampler
-from sgg.config.build.heads import build_head, protocol_of
+from sgg.config.build.heads import build_head, head_options, protocol_of
+from sgg.config.load import Config, Section
 from sgg.config.schema import HEAD, Settings
 from sgg.models.base import DetectorModel, Model
 from sgg.models.detectors.base import Detector
@@ -23,9 +24,30 @@ from sgg.structures.errors import ConfigError
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
 
+logger = logging.getLogger(__name__)
+
+
+def validate_config(config: Config) -> None:
+    """Check the settings of the head, the debiasing method and the detector, reading no data.
+
+    Raises:
+        ConfigError: if a part is unknown, or its options or the other settings do not suit it.
+    """
+    if protocol := protocol_of(config):
+        head_options(config)
+        causal = config.MODEL.ROI_RELATION_HEAD.CAUSAL
+        if (
+            protocol.gives_labels
+            and causal.EFFECT_TYPE == "NIE"
+            and causal.CONTEXT_LAYER != "vtranse"
+        ):
+            logger.warning("In PredCls the NIE is exactly zero, so all predicates tie. Use TDE.")
+    debias_options(config)
+    detector_options(config)
+
 
 def build_model(
-    config: CfgNode,
+    config: Config,
     vocabulary: Vocabulary,
     *,
     on_meta: bool = False,
@@ -69,19 +91,19 @@ def build_model(
     )
 
 
-def head_predicts_attributes(config: CfgNode) -> bool:
+def head_predicts_attributes(config: Config) -> bool:
     """A head that is given labels is given attributes too, and learns neither."""
     if not config.MODEL.ATTRIBUTE_ON or head_protocol(config) in (None, Protocol.PREDCLS):
         return False
     return HEADS[config.MODEL.ROI_RELATION_HEAD.PREDICTOR].predicts_attributes
 
 
-def needs_detectors_attributes(config: CfgNode) -> bool:
+def needs_detectors_attributes(config: Config) -> bool:
     are_given = protocol_of(config) is Protocol.PREDCLS
     return config.MODEL.ATTRIBUTE_ON and not are_given and not head_predicts_attributes(config)
 
 
-def _check_attributes(config: CfgNode, detector: Detector) -> None:
+def _check_attributes(config: Config, detector: Detector) -> None:
     model = config.MODEL
     if not model.ATTRIBUTE_ON:
         return
@@ -102,14 +124,14 @@ def _check_attributes(config: CfgNode, detector: Detector) -> None:
         )
 
 
-def _pooler(model: CfgNode, detector: Detector) -> Pooler:
+def _pooler(model: Section, detector: Detector) -> Pooler:
     if not detector.is_outside:
         return build_pooler(model, detector.strides)
     head, scales = model.ROI_BOX_HEAD, tuple(1 / stride for stride in detector.strides)
     return Pooler(scales, head.POOLER_RESOLUTION, head.POOLER_SAMPLING_RATIO)
 
 
-def _rules(config: CfgNode) -> RelationRules:
+def _rules(config: Config) -> RelationRules:
     head = config.MODEL.ROI_RELATION_HEAD
     return RelationRules(
         sampler=PairSampler(

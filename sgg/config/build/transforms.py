@@ -1,11 +1,10 @@
 """Settings to the transforms of photos."""
 
-from yacs.config import CfgNode
-
+from sgg.config.load import Config
 from sgg.data.transforms import Augmentation, Preprocessing
 
 
-def build_preprocessing(config: CfgNode, *, training: bool = False) -> Preprocessing:
+def build_preprocessing(config: Config, *, training: bool = False) -> Preprocessing:
     settings = config.INPUT
     return Preprocessing(
         short_sides=settings.MIN_SIZE_TRAIN if training else (settings.MIN_SIZE_TEST,),
@@ -17,7 +16,7 @@ def build_preprocessing(config: CfgNode, *, training: bool = False) -> Preproces
     )
 
 
-def build_augmentation(config: CfgNode) -> Augmentation:
+def build_augmentation(config: Config) -> Augmentation:
     settings = config.INPUT
     return Augmentation(
         horizontal_flip=settings.HORIZONTAL_FLIP_PROB_TRAIN,

@@ -20,10 +20,9 @@ from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
-from yacs.config import CfgNode
 
-from sgg.checkpoints.load_model import key_matches
-from sgg.config.load import settings_of
+from sgg.config.load import Config
+from sgg.config.roles import EXTERNAL_DETECTOR, only, select_keys
 from sgg.io.atomic import atomic_path, write_text
 from sgg.io.cache import files_named
 from sgg.io.hashing import code_digest
@@ -123,11 +122,7 @@ class LimitedShelf(TensorStore):
 
 
 FORMAT_VERSION = 1
-# The settings that every detector reads, and those that one trained here reads besides.
-_READ_BY_ALL = """MODEL.DETECTOR.* MODEL.ROI_HEADS.* MODEL.ATTRIBUTE_ON INPUT.PIXEL_*
-    INPUT.TO_BGR255 *.ADD_GTBOX_TO_PROPOSAL_IN_TRAIN"""
-_READ_BY_OWN = """MODEL.BACKBONE.* MODEL.GROUP_NORM.* MODEL.RESNETS.* MODEL.VGG.* MODEL.FPN.*
-    MODEL.RPN.* MODEL.ROI_BOX_HEAD.* MODEL.CLS_AGNOSTIC_BBOX_REG"""
+_BINARY_ATTRIBUTES = "MODEL.ROI_ATTRIBUTE_HEAD.USE_BINARY_LOSS"
 _JITTER = ("BRIGHTNESS", "CONTRAST", "SATURATION", "HUE")
 _HALF_EXPONENT = 15  # float16 holds values up to 2 ** 15
 
@@ -143,7 +138,7 @@ def with_cache_keys(batch: Batch) -> Batch:
     return replace(batch, keys=tuple(keys))
 
 
-def attach_cache(model: Model, config: CfgNode, precision: Precision) -> None:
+def attach_cache(model: Model, config: Config, precision: Precision) -> None:
     """Have `model` read and fill CACHE.DIR. Its detector must hold its final weights."""
     if not config.CACHE.DIR:
         if config.CACHE.MAPS_GB:
@@ -160,7 +155,7 @@ def attach_cache(model: Model, config: CfgNode, precision: Precision) -> None:
         logger.info("This model runs no frozen detector, so it has no use for CACHE.DIR.")
 
 
-def check_cached_training(config: CfgNode, protocol: Protocol | None) -> None:
+def check_cached_training(config: Config, protocol: Protocol | None) -> None:
     """Refuse the settings under which a photo's outputs could never be used twice."""
     if not config.CACHE.DIR or protocol is None:
         return
@@ -178,7 +173,7 @@ def check_cached_training(config: CfgNode, protocol: Protocol | None) -> None:
 class DetectorCache:
     """Stands in for `Detector.detect`. What it returns does not depend on what it already holds."""
 
-    def __init__(self, detector: Detector, config: CfgNode, owner: str, device: torch.device):
+    def __init__(self, detector: Detector, config: Config, owner: str, device: torch.device):
         self._detector, self._device = detector, device
         self._classes = len(detector.setup.vocabulary.objects)  # those that `owner` covers
         root = Path(config.CACHE.DIR).expanduser()
@@ -233,7 +228,7 @@ class DetectorCache:
 class _TokenCache:
     """Keeps OWL-ViT's output for each photo, so that the layers above it are free to train."""
 
-    def __init__(self, compute: Callable[[Tensor], Tensor], config: CfgNode, owner: str) -> None:
+    def __init__(self, compute: Callable[[Tensor], Tensor], config: Config, owner: str) -> None:
         root, limit = Path(config.CACHE.DIR).expanduser(), round(config.CACHE.MAPS_GB * 1e9)
         self._compute = compute
         # With no limit on maps, they count as its detections, which are always kept.
@@ -288,12 +283,15 @@ def _stack(photos: Sequence[Mapping[str, Tensor]], device: torch.device) -> list
 
 
 def _detector_identity(
-    model: RelationModel, config: CfgNode, precision: Precision
+    model: RelationModel, config: Config, precision: Precision
 ) -> Iterable[object]:
     yield FORMAT_VERSION, version("sgg"), precision.dtype, precision.device.type
     yield model.vocabulary.objects, model.vocabulary.attributes
-    read = _READ_BY_ALL if model.detector.is_outside else f"{_READ_BY_ALL} {_READ_BY_OWN}"
-    yield sorted(item for item in settings_of(config).items() if key_matches(item[0], read))
+    keys = EXTERNAL_DETECTOR if model.detector.is_outside else select_keys("detector")
+    # It picks sigmoid or softmax for attributes. The keys of stored entries imply its default.
+    if config.settings[_BINARY_ATTRIBUTES] or not model.detector.predicts_attributes:
+        keys -= {_BINARY_ATTRIBUTES}
+    yield sorted(only(config.settings, keys).items())
     # A plug-in's author changes its code from one run to the next.
     kind: type = type(model.detector)
     yield is_plugged_in(kind) and code_digest(kind)

@@ -9,10 +9,10 @@ from functools import partial
 from itertools import islice
 
 import torch
-from yacs.config import CfgNode
 
 from sgg.config.build.datasets import Dataset, require_known_names
 from sgg.config.build.transforms import build_preprocessing
+from sgg.config.load import Config
 from sgg.data.loader import load_ahead
 from sgg.data.samples import Sample, SampleMaker, collate
 from sgg.engine.logger import Heartbeat, counting_images
@@ -41,7 +41,7 @@ Numbered = list[tuple[int, Sample]]
 
 @dataclass(frozen=True)
 class EvalLoop:
-    config: CfgNode
+    config: Config
     model: Model
     precision: Precision
     world: DistContext

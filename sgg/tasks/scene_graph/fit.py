@@ -9,15 +9,19 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from yacs.config import CfgNode
 
-from sgg.checkpoints.file import Checkpoint, read_checkpoint
-from sgg.checkpoints.load_model import key_matches, load_model, stored_settings
-from sgg.checkpoints.resolve import OPEN_VOCAB, locate_checkpoint, pointed_checkpoint
+from sgg.checkpoints.file import Checkpoint
+from sgg.checkpoints.load_model import load_model, stored_settings
+from sgg.checkpoints.resolve import (
+    OPEN_VOCAB,
+    open_checkpoint,
+    pointed_checkpoint,
+)
 from sgg.config.build.datasets import Dataset, Datasets
-from sgg.config.build.detector import DETECTOR, is_outside, validate_detector
-from sgg.config.build.heads import validate_head
-from sgg.config.load import make_config, read_config_file, read_shipped_config
+from sgg.config.build.detector import DETECTOR, is_outside
+from sgg.config.build.model import validate_config
+from sgg.config.load import Config, Section, make_config, read_config_file, read_shipped_config
+from sgg.config.roles import only, select_keys, without
 from sgg.config.schema import Settings
 from sgg.engine.train import run_training
 from sgg.formats.api import read
@@ -27,7 +31,6 @@ from sgg.io.hub import STARTER_DETECTOR
 from sgg.models.detectors.base import DETECTORS
 from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.models.relation.model import RelationModel
-from sgg.runtime.devices import Precision, resolve_device
 from sgg.runtime.distributed import DistContext
 from sgg.structures.errors import ConfigError
 from sgg.structures.graph import SceneGraph
@@ -62,7 +65,7 @@ def _val_period(steps: int) -> int:
     return max(1, math.ceil(steps / _VALIDATIONS))
 
 
-def scaled_sizes(sizes: CfgNode, photos: NDArray[np.int64]) -> Settings:
+def scaled_sizes(sizes: Section, photos: NDArray[np.int64]) -> Settings:
     """Enlarging photos, of these (n, 2) sizes, would cost time and show nothing more."""
     scale = min(1.0, float(np.median(photos.min(1))) / sizes.MIN_SIZE_TEST)
     single = ("MIN_SIZE_TEST", "MAX_SIZE_TEST", "MAX_SIZE_TRAIN")
@@ -85,8 +88,7 @@ def fit(
     named |= {f"DATASETS.{split.upper()}": (data,) for split in ("val", "test") if split in splits}
     base = (_fine_tuning_recipe(start) if start else _recipe(overrides)) | named | overrides
     config = make_config(base)
-    validate_head(config)
-    validate_detector(config)
+    validate_config(config)
     datasets = Datasets(config)
     datasets.vocabulary()  # refuses data with no relations before an hour goes into its detector
     for dataset in datasets.train:
@@ -99,12 +101,13 @@ def fit(
     if "SOLVER.VAL_PERIOD" not in overrides:  # the length may be the user's
         base["SOLVER.VAL_PERIOD"] = _val_period(make_config(base).SOLVER.MAX_ITER)
 
+    config = make_config(base, overrides=overrides)
     if start:
-        _fine_tune(start, base, datasets, out, overrides)
+        _fine_tune(start, config, datasets, out)
     elif is_outside(config):
-        _fit_head(base, out, overrides)
+        _fit_head(config, out)
     else:
-        _fit_both(base, out, overrides)
+        _fit_both(config, out)
     hint = " --boxes DETECTIONS" if config.DATASETS.DETECTIONS else ""
     logger.info("Done. To use it: sgg predict PHOTOS --model %s%s", out, hint)
 
@@ -127,8 +130,7 @@ def _recipe(overrides: Settings) -> Settings:
 
 
 def _open_vocab_checkpoint(model: str) -> Checkpoint:
-    checkpoint = read_checkpoint(locate_checkpoint(model))
-    checkpoint.require_plugins()
+    checkpoint = open_checkpoint(model)
     if (
         DETECTORS[make_config(checkpoint.settings or {}).MODEL.DETECTOR.NAME]
         is not OpenVocabDetector
@@ -141,38 +143,32 @@ def _open_vocab_checkpoint(model: str) -> Checkpoint:
 
 
 def _fine_tuning_recipe(start: Checkpoint) -> Settings:
-    stored = stored_settings(start).items()
-    own = {key: value for key, value in stored if not key_matches(key, "DATASETS.* SOLVER.*")}
+    own = without(stored_settings(start), select_keys("data", "SOLVER.*"))
     return own | read_shipped_config("fit_open_vocab.yaml")
 
 
-def _fine_tune(
-    start: Checkpoint, base: Settings, datasets: Datasets, out: Path, overrides: Settings
-) -> None:
+def _fine_tune(start: Checkpoint, config: Config, datasets: Datasets, out: Path) -> None:
     """The model keeps its attributes, and gains the data's only if they are asked for."""
     assert start.vocabulary is not None
     vocabulary = datasets.vocabulary(*datasets.val, *datasets.test)
-    more = vocabulary.attributes if overrides.get("MODEL.ATTRIBUTE_ON") else ()
+    is_asked = "MODEL.ATTRIBUTE_ON" in config.overrides and config.MODEL.ATTRIBUTE_ON
+    more = vocabulary.attributes if is_asked else ()
     attributes = tuple(dict.fromkeys((*start.vocabulary.attributes, *more)))
-    if "DATASETS.VOCABULARY" not in overrides:
+    if "DATASETS.VOCABULARY" not in config.overrides:
         names = out / "fit_vocabulary.json"
         if not pointed_checkpoint(out):
             write_vocabulary(names, replace(vocabulary, attributes=attributes))
-        base = base | {"DATASETS.VOCABULARY": str(names)}
-    untuned = partial(_untuned_graphs, start, vocabulary, _with_cache(base, out))
-    _fit_head({**base, "MODEL.WEIGHT": str(start.path)}, out, overrides, untuned)
+        config = config.updated({"DATASETS.VOCABULARY": str(names)})
+    untuned = partial(_untuned_graphs, start, vocabulary, _with_cache(config, out))
+    _fit_head(config.updated({"MODEL.WEIGHT": str(start.path)}), out, untuned)
 
 
 def _untuned_graphs(
-    start: Checkpoint, vocabulary: Vocabulary, settings: Settings, truth: GraphTable
+    start: Checkpoint, vocabulary: Vocabulary, tuned: Config, truth: GraphTable
 ) -> list[SceneGraph]:
     """Return what the model predicted before fine-tuning, given the same labels and predicates."""
-    machine = {
-        k: v for k, v in settings.items() if key_matches(k, "CACHE.* DTYPE *.DEVICE INPUT.*")
-    }
-    config = make_config(stored_settings(start), machine)
-    precision = Precision.resolve(config.DTYPE, resolve_device(config.MODEL.DEVICE))
-    model = load_model(config, start, precision.device)
+    shared = only(tuned.settings, select_keys("CACHE.*", "DTYPE", "MODEL.DEVICE", "INPUT.*"))
+    config, model, precision = load_model(start, make_config(stored_settings(start), shared))
     assert isinstance(model, RelationModel)
     model.extend_vocabulary(vocabulary.objects)
     model.detector.look_for(vocabulary.objects)
@@ -183,33 +179,33 @@ def _untuned_graphs(
     return graphs
 
 
-def _with_cache(base: Settings, out: Path) -> Settings:
+def _with_cache(config: Config, out: Path) -> Config:
     cache = {"CACHE.DIR": str(out / _CACHE), "CACHE.MAPS_GB": _CACHE_GB}
-    return base if "CACHE.DIR" in base else cache | base
+    is_users = config.CACHE.DIR or "CACHE.DIR" in config.overrides
+    return config if is_users else config.updated(without(cache, config.overrides))
 
 
-def _fit_head(
-    base: Settings, out: Path, overrides: Settings, untuned: Untuned | None = None
-) -> None:
+def _fit_head(config: Config, out: Path, untuned: Untuned | None = None) -> None:
     """The frozen networks are most of a step, so their outputs are kept until the run ends."""
-    logger.info("Loading the frozen networks, to train for %d steps.", base["SOLVER.MAX_ITER"])
-    config = make_config(_with_cache(base, out), {"OUTPUT_DIR": str(out)})
-    run_training(config, overrides, watch=True, conclude=partial(report_verdict, untuned=untuned))
+    logger.info("Loading the frozen networks, to train for %d steps.", config.SOLVER.MAX_ITER)
+    config = _with_cache(config, out).updated({"OUTPUT_DIR": str(out)})
+    run_training(config, watch=True, conclude=partial(report_verdict, untuned=untuned))
     shutil.rmtree(out / _CACHE, ignore_errors=True)
 
 
-def _fit_both(base: Settings, out: Path, overrides: Settings) -> None:
+def _fit_both(config: Config, out: Path) -> None:
     detector = str(out / "detector")
     if pointed_checkpoint(out):
         logger.info("[1/2] The relation head has begun, so its detector stays as it is.")
     else:
         logger.info(
             "[1/2] Training the detector for %d steps. The time left is that of this stage.",
-            base["SOLVER.MAX_ITER"],
+            config.SOLVER.MAX_ITER,
         )
-        config = make_config(base, {"MODEL.RELATION_ON": False, "OUTPUT_DIR": detector})
-        run_training(config, overrides, watch=True)
+        run_training(
+            config.updated({"MODEL.RELATION_ON": False, "OUTPUT_DIR": detector}), watch=True
+        )
     logger.info("[2/2] Training the relation head on its detections.")
     on_detector = {"MODEL.WEIGHT": "", "MODEL.PRETRAINED_DETECTOR_CKPT": detector}
-    config = make_config(base, on_detector, {"OUTPUT_DIR": str(out)})
-    run_training(config, overrides, watch=True, conclude=report_verdict)
+    config = config.updated(on_detector, {"OUTPUT_DIR": str(out)})
+    run_training(config, watch=True, conclude=report_verdict)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from yacs.config import CfgNode
 
 from sgg.config.build.datasets import Datasets
+from sgg.config.load import Config
 from sgg.data.statistics import unrelated_pairs
 from sgg.engine.logger import log_file_only
 from sgg.evaluation.api import DETECTION, Scorer
@@ -139,7 +139,7 @@ class Verdict:
 
 
 def report_verdict(
-    config: CfgNode, datasets: Datasets, predictions: Sequence[Path], untuned: Untuned | None = None
+    config: Config, datasets: Datasets, predictions: Sequence[Path], untuned: Untuned | None = None
 ) -> None:
     """Print the verdict on each test set, from its `predictions`, and save it in the run folder."""
     texts, records = [], {}

@@ -4,21 +4,17 @@ import csv
 import json
 import logging
 import shlex
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-from yacs.config import CfgNode
-
-from sgg.checkpoints.file import Checkpoint, read_checkpoint
-from sgg.checkpoints.load_model import load_model, merge_checkpoint_config
-from sgg.checkpoints.resolve import FINAL, POINTER, locate_checkpoint, pointed_checkpoint
+from sgg.checkpoints.file import Checkpoint
+from sgg.checkpoints.load_model import load_model
+from sgg.checkpoints.resolve import FINAL, POINTER, pointed_checkpoint, resolve_checkpoint
 from sgg.compat.custom_prediction import custom_record, write_custom_files
 from sgg.compat.imagenet import is_imagenet_source
 from sgg.config.build.datasets import Dataset, Datasets
-from sgg.config.build.debias import validate_debias
-from sgg.config.build.detector import validate_detector
-from sgg.config.build.heads import protocol_of, validate_head
+from sgg.config.build.heads import protocol_of
+from sgg.config.build.model import validate_config
+from sgg.config.load import Config
 from sgg.config.schema import HEAD
 from sgg.engine.logger import log_file_only
 from sgg.evaluation.evaluator import Scores
@@ -33,7 +29,7 @@ from sgg.io.image_paths import find_photos
 from sgg.io.images import photo_size
 from sgg.io.text import read_json
 from sgg.models.relation.model import RelationModel
-from sgg.runtime.devices import Precision, resolve_device
+from sgg.runtime.devices import resolve_device
 from sgg.runtime.distributed import join_world, joined_by_rank
 from sgg.structures.errors import CheckpointError, ConfigError, PhotoError, list_some
 from sgg.structures.graph import SceneGraph
@@ -183,14 +179,10 @@ def predict_custom_photos(eval_loop: EvalLoop, photos: list[str]) -> None:
 _NAMES = "MODEL.DETECTOR.OPTIONS.names"
 
 
-def run_test(
-    config: CfgNode, overrides: Mapping[str, Any], checkpoint: Checkpoint | None = None
-) -> list[Scores]:
-    """`overrides` holds the settings of the command line, which outrank a run folder's."""
-    validate_head(config)
-    validate_debias(config)
-    validate_detector(config)
-    precision = Precision.resolve(config.DTYPE, resolve_device(config.MODEL.DEVICE))
+def run_test(config: Config, checkpoint: Checkpoint | None = None) -> list[Scores]:
+    """Test `checkpoint`, or else the weights that `config` names."""
+    validate_config(config)
+    resolve_device(config.MODEL.DEVICE)  # a missing one is reported before any data is read
     datasets, which = Datasets(config), config.DATASETS.TO_TEST or "test"
     photos, tested = [], []
     if config.TEST.CUSTUM_EVAL:
@@ -199,10 +191,7 @@ def run_test(
         key = f"DATASETS.{which.upper()}"
         raise ConfigError(f"{key} names no data. Add, for example: {key} my/graphs.jsonl")
 
-    checkpoint = checkpoint or read_checkpoint(_trained_weights(config, overrides))
-    checkpoint.require_plugins()
-    config = merge_checkpoint_config(config, checkpoint.settings, checkpoint.path, overrides)
-    model = load_model(config, checkpoint, precision.device)
+    config, model, precision = load_model(checkpoint or _trained_weights(config), config)
     del checkpoint
     with join_world(precision.device) as world:
         eval_loop = EvalLoop(config, model, precision, world)
@@ -212,22 +201,22 @@ def run_test(
             eval_loop.check(dataset)
         scores = []
         for dataset in tested:
-            if _NAMES not in overrides:
+            if _NAMES not in config.overrides:
                 eval_loop.use_names_of(dataset)
             scores.append(score_and_report(eval_loop, dataset, datasets))
         return scores
 
 
-def _trained_weights(config: CfgNode, overrides: Mapping[str, Any]) -> Path:
+def _trained_weights(config: Config) -> Path:
     """A config file's MODEL.WEIGHT is usually where training began, so the run outranks it."""
     model, run = config.MODEL, Path(config.OUTPUT_DIR)
     named = "" if is_imagenet_source(model.WEIGHT) else model.WEIGHT
-    if named and "MODEL.WEIGHT" in overrides:
-        return locate_checkpoint(named)
+    if named and "MODEL.WEIGHT" in config.overrides:
+        return resolve_checkpoint(named)
     if pointed_checkpoint(run) or (run / FINAL).is_file():
-        return locate_checkpoint(run)
+        return resolve_checkpoint(run)
     if source := named or model.PRETRAINED_DETECTOR_CKPT:
-        return locate_checkpoint(source)
+        return resolve_checkpoint(source)
     raise CheckpointError(
         f"There are no trained weights to test: {run} holds no {POINTER}, and MODEL.WEIGHT names "
         "no checkpoint. Give a run folder as OUTPUT_DIR, or a checkpoint as MODEL.WEIGHT."

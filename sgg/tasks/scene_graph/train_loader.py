@@ -6,10 +6,10 @@ from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
-from yacs.config import CfgNode
 
 from sgg.config.build.datasets import Dataset
 from sgg.config.build.transforms import build_augmentation, build_preprocessing
+from sgg.config.load import Config, Section
 from sgg.data.loader import load_ahead
 from sgg.data.samplers import training_batches
 from sgg.data.samples import SampleMaker, collate
@@ -29,7 +29,7 @@ class StepInput:
     image_ids: list[str]  # of all processes' shares
 
 
-def check_batch_size(solver: CfgNode, processes: int) -> None:
+def check_batch_size(solver: Section, processes: int) -> None:
     if solver.IMS_PER_BATCH % (processes * solver.ACCUMULATION_STEPS):
         raise ConfigError(
             f"SOLVER.IMS_PER_BATCH is {solver.IMS_PER_BATCH}, which does not divide among "
@@ -42,7 +42,7 @@ class TrainLoader:
     """A step's input depends on the seed and the step, not on the workers or on what ran before."""
 
     def __init__(
-        self, config: CfgNode, datasets: Sequence[Dataset], model: Model, world: DistContext
+        self, config: Config, datasets: Sequence[Dataset], model: Model, world: DistContext
     ) -> None:
         self._preprocessing = build_preprocessing(config, training=True)
         self._augmentation = build_augmentation(config)

@@ -200,7 +200,7 @@ def test_a_run_that_began_without_validations_resumes(fit_words, tmp_path, capsy
         return step(*arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(fit, "run_training", lambda config, overrides, **_: run(config, overrides))
+        patch.setattr(fit, "run_training", lambda config, **_: run(config))
         patch.setattr(fit, "_val_period", lambda steps: 75)
         patch.setattr(TrainStep, "__call__", stopping)
         assert main(fit_words(tmp_path)) == 143
