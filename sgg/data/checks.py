@@ -1,6 +1,5 @@
 """Checks of a data set's boxes, relations, class names and images, for `sgg data check`."""
 
-import hashlib
 import logging
 import os
 import re
@@ -18,6 +17,7 @@ from tqdm import tqdm
 from sgg.formats.api import GraphSource, undeclared_names
 from sgg.formats.base import Fault, Source, raise_faults
 from sgg.formats.table import GraphTable
+from sgg.io.hashing import file_digest
 from sgg.io.images import open_photo, photo_size
 from sgg.structures.boxes import is_empty
 from sgg.structures.errors import PhotoError, list_some
@@ -262,7 +262,7 @@ class PhotoInspector:
             other_size = photo_size(photo, upright=not self._upright)
         except PhotoError as error:
             return _Inspection(damage=str(error))
-        return _Inspection(hashlib.sha256(photo.read_bytes()).digest(), size, other_size)
+        return _Inspection(bytes.fromhex(file_digest(photo)), size, other_size)
 
     def _compare(
         self, found: _Inspection, photo: Path, size: tuple[int, int], use: tuple[str, str]

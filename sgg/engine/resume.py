@@ -1,6 +1,5 @@
 """Whether a command may go on from the checkpoint in its folder."""
 
-import hashlib
 import logging
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +10,7 @@ from sgg.checkpoints.resolve import resolve_checkpoint
 from sgg.config.load import read_config_file
 from sgg.config.roles import RESUMABLE, select_keys, without
 from sgg.config.schema import DEFAULTS, Settings
+from sgg.io.hashing import file_digest
 from sgg.structures.errors import CheckpointError, ConfigError, DataError
 
 logger = logging.getLogger(__name__)
@@ -70,8 +70,7 @@ def detector_digest(source: str) -> str | None:
         path = resolve_checkpoint(source)
     except CheckpointError:
         return None  # a run that goes on does not need it, and a new one reports it itself
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_digest(path)
 
 
 def check_same_detector(checkpoint: Checkpoint, source: str) -> None:

@@ -1,12 +1,10 @@
 """What makes two runs the same run. A folder's name ends in a digest of it."""
 
-import hashlib
 import os
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import msgspec
 from tqdm import tqdm
 
 from sgg.checkpoints.file import plugged_parts
@@ -16,9 +14,9 @@ from sgg.config.roles import INIT_WEIGHTS, NOT_IN_TABLE_RUN, Keys, only, select_
 from sgg.config.schema import DEFAULTS, HEAD, Settings
 from sgg.formats.api import read
 from sgg.io.atomic import write_text
-from sgg.io.cache import Stamp, cache_folder, files_named, stamp
-from sgg.io.hashing import code_digest
-from sgg.structures.errors import DataError, OutputError
+from sgg.io.cache import cache_folder, files_named
+from sgg.io.hashing import Stamp, code_digest, file_digest, json_digest, stamp
+from sgg.structures.errors import OutputError
 
 _DIGITS = 12
 # Files count by their content, so that they may move.
@@ -29,7 +27,7 @@ _MAY_NAME_FILES = select_keys("*.OPTIONS", "*.TEXT_MODEL")
 
 
 def digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:_DIGITS]
+    return json_digest(value)[:_DIGITS]
 
 
 def settings_digest(settings: Settings, *more: str, unused: Keys = frozenset()) -> str:
@@ -47,7 +45,7 @@ def settings_digest(settings: Settings, *more: str, unused: Keys = frozenset()) 
         if chosen.get(key) and Path(chosen[key]).expanduser().exists():
             chosen[key] = weights_digest(resolve_checkpoint(chosen[key]))
     if listed := chosen.get("DATASETS.DETECTIONS"):
-        chosen["DATASETS.DETECTIONS"] = [file_digest(read(source).path) for source in listed]
+        chosen["DATASETS.DETECTIONS"] = [weights_digest(read(source).path) for source in listed]
     named = (chosen[key] for key in sorted(only(chosen, _MAY_NAME_FILES)))
     files = [weights_digest(file) for value in named for file in files_named(value)]
     code = [code_digest(part) for part in plugged_parts(settings).values()]
@@ -62,25 +60,17 @@ def content_digest(dataset: Dataset) -> str:
         pixels = kept.read_text("ascii")
     else:
         shown = tqdm(photos, "Reading the photos", leave=False, unit="photo", disable=None)
-        pixels = digest([file_digest(photo) for photo in shown])
+        pixels = digest([file_digest(photo)[:_DIGITS] for photo in shown])
         with suppress(OutputError):
             write_text(kept, pixels)
     return digest([dataset.table.digest(), dataset.table.ids, pixels])
 
 
-def file_digest(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
-    except OSError as error:
-        raise DataError(f"{path}: cannot be read ({error.strerror}). Check the file.") from error
+def weights_digest(path: Path) -> str:
+    """Return a file's digest. It is remembered, as every trial asks and the file may be large."""
+    return _remembered_digest(path, stamp(path))
 
 
 @cache
 def _remembered_digest(path: Path, _stamp: Stamp) -> str:
-    return file_digest(path)
-
-
-def weights_digest(path: Path) -> str:
-    """Every cell asks, and the file may hold gigabytes."""
-    return _remembered_digest(path, stamp(path))
+    return file_digest(path)[:_DIGITS]

@@ -3,7 +3,6 @@
 Only what is missing is run. Any number of processes may share the work.
 """
 
-import hashlib
 import io
 import logging
 import re
@@ -46,6 +45,7 @@ from sgg.experiments.grid import (
 )
 from sgg.experiments.run_ids import content_digest, digest, settings_digest, weights_digest
 from sgg.io.atomic import write_text
+from sgg.io.hashing import bytes_digest
 from sgg.models.base import Model
 from sgg.models.relation.debias import NO_METHOD
 from sgg.models.relation.model import RelationModel
@@ -205,10 +205,9 @@ def _describe(precision: Precision) -> str:
 
 
 def _detector_digest(model: Model) -> str | None:
-    digest, tensors = hashlib.sha256(), list(model.detector.parameters())
-    for tensor in tensors:
-        digest.update(tensor.detach().float().cpu().numpy().tobytes())
-    return digest.hexdigest()[:12] if tensors else None
+    tensors = list(model.detector.parameters())
+    chunks = (tensor.detach().float().cpu().numpy().tobytes() for tensor in tensors)
+    return bytes_digest(chunks)[:12] if tensors else None
 
 
 _NOT_RUN = "not run yet"

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, SupportsInt
 
 import msgspec
 
-from sgg.io.cache import Stamp, stamp
+from sgg.io.hashing import Stamp, stamp
 from sgg.io.text import UTF8, open_text, read_json, read_start, read_text
 from sgg.structures.errors import DataError, list_some
 from sgg.structures.graph import SceneGraph

@@ -1,6 +1,5 @@
 """Many graphs in a few flat arrays, which processes can share through a mapped file."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sgg.io.arrays import Arrays
+from sgg.io.hashing import bytes_digest
 from sgg.structures.errors import DataError, list_some
 from sgg.structures.graph import Extras, Names, SceneGraph, Triplet, names
 from sgg.structures.vocabulary import Vocabulary
@@ -134,12 +134,11 @@ class GraphTable(Sequence[SceneGraph]):
 
     def digest(self) -> str:
         """Return a hash of the annotations, which is the same wherever the files lie."""
-        digest = hashlib.sha256(msgspec.json.encode(astuple(self.vocabulary)))
-        digest.update(self.sizes.tobytes())
+        chunks = [msgspec.json.encode(astuple(self.vocabulary)), self.sizes.tobytes()]
         for column in _RAGGED:
             if column != "image":
-                digest.update(self.counts(column).tobytes() + self.column(column).tobytes())
-        return digest.hexdigest()
+                chunks += [self.counts(column).tobytes(), self.column(column).tobytes()]
+        return bytes_digest(chunks)
 
     @cached_property
     def _rows(self) -> NDArray[np.int64]:

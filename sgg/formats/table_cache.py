@@ -1,6 +1,5 @@
 """Tables of big files, kept on disk until a file that they were read from changes."""
 
-import hashlib
 import logging
 from contextlib import suppress
 from pathlib import Path
@@ -12,8 +11,8 @@ from sgg.formats.base import FORMATS, Source
 from sgg.formats.table import GraphTable
 from sgg.io.arrays import MappedArrays, save_arrays
 from sgg.io.atomic import write_text
-from sgg.io.cache import Stamp, cache_folder, stamp
-from sgg.io.hashing import code_digest
+from sgg.io.cache import cache_folder
+from sgg.io.hashing import Stamp, code_digest, stamp, text_digest
 from sgg.structures.errors import OutputError
 from sgg.structures.vocabulary import Vocabulary
 
@@ -85,4 +84,4 @@ def _arrays_path(index: Path, entry: Entry) -> Path:
 
 
 def _hash(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:20]
+    return text_digest(repr(value))[:20]

@@ -1,6 +1,5 @@
 """The `Predictor` that Python programs use, and `load`, which makes one from a model's name."""
 
-import hashlib
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -35,6 +34,7 @@ from sgg.inference.pipeline import ObjectValidator, OnError, Pipeline, Relater
 from sgg.inference.postprocess import Thresholds
 from sgg.inference.verification import BUDGET, Verifier
 from sgg.inference.word_lists import look_for, read_words, use_predicates
+from sgg.io.hashing import file_digest
 from sgg.io.hub import OPEN_VOCAB_DETECTOR, STARTER_DETECTOR, require_reachable, whole_copy
 from sgg.io.images import PhotoLike
 from sgg.models.detectors.base import DETECTORS, Detector, FunctionDetector
@@ -324,8 +324,6 @@ def _identity(
     weights: Path, config: Config, model: RelationModel, asked: Mapping[str, object]
 ) -> dict[str, str]:
     """Options that are not used stay out, so that the runs of earlier versions resume."""
-    with weights.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256")
-    digest.update(repr(model.head.setup.vocabulary).encode())
+    digest = file_digest(weights, repr(model.head.setup.vocabulary).encode())
     chosen = {k: str(v) for k, v in without(config.settings, NOT_IN_PREDICT_RUN).items()}
-    return {"model": digest.hexdigest(), **chosen} | {k: str(v) for k, v in asked.items() if v}
+    return {"model": digest, **chosen} | {k: str(v) for k, v in asked.items() if v}

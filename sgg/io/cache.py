@@ -5,7 +5,7 @@ from pathlib import Path
 
 import platformdirs
 
-Stamp = tuple[int, int, int] | None
+from sgg.io.hashing import stamp
 
 
 def cache_folder() -> Path:
@@ -24,13 +24,3 @@ def files_named(option: object) -> list[Path]:
     if stamp(path) is None:
         return []
     return [path] if path.is_file() else sorted(path.glob("*.safetensors"))
-
-
-def stamp(path: Path | str) -> Stamp:
-    """Return a value that changes when the file, or a folder's list of files, does."""
-    try:
-        status = Path(path).stat()
-    except (OSError, ValueError):
-        return None
-    # The time of change also moves when a copy brings its old time of modification along.
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -1,6 +1,5 @@
 """Downloads, which are kept only if they are whole."""
 
-import hashlib
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +10,7 @@ import filelock
 import pooch
 
 from sgg.io.cache import cache_folder
+from sgg.io.hashing import text_digest
 from sgg.structures.errors import DataError
 
 _TIMEOUT_SECONDS = 60
@@ -57,7 +57,7 @@ def download(
 
 
 def _cached_path(url: str) -> Path:
-    folder = hashlib.sha256(url.encode()).hexdigest()[:16]
+    folder = text_digest(url)[:16]
     return cache_folder() / "downloads" / folder / (Path(urlsplit(url).path).name or "file")
 
 

@@ -1,12 +1,12 @@
 """What loading any model from the hub has in common."""
 
-import hashlib
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
+from sgg.io.hashing import file_digest
 from sgg.io.hub import SHIPPED_NEEDS, cached_snapshot, hub_file
 from sgg.structures.errors import CheckpointError
 
@@ -35,10 +35,11 @@ class HubWeights(nn.Module):
 
 def weights_hash(repo: str) -> Tensor:
     """Return the SHA-256 of a hub model's weights as 32 bytes, or zeros if none is named."""
-    digest = bytes(hashlib.sha256().digest_size)
-    if repo:
-        with hub_file(pretrained_source(repo), _WEIGHTS).open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").digest()
+    digest = (
+        bytes.fromhex(file_digest(hub_file(pretrained_source(repo), _WEIGHTS)))
+        if repo
+        else bytes(32)
+    )
     return torch.tensor(list(digest), dtype=torch.uint8)
 
 

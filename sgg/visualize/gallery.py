@@ -1,6 +1,5 @@
 """A folder of drawings, and the one page that browses them."""
 
-import hashlib
 import logging
 import re
 import tempfile
@@ -14,6 +13,7 @@ import jinja2
 from jinja2.utils import htmlsafe_json_dumps
 
 from sgg.io.atomic import atomic_path
+from sgg.io.hashing import text_digest
 from sgg.io.image_paths import DRAWING_MARK
 from sgg.structures.errors import OutputError
 from sgg.structures.graph import SceneGraph
@@ -103,7 +103,7 @@ def picture_name(graph_id: str, format: str) -> str:
     stem = graph_id
     if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,99}", graph_id):
         readable = re.sub(r"[^\w.-]+", "_", graph_id)[-40:].lstrip("._-")
-        digest = hashlib.sha256(graph_id.encode("utf-8", "surrogatepass")).hexdigest()
+        digest = text_digest(graph_id, "surrogatepass")
         stem = f"{readable or 'image'}~{digest[:12]}"
     return f"{stem}{DRAWING_MARK}.{format}"
 

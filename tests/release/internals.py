@@ -9,7 +9,7 @@ from sgg.config.schema import DEFAULTS, OPEN_NODES
 from sgg.experiments.run_ids import settings_digest
 from sgg.formats import table_cache
 from sgg.formats.base import ReadOptions, Source
-from sgg.io.cache import stamp
+from sgg.io.hashing import stamp
 
 __all__ = ["DEFAULTS", "OTHER_KEYS", "adopt_parsed", "main", "run", "settings_digest"]
 

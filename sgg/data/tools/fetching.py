@@ -1,6 +1,5 @@
 """Getting Visual Genome's files: from their addresses, a mirror, or a copy at hand."""
 
-import hashlib
 import logging
 import shutil
 import tempfile
@@ -19,6 +18,7 @@ from sgg.formats.catalog import ZERO_SHOT_FILE
 from sgg.formats.vocabulary_file import read_vocabulary, vg150
 from sgg.io.atomic import atomic_path
 from sgg.io.download import download
+from sgg.io.hashing import file_digest
 from sgg.io.text import read_json
 from sgg.structures.errors import DataError, OutputError, SggError
 
@@ -131,9 +131,7 @@ def _verdict(remote: Remote, path: Path) -> str:
         raise DataError(f"{path}: {error}. Remove it, and get it again.") from error
     if remote.sha256 is None:
         return "it opens, and no checksum is known"
-    with path.open("rb") as stream:
-        digest = hashlib.file_digest(stream, "sha256").hexdigest()
-    if digest == remote.sha256:
+    if (digest := file_digest(path)) == remote.sha256:
         return "its checksum matches"
     logger.warning("%s: its SHA-256 is %s, and the known copy's is %s", path, digest, remote.sha256)
     return "it opens, but is not the copy whose checksum is known"

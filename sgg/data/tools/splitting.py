@@ -1,6 +1,5 @@
 """Splits that depend on nothing but the images' ids and a seed."""
 
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sgg.formats.table import GraphTable
+from sgg.io.hashing import text_digest
 from sgg.structures.errors import DataError, list_some
 
 
@@ -44,8 +44,8 @@ def divide(
     return [table.select(parts == part) for part in range(len(fractions) + 1)]
 
 
-def _lot(group: str, seed: int) -> bytes:
-    return hashlib.sha256(f"{seed}:{group}".encode(errors="surrogateescape")).digest()
+def _lot(group: str, seed: int) -> str:
+    return text_digest(f"{seed}:{group}", "surrogateescape")
 
 
 def groups_by_id(table: GraphTable, pattern: str) -> list[str]:

@@ -1,6 +1,5 @@
 """Object and relation features in HDF5: a group for each id, with `objects` and `relations`."""
 
-import hashlib
 import shutil
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -12,8 +11,9 @@ import msgspec
 import numpy as np
 
 from sgg.inference.pipeline import Features
-from sgg.inference.writers.graphs import Photos, stamp
+from sgg.inference.writers.graphs import Photos
 from sgg.io.atomic import atomic_path
+from sgg.io.hashing import bytes_digest, portable_stamp, text_digest
 from sgg.structures.errors import DataError, OutputError
 
 FORMAT_VERSION = 1
@@ -31,7 +31,7 @@ class FeatureFile:
 
     def __init__(self, path: Path, identity: Mapping[str, str]) -> None:
         self.path = path
-        self._run = hashlib.sha256(msgspec.json.encode(identity)).hexdigest()
+        self._run = bytes_digest([msgspec.json.encode(identity)])
         self._detector = identity.get(DETECTOR_KEY, "")
         self._waiting = path.with_name(f".{path.name}.parts")
         self._finished: dict[str, str] = {}  # stamps, by id
@@ -56,13 +56,13 @@ class FeatureFile:
         """Whether an earlier run made the features of the photo as it is now."""
         if self._part(image_id).exists():
             with np.load(self._part(image_id)) as rows:
-                return str(rows[_STAMP]) == stamp(photo)
-        return self._finished.get(image_id) == stamp(photo)
+                return str(rows[_STAMP]) == portable_stamp(photo)
+        return self._finished.get(image_id) == portable_stamp(photo)
 
     def add(self, image_id: str, photo: Path | None, features: Features) -> None:
         with atomic_path(self._part(image_id)) as partial, partial.open("wb") as file:
             tables = {name: rows for name, rows in vars(features).items() if rows is not None}
-            np.savez(file, sgg_photo=stamp(photo), **tables)
+            np.savez(file, sgg_photo=portable_stamp(photo), **tables)
 
     def finish(self, ids: Iterable[str]) -> None:
         with atomic_path(self.path) as partial, ExitStack() as stack:
@@ -100,7 +100,7 @@ class FeatureFile:
         return run
 
     def _part(self, image_id: str) -> Path:
-        return self._waiting / f"{hashlib.sha256((self._run + image_id).encode()).hexdigest()}.npz"
+        return self._waiting / f"{text_digest(self._run + image_id)}.npz"
 
 
 def stored_detector(path: Path) -> str | None:

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from sgg.formats.builtin.graph_file import encode_line
 from sgg.io.atomic import atomic_path, write_text
+from sgg.io.hashing import portable_stamp
 from sgg.io.text import open_text, read_json
 from sgg.structures.errors import OutputError, list_some
 from sgg.structures.graph import SceneGraph
@@ -84,7 +85,7 @@ class GraphWriter:
             if self._zipped and self.path.exists() and not self._main.exists():
                 self._unzip()
             lines = self._index()
-            stamps = {image_id: stamp(photo) for image_id, photo in photos.items()}
+            stamps = {image_id: portable_stamp(photo) for image_id, photo in photos.items()}
             before = read_json(self._stamps, dict[str, str]) if self._stamps.exists() else {}
             for image_id in [image_id for image_id in lines if image_id in photos]:
                 line, photo = lines[image_id], photos[image_id]
@@ -242,15 +243,6 @@ def without_non_utf8_path(graph: SceneGraph) -> SceneGraph:
         logger.warning("image %s: its path is not UTF-8, so its graph names no photo.", graph.id)
         return replace(graph, image=None)
     return graph
-
-
-def stamp(photo: Path | None) -> str:
-    """Return a text that changes with the file. A replacement may well be older than the run."""
-    try:
-        status = photo and photo.stat()
-    except OSError:  # reported when the photo is read
-        return ""
-    return f"{status.st_size} {status.st_mtime_ns}" if status else ""
 
 
 def _has_content(file: Path) -> bool:

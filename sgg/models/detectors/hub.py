@@ -1,12 +1,11 @@
 """Frozen object detectors and backbones from the Hugging Face hub."""
 
-import hashlib
 import inspect
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Annotated, Any
 
 import msgspec
@@ -15,6 +14,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from sgg.io.hashing import bytes_digest
 from sgg.io.hub import hub_errors
 from sgg.models.backbones.hub import HubBackbone
 from sgg.models.detectors.base import DETECTORS, Detector, DetectorSetup
@@ -134,10 +134,10 @@ class _HubDetector(Detector):
         return with_objects(blank, corners[real], kept, scores.cpu().numpy()[real])
 
     def run_identity(self) -> str:
-        digest = hashlib.sha256(repr((self.labels, self._size)).encode())
-        for tensor in self._model.parameters():
-            digest.update(tensor.detach().cpu().contiguous().numpy())
-        return digest.hexdigest()
+        weights = (
+            tensor.detach().cpu().contiguous().numpy() for tensor in self._model.parameters()
+        )
+        return bytes_digest(chain([repr((self.labels, self._size)).encode()], weights))
 
     def _inputs(self, photo: Image.Image) -> Any:
         return self._processor(images=photo, return_tensors="pt")

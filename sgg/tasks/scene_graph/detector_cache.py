@@ -4,7 +4,6 @@ An entry is named by the digest of everything that it depends on, from the weigh
 that went in. After any change it is never asked for again, so it cannot be read stale.
 """
 
-import hashlib
 import logging
 import os
 import time
@@ -25,7 +24,7 @@ from sgg.config.load import Config
 from sgg.config.roles import EXTERNAL_DETECTOR, only, select_keys
 from sgg.io.atomic import atomic_path, write_text
 from sgg.io.cache import files_named
-from sgg.io.hashing import code_digest
+from sgg.io.hashing import code_digest, file_digest, tensor_digest
 from sgg.models.base import Model
 from sgg.models.detectors.base import Detector
 from sgg.models.detectors.open_vocab import OpenVocabDetector
@@ -134,7 +133,7 @@ def with_cache_keys(batch: Batch) -> Batch:
     if batch.pixels is None:
         return batch
     photos = zip(batch.pixels.permute(0, 2, 3, 1), batch.sizes, strict=True)
-    keys = (_digest([pixels[:height, :width]]) for pixels, (width, height) in photos)
+    keys = (tensor_digest([pixels[:height, :width]]) for pixels, (width, height) in photos)
     return replace(batch, keys=tuple(keys))
 
 
@@ -146,10 +145,10 @@ def attach_cache(model: Model, config: Config, precision: Precision) -> None:
     elif isinstance(detector := model.detector, OpenVocabDetector):
         device = precision.device
         frozen = (FORMAT_VERSION, version("sgg"), precision.dtype, device.type)
-        owner = _digest([*frozen, detector.run_identity(), detector.setup.pixel_format])[:16]
+        owner = tensor_digest([*frozen, detector.run_identity(), detector.setup.pixel_format])[:16]
         detector.frozen_features = _TokenCache(detector.owl_vit.feature_map, config, owner)
     elif isinstance(model, RelationModel) and model.needs_pixels:
-        owner = _digest(_detector_identity(model, config, precision))[:16]
+        owner = tensor_digest(_detector_identity(model, config, precision))[:16]
         model.detect = DetectorCache(model.detector, config, owner, precision.device)
     else:
         logger.info("This model runs no frozen detector, so it has no use for CACHE.DIR.")
@@ -222,7 +221,7 @@ class DetectorCache:
         seen = alone if from_outside and not detector.predicts_attributes else padded
         given = (protocol, photo.origins, truth.boxes, truth.labels, truth.attributes)
         added = detector.setup.vocabulary.objects[self._classes :]
-        return _digest((*seen, *given, *added)), _digest(padded)
+        return tensor_digest((*seen, *given, *added)), tensor_digest(padded)
 
 
 class _TokenCache:
@@ -296,20 +295,7 @@ def _detector_identity(
     kind: type = type(model.detector)
     yield is_plugged_in(kind) and code_digest(kind)
     for path in files_named([*config.DATASETS.DETECTIONS, *config.MODEL.DETECTOR.OPTIONS.values()]):
-        with path.open("rb") as file:
-            yield hashlib.file_digest(file, "sha256").hexdigest()
+        yield file_digest(path)
     for name, tensor in model.detector.state_dict().items():
         yield name
         yield tensor
-
-
-def _digest(parts: Iterable[object]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, Tensor):
-            digest.update(repr((part.dtype, part.shape)).encode())
-            flat = part.cpu().contiguous().as_strided([part.numel()], [1])
-            digest.update(flat.view(torch.uint8).numpy().data)
-        else:
-            digest.update(repr(part).encode())
-    return digest.hexdigest()
