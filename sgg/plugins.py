@@ -1,8 +1,10 @@
 """All that a plug-in imports from sgg, and the way to load one from Python."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from sgg import _lazy_imports
+
+# Each registry comes from a module that has filled it, so that the built-in names are taken first.
 if TYPE_CHECKING:
     from sgg.config.build.detector import DETECTORS as DETECTORS
     from sgg.config.build.heads import HEADS as HEADS
@@ -35,37 +37,5 @@ if TYPE_CHECKING:
     from sgg.models.relation.head import PairScores as PairScores
     from sgg.models.relation.head import RelationHead as RelationHead
     from sgg.structures.registry import load_plugin as load_plugin
-
-# Imported on first use, so that a metric or a format never pays for torch. Each registry comes
-# from a module that has filled it, so that sgg's own names are taken before a plug-in's.
-_NAMES = {
-    "sgg.config.build.detector": "DETECTORS",
-    "sgg.config.build.heads": "HEADS",
-    "sgg.debias": "DEBIAS_METHODS Debias DebiasSetup TrainingImage",
-    "sgg.evaluation.matching": "Matches",
-    "sgg.evaluation.metrics": "METRICS Metric",
-    "sgg.evaluation.plugin_options": "set_options",
-    "sgg.evaluation.rules": "Setup",
-    "sgg.formats.base": "Contents Format Source WritableFormat",
-    "sgg.formats.api": "FORMATS",
-    "sgg.models.detectors.base": "Detector DetectorSetup",
-    "sgg.models.features.frequency": "FrequencyBias",
-    "sgg.models.features.geometry": "PAIR_CODE_WIDTH pair_code",
-    "sgg.models.features.words": "WordEmbedding",
-    "sgg.models.layers.common": "PerClassLinear",
-    "sgg.models.outputs": "Objects",
-    "sgg.models.relation.head": "Encoding Feature HeadSetup Pairs PairScores RelationHead",
-    "sgg.structures.registry": "load_plugin",
-}
-_HOMES = {name: home for home, names in _NAMES.items() for name in names.split()}
-__all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'sgg.plugins' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+else:
+    __getattr__, __dir__, __all__ = _lazy_imports(__name__)

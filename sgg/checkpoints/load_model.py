@@ -23,6 +23,7 @@ from sgg.config.load import (
 from sgg.config.roles import FIXED_BY_WEIGHTS, LOCAL, only, select_keys, without
 from sgg.config.schema import DEFAULTS, HEAD, Settings
 from sgg.models.base import Model
+from sgg.models.optimize import optimize_for_cpu
 from sgg.models.relation.model import RelationModel
 from sgg.runtime.devices import Precision, friendly_oom, resolve_device
 from sgg.structures.errors import CheckpointError, ConfigError
@@ -73,6 +74,7 @@ def load_model(source: str | Path | Checkpoint, config: Config | None = None) ->
     logger.info("Loaded %s: all %d tensors are in place.", checkpoint.path, len(checkpoint.tensors))
     for note in model.notes():
         logger.info("%s", note)
+    optimize_for_cpu(model)
     return LoadedModel(config, to_device(model, precision.device).eval(), precision)
 
 

@@ -33,6 +33,7 @@ from sgg.evaluation.evaluator import Scores
 from sgg.formats.catalog import is_catalog_name
 from sgg.models.base import Model
 from sgg.models.layers.norms import BatchNorm
+from sgg.models.optimize import optimize_for_cpu
 from sgg.ops.dispatch import use_native
 from sgg.runtime.devices import Precision, resolve_device
 from sgg.runtime.distributed import DistContext, join_world
@@ -94,6 +95,7 @@ def run_training(
             dataset.check(need_photos=needs_detector(config))
 
         config, model, template = _prepare(config, datasets, checked, resumed)
+        optimize_for_cpu(model, frozen=model.detector.frozen_modules())
         eval_loop = EvalLoop(config, to_device(model, device), precision, world)
         for dataset in checked:
             eval_loop.check(dataset)

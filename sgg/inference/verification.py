@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from sgg.io.hub import VERIFIER, hub_errors
-from sgg.models.optimize import tune
+from sgg.models.optimize import optimize_for_cpu
 from sgg.models.pretrained import pretrained_source, quiet_transformers
 from sgg.models.relation.predicate_map import is_verb
 from sgg.structures.boxes import scale_boxes
@@ -42,7 +42,7 @@ class Verifier:
         with hub_errors(VERIFIER), quiet_transformers():
             self._tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
             network = AutoModel.from_pretrained(source, trust_remote_code=False, dtype="float32")
-        tune(network, torch.float32)
+        optimize_for_cpu(network)
         self._network = network.to(device).eval().requires_grad_(False)
         self._embed_sentence = lru_cache(_SENTENCES)(self._sentence_embedding)
 

@@ -1,7 +1,7 @@
 """Model outputs: a batch's detected `Objects`, and the `Prediction` for one image."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Self
@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sgg.ops.nms import late_nms
-from sgg.structures.batch import Batch, Size
+from sgg.structures.batch import Batch, Size, TensorFields
 from sgg.structures.errors import CheckpointError
 from sgg.structures.graph import SceneGraph, names
 from sgg.structures.vocabulary import Vocabulary, named_attributes
 
 
 @dataclass(frozen=True, eq=False)
-class Objects:
+class Objects(TensorFields):
     """The N objects of B images, image after image. Either `labels` or `logits` is set."""
 
     boxes: Tensor  # (N, 4) in pixels of the resized photo
@@ -40,12 +40,14 @@ class Objects:
     @classmethod
     def given(cls, batch: Batch) -> Self:
         """Return the annotated boxes with their labels."""
-        return cls(
-            boxes=torch.cat([annotation.boxes for annotation in batch.annotations]),
-            counts=tuple(len(annotation.boxes) for annotation in batch.annotations),
-            sizes=batch.sizes,
-            labels=torch.cat([annotation.labels for annotation in batch.annotations]),
-        )
+        images = [{"boxes": each.boxes, "labels": each.labels} for each in batch.annotations]
+        return cls.concatenate(images, batch.sizes)
+
+    @classmethod
+    def concatenate(cls, images: Sequence[Mapping[str, Tensor]], sizes: tuple[Size, ...]) -> Self:
+        """Return a batch's objects, given each image's tensor fields by name and its size."""
+        columns: dict[str, Any] = {n: torch.cat([each[n] for each in images]) for n in images[0]}
+        return cls(counts=tuple(len(each["boxes"]) for each in images), sizes=sizes, **columns)
 
     @cached_property
     def images(self) -> Tensor:
@@ -63,10 +65,9 @@ class Objects:
         return [slice(*ends) for ends in pairwise(accumulate(self.counts, initial=0))]
 
     def of_image(self, image: int) -> Self:
-        rows = self.spans[image]
-        columns = {each.name: getattr(self, each.name) for each in fields(self)}
-        own: dict[str, Any] = {n: c[rows] for n, c in columns.items() if isinstance(c, Tensor)}
-        return replace(self, counts=(self.counts[image],), sizes=(self.sizes[image],), **own)
+        """Return the objects of one image of the batch."""
+        own = self.map_tensors(lambda column: column[self.spans[image]])
+        return replace(own, counts=(self.counts[image],), sizes=(self.sizes[image],))
 
     def class_shares(self, classes: int) -> Tensor:
         """Return (N, classes): the detector's probabilities, or 1 at each given label."""
@@ -104,7 +105,7 @@ def best_foreground(scores: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Prediction:
+class Prediction(TensorFields):
     boxes: Tensor  # (n, 4) in pixels of the resized photo
     labels: Tensor  # (n,) from 1
     scores: Tensor  # (n,)
@@ -132,7 +133,7 @@ class Prediction:
         return cls(boxes, labels, scores, pairs[order], probabilities[order])
 
     def cpu(self) -> Self:
-        return replace(self, **{k: t.cpu() for k, t in vars(self).items() if t is not None})
+        return self.map_tensors(Tensor.cpu)
 
     def is_finite(self) -> bool:
         return all(torch.isfinite(t).all() for t in (self.boxes, self.scores, self.probabilities))

@@ -1,6 +1,6 @@
 """Copying the next batches to a GPU while it works on this one."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import TypeVar
@@ -24,11 +24,7 @@ def uploading(
     upload = partial(_upload, torch.cuda.Stream(device))
     with closing(work_ahead(lambda step: upload(step[1]), steps, threads=1)) as ahead:
         for (tag, _), uploaded in ahead:
-            batches = uploaded.result()
-            for tensor in _tensors(batches):
-                # Or its memory would go to the next upload while this stream still reads it.
-                tensor.record_stream(torch.cuda.current_stream(device))
-            yield tag, batches
+            yield tag, [batch.map_tensors(_record_stream) for batch in uploaded.result()]
 
 
 def _upload(stream: torch.cuda.Stream, batches: Sequence[Batch]) -> list[Batch]:
@@ -38,7 +34,7 @@ def _upload(stream: torch.cuda.Stream, batches: Sequence[Batch]) -> list[Batch]:
     return moved
 
 
-def _tensors(batches: Iterable[Batch]) -> Iterator[Tensor]:
-    for batch in batches:
-        for holder in (batch, *batch.annotations):
-            yield from (value for value in vars(holder).values() if isinstance(value, Tensor))
+def _record_stream(tensor: Tensor) -> Tensor:
+    """Keep the tensor's memory from the next upload while the current stream still reads it."""
+    tensor.record_stream(torch.cuda.current_stream(tensor.device))
+    return tensor

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, Self
 
 from sgg.structures.boxes import Boxes, clip, scale_boxes
 
@@ -17,7 +17,35 @@ Size = tuple[int, int]  # width, height
 
 
 @dataclass(frozen=True, eq=False)
-class Annotation:
+class TensorFields:
+    """Base of the dataclasses that hold tensors, or tuples of such dataclasses."""
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Return the fields that hold a tensor, by name."""
+        from torch import Tensor
+
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if isinstance(value, Tensor)}
+
+    def map_tensors(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """Return a copy with `function` applied to every tensor, nested ones included."""
+        mapped: dict[str, Any] = {name: function(each) for name, each in self.tensors().items()}
+        for name, value in vars(self).items():
+            if isinstance(value, tuple) and value and isinstance(value[0], TensorFields):
+                mapped[name] = tuple(each.map_tensors(function) for each in value)
+        return replace(self, **mapped)
+
+    def to(self, device: torch.device) -> Self:
+        """Return a copy on `device`. Only a copy to the CPU is waited for."""
+        return self.map_tensors(lambda tensor: tensor.to(device, non_blocking=device.type != "cpu"))
+
+    def pin_memory(self) -> Self:
+        """Return a copy in pinned memory."""
+        return self.map_tensors(lambda tensor: tensor.pin_memory())
+
+
+@dataclass(frozen=True, eq=False)
+class Annotation(TensorFields):
     """What is known of one image, in pixels of the resized photo."""
 
     boxes: Tensor  # (n, 4)
@@ -25,15 +53,6 @@ class Annotation:
     relations: Tensor  # (r, 3) subject, object, predicate; a pair appears once
     attributes: Tensor | None = None  # (n, A) 0 or 1; None if the model has none, or is not told
     scores: Tensor | None = None  # (n,) of given detections, if the detector `classifies_boxes`
-
-    def to(self, device: torch.device) -> Annotation:
-        return self._with_each(lambda tensor: tensor.to(device, non_blocking=True))
-
-    def pin_memory(self) -> Annotation:
-        return self._with_each(lambda tensor: tensor.pin_memory())
-
-    def _with_each(self, change: Callable[[Tensor], Tensor]) -> Annotation:
-        return Annotation(**{name: change(t) for name, t in vars(self).items() if t is not None})
 
 
 @dataclass(frozen=True)
@@ -54,7 +73,7 @@ class Origin:
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class Batch(TensorFields):
     pixels: Tensor | None  # (B, 3, H, W) normalised and padded; None if the model needs none
     sizes: tuple[Size, ...]  # of the resized photos, before padding
     annotations: tuple[Annotation, ...]
@@ -67,14 +86,3 @@ class Batch:
     def of_image(self, image: int) -> Batch:
         """Return a batch of that image alone, with its padding."""
         return Batch(**{name: column[image : image + 1] for name, column in vars(self).items()})
-
-    def to(self, device: torch.device) -> Batch:
-        pixels = None if self.pixels is None else self.pixels.to(device, non_blocking=True)
-        return replace(
-            self, pixels=pixels, annotations=tuple(a.to(device) for a in self.annotations)
-        )
-
-    def pin_memory(self) -> Batch:
-        pixels = None if self.pixels is None else self.pixels.pin_memory()
-        annotations = tuple(annotation.pin_memory() for annotation in self.annotations)
-        return replace(self, pixels=pixels, annotations=annotations)

@@ -14,7 +14,7 @@ from sgg.config.load import make_config, read_config_file
 from sgg.io.hub import STARTER_DETECTOR, hub_file
 from sgg.models.backbones.resnet import ResNet
 from sgg.models.features import words as open_words
-from sgg.models.optimize import tune
+from sgg.models.optimize import optimize_hub_detector
 from sgg.structures.errors import DataError
 from tests import tiny
 from tests.inference.stand_ins import content, picture
@@ -98,7 +98,7 @@ def test_tuning_leaves_detrs_outputs_as_they_are():
     model = AutoModelForObjectDetection.from_pretrained(STARTER_DETECTOR)
     pixels = torch.randn(1, 3, 97, 130, generator=torch.Generator().manual_seed(0))
     own = model(pixels)
-    tune(model, torch.float32)
+    optimize_hub_detector(model, torch.float32)
     assert any(isinstance(part, ResNet) for part in model.modules())
     for name, tuned in model.eval()(pixels).items():
         torch.testing.assert_close(tuned, own[name], atol=1e-3, rtol=0)

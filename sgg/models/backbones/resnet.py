@@ -7,11 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.models.layers.common import uniform_init
-from sgg.models.layers.fused import Conv2d
+from sgg.models.layers.common import Conv2d, uniform_init
 from sgg.models.layers.norms import FrozenBatchNorm
 from sgg.ops.cpu_fast import memory
-from sgg.ops.cpu_fast.dense import finish
+from sgg.ops.cpu_fast.convolution import finish
 
 MakeNorm = Callable[[int], nn.Module]
 
@@ -48,10 +47,10 @@ class ConvNorm(nn.Module):
         )
         self.norm = norm(outputs)
 
-    def forward(self, maps: Tensor, *, onto: Tensor | None = None, relu: bool = False) -> Tensor:
+    def forward(self, maps: Tensor, residual: Tensor | None = None, relu: bool = False) -> Tensor:
         if isinstance(self.norm, FrozenBatchNorm):
-            return self.conv(maps, norm=self.norm, onto=onto, relu=relu)
-        return finish(self.norm(self.conv(maps)), onto, relu)
+            return self.conv(maps, norm=self.norm, residual=residual, relu=relu)
+        return finish(self.norm(self.conv(maps)), residual, relu)
 
 
 class ResidualBlock(nn.Module):
@@ -80,10 +79,10 @@ class ResidualBlock(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         """Where no gradient is taken, a block without a shortcut layer overwrites `maps`."""
         *early, last = self.convs
-        residual = maps
+        hidden = maps
         for conv in early:
-            residual = conv(residual, relu=True)
-        return last(residual, onto=self.shortcut(maps), relu=True)
+            hidden = conv(hidden, relu=True)
+        return last(hidden, residual=self.shortcut(maps), relu=True)
 
 
 class ResNet(nn.Module):
@@ -140,7 +139,7 @@ class PyramidBackbone(nn.Module):
             if above is not None and self.relu:
                 above = above + lateral(stage, relu=True)
             else:
-                above = lateral(stage, onto=above, relu=self.relu)
+                above = lateral(stage, residual=above, relu=self.relu)
             # ROIAlign reads float32, many times over.
             pyramid.insert(0, memory.as_maps(output(above, relu=self.relu), torch.float32))
         return [*pyramid, pyramid[-1][:, :, ::2, ::2]]

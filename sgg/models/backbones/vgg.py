@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.models.layers.fused import Conv2d
+from sgg.models.layers.common import Conv2d
 
 _STAGES = ((2, 1 / 8), (2, 1 / 4), (3, 1 / 2), (3, 1), (3, 1))  # layers, and share of the width
 

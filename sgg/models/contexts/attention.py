@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from sgg.models.contexts.sequences import Sequences
 from sgg.models.layers.common import Share, Width
-from sgg.models.layers.fused import Linear
 
 _WEIGHT_DROPOUT = 0.1  # the original has no key for it
 
@@ -30,11 +29,11 @@ class _AttentionLayer(nn.Module):
         width, self.heads = options.hidden_dim, options.attention_heads
         self.query, self.key = (self._projection(width, options.key_dim) for _ in range(2))
         self.value = self._projection(width, options.value_dim)
-        self.merge = Linear(self.heads * options.value_dim, width)
+        self.merge = nn.Linear(self.heads * options.value_dim, width)
         nn.init.xavier_normal_(self.merge.weight)
         self.attention_norm = nn.LayerNorm(width)
-        self.widen = Linear(width, options.inner_dim)
-        self.narrow = Linear(options.inner_dim, width)
+        self.widen = nn.Linear(width, options.inner_dim)
+        self.narrow = nn.Linear(options.inner_dim, width)
         self.output_norm = nn.LayerNorm(width)
         self.dropout = nn.Dropout(options.dropout)
 
@@ -48,10 +47,10 @@ class _AttentionLayer(nn.Module):
         )
         attended = sequences.unpad(attended.permute(2, 0, 1, 3).flatten(2))
         rows = self.attention_norm(rows + self.dropout(self.merge(attended)))
-        return self.output_norm(rows + self.dropout(self.narrow(self.widen(rows, relu=True))))
+        return self.output_norm(rows + self.dropout(self.narrow(self.widen(rows).relu_())))
 
-    def _projection(self, width: int, per_head: int) -> Linear:
-        layer = Linear(width, self.heads * per_head)
+    def _projection(self, width: int, per_head: int) -> nn.Linear:
+        layer = nn.Linear(width, self.heads * per_head)
         nn.init.normal_(layer.weight, std=math.sqrt(2 / (width + per_head)))
         return layer
 
@@ -61,7 +60,7 @@ class AttentionEncoder(nn.Module):
 
     def __init__(self, inputs: int, layers: int, options: AttentionOptions) -> None:
         super().__init__()
-        self.from_input = Linear(inputs, options.hidden_dim)
+        self.from_input = nn.Linear(inputs, options.hidden_dim)
         self.layers = nn.ModuleList(_AttentionLayer(options) for _ in range(layers))
 
     def forward(self, parts: list[Tensor], sequences: Sequences) -> Tensor:

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from sgg.models.features.geometry import BOX_CODE_WIDTH
 from sgg.models.features.words import WordEmbedding
 from sgg.models.layers.common import PairLinear, normal_init, xavier_init
-from sgg.models.layers.fused import Linear
 from sgg.models.layers.norms import BatchNorm
 from sgg.models.outputs import Objects
 from sgg.models.relation.head import HeadSetup, Pairs
@@ -70,9 +69,10 @@ class PairContext(nn.Module):
     def __init__(self, hidden: int, width: int, *, rectified: bool = False) -> None:
         super().__init__()
         self.rectified = rectified
-        self.roles = normal_init(Linear(hidden, 2 * hidden), std=10 / math.sqrt(hidden))
+        self.roles = normal_init(nn.Linear(hidden, 2 * hidden), std=10 / math.sqrt(hidden))
         self.combine = xavier_init(PairLinear(2 * hidden, width))
 
     def forward(self, edges: Tensor) -> Tensor:
         """Return the (2, N, width) terms that `PairLinear.join` adds up for each pair."""
-        return self.combine.ends(self.roles(edges, relu=self.rectified))
+        roles = self.roles(edges)
+        return self.combine.ends(roles.relu_() if self.rectified else roles)

@@ -13,7 +13,6 @@ from sgg.models.contexts.recurrent import ContextOptions, Decoded, RecurrentCont
 from sgg.models.contexts.sequences import SequenceEncoder, Sequences
 from sgg.models.features.words import WordEmbedding, shares
 from sgg.models.layers.common import OriginalMark, PerClassLinear, highway_state, linear_terms
-from sgg.models.layers.fused import Linear
 from sgg.models.outputs import Objects, best_foreground
 from sgg.models.relation.head import HeadSetup
 from sgg.structures.vocabulary import BACKGROUND
@@ -28,8 +27,8 @@ class LabelDecoder(nn.Module):
         super().__init__()
         self.dropout = dropout
         self.embed = WordEmbedding(["start", *classes], embed_width)
-        self.from_input = Linear(inputs + embed_width, 6 * width)
-        self.from_state = Linear(width, 5 * width)
+        self.from_input = nn.Linear(inputs + embed_width, 6 * width)
+        self.from_state = nn.Linear(width, 5 * width)
         self.classify = PerClassLinear(width, len(classes), "objects")
         nn.init.zeros_(self.from_input.bias)
         nn.init.zeros_(self.from_state.bias)

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from sgg.models.layers.fused import LSTM
 from sgg.models.outputs import Objects
 
 
@@ -57,7 +56,7 @@ class SequenceEncoder(nn.Module):
     def __init__(self, inputs: int, width: int, layers: int, dropout: float) -> None:
         super().__init__()
         between_layers = dropout if layers > 1 else 0.0
-        self.lstm = LSTM(inputs, width, layers, dropout=between_layers, bidirectional=True)
+        self.lstm = nn.LSTM(inputs, width, layers, dropout=between_layers, bidirectional=True)
         self.project = nn.Linear(2 * width, width)
 
     def forward(self, rows: Tensor, sequences: Sequences) -> Tensor:
@@ -67,5 +66,5 @@ class SequenceEncoder(nn.Module):
             packed = pack_padded_sequence(
                 sequences.pad(rows.float()), lengths, enforce_sorted=False
             )
-            states, _ = pad_packed_sequence(self.lstm.states(packed))
+            states, _ = pad_packed_sequence(self.lstm(packed)[0])
         return self.project(sequences.unpad(states))

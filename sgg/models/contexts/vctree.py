@@ -22,7 +22,6 @@ from sgg.models.layers.common import (
     linear_terms,
     xavier_init,
 )
-from sgg.models.layers.fused import Linear
 from sgg.models.layers.norms import BatchNorm
 from sgg.models.outputs import Objects, best_foreground
 from sgg.models.relation.head import HeadSetup, Pairs
@@ -200,8 +199,8 @@ def _with_gumbel(logits: Tensor) -> Tensor:
     return logits.detach() - torch.empty_like(logits).exponential_().log()
 
 
-def _orthogonal(inputs: int, width: int, blocks: int) -> Linear:
-    layer = Linear(inputs, blocks * width)
+def _orthogonal(inputs: int, width: int, blocks: int) -> nn.Linear:
+    layer = nn.Linear(inputs, blocks * width)
     for block in layer.weight.detach().split(width):
         nn.init.orthogonal_(block)
     nn.init.zeros_(layer.bias)

@@ -9,7 +9,6 @@ from sgg.models.contexts.base import POSITION_WIDTH, Context, ObjectContext, nor
 from sgg.models.contexts.recurrent import ContextOptions
 from sgg.models.features.geometry import box_code
 from sgg.models.layers.common import PerClassLinear, RunningMean, normal_init, uniform_init
-from sgg.models.layers.fused import Linear
 from sgg.models.outputs import Objects
 from sgg.models.relation.head import HeadSetup
 
@@ -22,7 +21,7 @@ class VTransEContext(ObjectContext):
         width = setup.feature_dim + options.embed_dim + POSITION_WIDTH
         self.position = normed_position()
         self.to_logits = uniform_init(PerClassLinear(width, len(self.classes), "objects"))
-        self.to_edges = uniform_init(Linear(width, options.hidden_dim))
+        self.to_edges = uniform_init(nn.Linear(width, options.hidden_dim))
         self.object_mean = RunningMean(width)
         self.edge_mean = RunningMean(setup.feature_dim + POSITION_WIDTH)
 
@@ -48,7 +47,7 @@ class VTransEContext(ObjectContext):
         return self.to_logits(self.object_mean.mean[None]).float()
 
     def _edges(self, placed: Tensor, words: Tensor) -> Tensor:
-        return self.to_edges(torch.cat([placed, words], 1), relu=True)
+        return self.to_edges(torch.cat([placed, words], 1)).relu_()
 
 
 class Translation(nn.Module):
@@ -56,7 +55,7 @@ class Translation(nn.Module):
 
     def __init__(self, hidden: int, width: int) -> None:
         super().__init__()
-        self.roles = normal_init(Linear(hidden, 2 * width), std=10 / math.sqrt(hidden))
+        self.roles = normal_init(nn.Linear(hidden, 2 * width), std=10 / math.sqrt(hidden))
 
     def forward(self, edges: Tensor) -> Tensor:
         as_subject, as_object = self.roles(edges).chunk(2, dim=1)

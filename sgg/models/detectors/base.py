@@ -123,6 +123,14 @@ class Detector(nn.Module):
         """Return the share of the learning rate that a named parameter is trained with."""
         return 1.0
 
+    def frozen_modules(self) -> list[nn.Module]:
+        """Return the modules whose weights never change in training, for `optimize_for_cpu`.
+
+        The default is the whole detector if it has nothing to train, and otherwise no module:
+        weights without a gradient may still change, as a momentum encoder's do.
+        """
+        return [self] if is_frozen(self) else []
+
     def run_identity(self) -> str:
         """Return a text that changes when the detections would, for a run that resumes."""
         return self.setup.name
@@ -162,7 +170,7 @@ class Detector(nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         """Once frozen, its dropout stays off and its batch norms keep their statistics."""
-        super().train(mode and any(tensor.requires_grad for tensor in self.parameters()))
+        super().train(mode and not is_frozen(self))
         self.training = mode
         return self
 
@@ -245,6 +253,11 @@ class FunctionDetector(Detector):
 
     def find(self, photo: Image.Image) -> Any:
         return self._function(photo)
+
+
+def is_frozen(module: nn.Module) -> bool:
+    """Return whether none of the module's parameters takes a gradient."""
+    return not any(tensor.requires_grad for tensor in module.parameters())
 
 
 def true_attributes(truth: Annotation, labels: Tensor, rows: Tensor) -> Tensor:

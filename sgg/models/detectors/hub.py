@@ -19,7 +19,7 @@ from sgg.io.hub import hub_errors
 from sgg.models.backbones.hub import HubBackbone
 from sgg.models.detectors.base import DETECTORS, Detector, DetectorSetup
 from sgg.models.detectors.external import with_objects
-from sgg.models.optimize import tune
+from sgg.models.optimize import optimize_hub_detector
 from sgg.models.pretrained import HubWeights, pretrained_source, quiet_transformers
 from sgg.ops.nms import batched_nms
 from sgg.structures.batch import Batch, Size
@@ -105,7 +105,7 @@ class _HubDetector(Detector):
             raise CheckpointError(
                 f"{repo}: has no weights for {list_some(missing)}. Name a trained detector."
             )
-        tune(model, dtype)
+        optimize_hub_detector(model, dtype)
         self._model = model.to(device).eval()
         fixed = (name for name in model.config.id2label.values() if name != _NO_CLASS)
         self.labels = tuple(dict.fromkeys(names or fixed))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -356,9 +356,7 @@ def _given(truth: Annotation) -> Columns:
 
 
 def _joined(images: Sequence[Columns], batch: Batch, losses: dict[str, Tensor]) -> Objects:
-    columns = {name: torch.cat([image[name] for image in images]) for name in images[0]}
-    counts = tuple(len(image["boxes"]) for image in images)
-    return Objects(counts=counts, sizes=batch.sizes, losses=losses, **columns)
+    return replace(Objects.concatenate(images, batch.sizes), losses=losses)
 
 
 def _in_pixels(shares: Tensor, size: Size) -> Tensor:

@@ -10,8 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sgg.io.hub import hub_errors
-from sgg.models.optimize import tune
+from sgg.models.optimize import optimize_for_cpu
 from sgg.models.pretrained import pretrained_source, quiet_transformers
+from sgg.structures.batch import TensorFields
 from sgg.structures.errors import CheckpointError, ConfigError, list_some
 
 EXTRA_CHANNELS = 6  # of the feature map, after the embedding: shift, scale and box
@@ -20,7 +21,7 @@ _NAMES_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
-class Tokens:
+class Tokens(TensorFields):
     """What OWL-ViT gives for T patches of one photo."""
 
     embeddings: Tensor  # (T, D) unit vectors
@@ -35,7 +36,7 @@ class Tokens:
         return cls(*rows.split([rows.shape[1] - EXTRA_CHANNELS, 1, 1, 4], 1))
 
     def __getitem__(self, rows: Tensor) -> Self:
-        return type(self)(*(column[rows] for column in vars(self).values()))
+        return self.map_tensors(lambda column: column[rows])
 
     def logits(self, queries: Tensor) -> Tensor:
         """Return (T, Q) OWL-ViT's own logits for (Q, D) text embeddings."""
@@ -113,7 +114,7 @@ class OwlViT:
             raise CheckpointError(
                 f"{self.repo}: has no weights for {list_some(missing)}. Name a trained OWL-ViT."
             )
-        tune(network, torch.float32)
+        optimize_for_cpu(network)
         return network.eval().requires_grad_(False)
 
     @cached_property

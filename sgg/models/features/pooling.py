@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from sgg.models.layers.common import uniform_init
-from sgg.models.layers.fused import Linear
 from sgg.ops.boxes import area
 from sgg.ops.cpu_fast import memory
 from sgg.ops.cpu_fast.dense import compute_dtype
@@ -56,13 +55,13 @@ class BlockMLP(nn.Module):
 
     def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
         super().__init__()
-        self.fc6 = uniform_init(Linear(inputs, hidden))
-        self.fc7 = uniform_init(Linear(hidden, outputs))
+        self.fc6 = uniform_init(nn.Linear(inputs, hidden))
+        self.fc7 = uniform_init(nn.Linear(hidden, outputs))
 
     def forward(self, blocks: Tensor) -> Tensor:
         # Pooled blocks are channels-last, so flattening copies them; the cast rides along.
         rows = memory.as_rows(blocks, compute_dtype(blocks))
-        return self.fc7(self.fc6(rows, relu=True), relu=True)
+        return self.fc7(self.fc6(rows).relu_()).relu_()
 
 
 class BoxFeatures(nn.Module):

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 
 from sgg.models.features.geometry import box_masks
 from sgg.models.features.pooling import BlockMLP, Pooler
-from sgg.models.layers.common import normal_init
-from sgg.models.layers.fused import Conv2d
+from sgg.models.layers.common import Conv2d, normal_init
 from sgg.models.layers.norms import BatchNorm
 from sgg.models.outputs import Objects
 from sgg.ops.boxes import enclose

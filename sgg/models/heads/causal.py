@@ -27,7 +27,6 @@ from sgg.models.layers.common import (
     mean_cross_entropy,
     xavier_init,
 )
-from sgg.models.layers.fused import Linear
 from sgg.models.outputs import Objects
 from sgg.models.relation.head import (
     HEADS,
@@ -105,7 +104,7 @@ class CausalHead(RelationHead[_Encoding]):
             self.geometry = nn.Sequential(
                 xavier_init(nn.Linear(PAIR_CODE_WIDTH, options.hidden_dim)),
                 nn.ReLU(),
-                xavier_init(Linear(options.hidden_dim, width)),
+                xavier_init(nn.Linear(options.hidden_dim, width)),
                 nn.ReLU(inplace=True),
             )
         if options.separate_layout:

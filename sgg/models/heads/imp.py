@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.models.layers.common import PerClassLinear, Width, linear_terms, uniform_init, widening
-from sgg.models.layers.fused import Linear
 from sgg.models.outputs import Objects
 from sgg.models.relation.head import (
     HEADS,
@@ -61,8 +60,8 @@ class IMPHead(RelationHead[_Nodes]):
         super().__init__(setup, options)
         width, names = options.hidden_dim, setup.vocabulary
         self.widen_union = widening(setup.feature_dim, options.pair_dim)
-        self.to_nodes = uniform_init(Linear(setup.feature_dim, width))
-        self.to_edges = uniform_init(Linear(options.pair_dim, width))
+        self.to_nodes = uniform_init(nn.Linear(setup.feature_dim, width))
+        self.to_edges = uniform_init(nn.Linear(options.pair_dim, width))
         self.node_cell, self.edge_cell = _GRU(width, width), _GRU(width, width)
         # Gates on [node; edge], one for the subject and one for the object.
         self.from_ends = nn.ModuleList(nn.Linear(2 * width, 1) for _ in range(2))
@@ -79,7 +78,7 @@ class IMPHead(RelationHead[_Nodes]):
     def forward(self, objects: Objects, encoding: _Nodes, pairs: Pairs) -> PairScores:
         assert pairs.union is not None
         nodes, ends = encoding.states, pairs.rows.unbind(1)
-        edges = self.to_edges(self.widen_union(pairs.union), relu=True)
+        edges = self.to_edges(self.widen_union(pairs.union)).relu_()
         edges = self.edge_cell.step(self.edge_cell.project(edges))
         for _ in range(_ROUNDS):
             projected = self.edge_cell.project(nodes)

@@ -9,7 +9,6 @@ from sgg.models.contexts.base import POSITION_WIDTH, normed_position
 from sgg.models.features.geometry import box_code
 from sgg.models.features.words import WordEmbedding
 from sgg.models.layers.common import PerClassLinear, Share, Width
-from sgg.models.layers.fused import Linear
 from sgg.models.layers.prototypes import MLP, PrototypeEncoding, PrototypeNetwork
 from sgg.models.outputs import Objects
 from sgg.models.relation.head import HEADS, Feature, HeadSetup, Pairs, PairScores, RelationHead
@@ -30,7 +29,7 @@ class _Labeller(nn.Module):
         super().__init__()
         self.words = WordEmbedding((BACKGROUND, *setup.vocabulary.objects), embed_dim)
         self.position = normed_position()
-        self.narrow = Linear(setup.feature_dim + embed_dim + POSITION_WIDTH, hidden)
+        self.narrow = nn.Linear(setup.feature_dim + embed_dim + POSITION_WIDTH, hidden)
         self.classify = PerClassLinear(hidden, setup.vocabulary.num_classes, "objects")
 
     def forward(self, objects: Objects, appearance: Tensor) -> Tensor:

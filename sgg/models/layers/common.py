@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from msgspec import Meta
 from torch import Tensor, nn
 
-from sgg.models.layers.fused import Linear
+from sgg.models.layers.norms import FrozenBatchNorm
+from sgg.ops.cpu_fast.convolution import finish, scaled
 
 Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
 NameKind = Literal["objects", "predicates", "attributes"]  # the lists of a `Vocabulary`
@@ -40,7 +41,7 @@ def _zero_bias(layer: Layer) -> Layer:
 
 def widening(inputs: int, outputs: int) -> nn.Module:
     """Return a linear layer, or none if the widths agree."""
-    return nn.Identity() if inputs == outputs else xavier_init(Linear(inputs, outputs))
+    return nn.Identity() if inputs == outputs else xavier_init(nn.Linear(inputs, outputs))
 
 
 def highway_state(memory: Tensor, emit: Tensor, highway: Tensor, bypass: Tensor) -> Tensor:
@@ -49,7 +50,26 @@ def highway_state(memory: Tensor, emit: Tensor, highway: Tensor, bypass: Tensor)
     return highway * (emit.sigmoid() * memory.tanh()) + (1 - highway) * bypass
 
 
-class PerClassLinear(Linear):
+class Conv2d(nn.Conv2d):
+    """A convolution that is called with the norm, residual and ReLU that follow it.
+
+    That lets `optimize_for_cpu` fuse them. It has no dilation, and pads with zeros.
+    """
+
+    def forward(
+        self,
+        maps: Tensor,
+        *,
+        norm: FrozenBatchNorm | None = None,
+        residual: Tensor | None = None,
+        relu: bool = False,
+    ) -> Tensor:
+        """Return relu(norm(conv(maps)) + residual). The caller must not read `residual` again."""
+        scale, bias = (None, self.bias) if norm is None else norm.scale_and_shift(self.bias)
+        return finish(self._conv_forward(maps, scaled(self.weight, scale), bias), residual, relu)
+
+
+class PerClassLinear(nn.Linear):
     """A linear layer with `rows` outputs a class, so that weights can follow a class's name."""
 
     def __init__(

@@ -23,11 +23,13 @@ class FrozenBatchNorm(nn.Module):
         self.register_buffer("running_mean", torch.zeros(channels))
         self.register_buffer("running_var", torch.ones(channels))
 
-    def scale_and_shift(self) -> tuple[Tensor, Tensor]:
+    def scale_and_shift(self, bias: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return what a convolution with this `bias` multiplies by and adds instead."""
         # No epsilon: the published weights were trained without one, and the usual 1e-5,
         # compounded over a hundred layers, changes their answers.
         scale = self.weight * self.running_var.rsqrt()
-        return scale, self.bias - self.running_mean * scale
+        shift = self.bias - self.running_mean * scale
+        return scale, shift if bias is None else shift + scale * bias
 
 
 def group_norm(channels: int, groups: int, epsilon: float) -> nn.GroupNorm:

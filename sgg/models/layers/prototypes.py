@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.models.features.words import WordEmbedding
-from sgg.models.layers.fused import Linear
 from sgg.models.relation.head import Encoding, HeadSetup, PairScores
 from sgg.structures.vocabulary import BACKGROUND
 
@@ -27,12 +26,12 @@ class PrototypeEncoding(Encoding):
 class MLP(nn.Module):
     def __init__(self, inputs: int, hidden: int, outputs: int, dropout: float = 0.0) -> None:
         super().__init__()
-        self.first = Linear(inputs, hidden)
+        self.first = nn.Linear(inputs, hidden)
         self.dropout = nn.Dropout(dropout)
-        self.second = Linear(hidden, outputs)
+        self.second = nn.Linear(hidden, outputs)
 
     def forward(self, rows: Tensor) -> Tensor:
-        return self.second(self.dropout(self.first(rows, relu=True)))
+        return self.second(self.dropout(self.first(rows).relu_()))
 
 
 class _Refiner(nn.Module):
@@ -40,9 +39,9 @@ class _Refiner(nn.Module):
 
     def __init__(self, width: int, dropout: float, *, gated: bool, sign: int = 1) -> None:
         super().__init__()
-        self.gate = Linear(2 * width, width) if gated else None
+        self.gate = nn.Linear(2 * width, width) if gated else None
         self.sign = sign
-        self.residual = Linear(width, width)
+        self.residual = nn.Linear(width, width)
         self.dropout = nn.Dropout(dropout)
         self.norm = nn.LayerNorm(width)
 
@@ -50,7 +49,7 @@ class _Refiner(nn.Module):
         if self.gate is not None and seen is not None:
             share = self.gate(torch.cat([meaning, seen], 1)).sigmoid()
             meaning = meaning + self.sign * share * seen
-        return self.norm(meaning + self.dropout(self.residual(meaning, relu=True)))
+        return self.norm(meaning + self.dropout(self.residual(meaning).relu_()))
 
 
 class PrototypeNetwork(nn.Module):
@@ -75,7 +74,7 @@ class PrototypeNetwork(nn.Module):
         self.lift_subject, self.lift_object, self.lift_predicate = (
             MLP(embed_dim, math.ceil(width / 2), width) for _ in range(3)
         )
-        self.views = Linear(setup.feature_dim, 2 * width) if sees_objects else None
+        self.views = nn.Linear(setup.feature_dim, 2 * width) if sees_objects else None
         self.translate = (
             MLP(width, 2 * width, width, dropout) if sees_objects or sees_pairs else nn.Identity()
         )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sgg import native
 from sgg.ops.cpu_fast import memory, onednn
-from sgg.ops.cpu_fast.dense import compute_dtype, finish
+from sgg.ops.cpu_fast.dense import compute_dtype
 from sgg.ops.kernels import pointwise, winograd
 
 # A smaller convolution gains too little, and a larger one's fourfold weights outgrow the caches.
@@ -24,26 +24,26 @@ class _DirectConv:
     padding: tuple[int, ...]
     groups: int
 
-    def __call__(self, maps: Tensor, *, onto: Tensor | None = None, relu: bool = False) -> Tensor:
+    def __call__(self, maps: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
         weight, dtype = self.weight, self.weight.dtype
         maps = maps.to(dtype, memory_format=torch.channels_last)
         if not len(maps):
             weight = maps.new_empty(weight.shape)  # oneDNN refuses an empty batch
         if not weight.is_mkldnn:
             outputs = F.conv2d(maps, weight, self.bias, self.stride, self.padding, 1, self.groups)
-            return finish(outputs, onto, relu)
+            return finish(outputs, residual, relu)
         operands = (maps, weight, self.bias, self.padding, self.stride, (1, 1), self.groups)
-        if onto is None:
+        last = "relu" if relu else None
+        if residual is None:
             spans = zip(maps.shape[2:], weight.shape[2:], self.stride, self.padding, strict=True)
             sides = [(side + 2 * pad - window) // step + 1 for side, window, step, pad in spans]
             shape = (len(maps), weight.shape[0], *sides)
             if math.prod(shape) * dtype.itemsize < memory.FRESH_BYTES:
-                return onednn.ops._convolution_pointwise(*operands, onednn.activation(relu), [], "")
-            onto = memory.empty_maps(shape, dtype, maps.device).zero_()
-        onto = onto.to(dtype, memory_format=torch.channels_last)
-        last = "relu" if relu else None
+                return onednn.ops._convolution_pointwise(*operands, last or "none", [], "")
+            residual = memory.empty_maps(shape, dtype, maps.device).zero_()
+        residual = residual.to(dtype, memory_format=torch.channels_last)
         return onednn.ops._convolution_pointwise_.binary(
-            onto, *operands, "add", 1.0, last, [], None
+            residual, *operands, "add", 1.0, last, [], None
         )
 
 
@@ -54,15 +54,15 @@ class _PointwiseConv:
     bias: Tensor
     stride: tuple[int, ...]
 
-    def __call__(self, maps: Tensor, *, onto: Tensor | None = None, relu: bool = False) -> Tensor:
+    def __call__(self, maps: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
         maps = memory.as_maps(maps[:, :, :: self.stride[0], :: self.stride[1]], torch.float32)
-        if onto is None:
+        if residual is None:
             shape = (len(maps), len(self.weight), *maps.shape[2:])
             result = memory.empty_maps(shape, torch.float32, maps.device)
         else:
-            result = memory.as_maps(onto, torch.float32)
+            result = memory.as_maps(residual, torch.float32)
         operands = (maps, self.weight, self.scale, self.bias)
-        pointwise.pointwise(result, *operands, onto is not None, relu)
+        pointwise.pointwise(result, *operands, residual is not None, relu)
         return result
 
 
@@ -72,11 +72,18 @@ class _WinogradConv:
     bias: Tensor
     groups: int
 
-    def __call__(self, maps: Tensor, *, onto: Tensor | None = None, relu: bool = False) -> Tensor:
+    def __call__(self, maps: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
         operands = (maps, self.weights, self.bias, self.groups)
-        if onto is None:
+        if residual is None:
             return winograd.winograd(*operands, relu)
-        return finish(winograd.winograd(*operands, False), onto, relu)
+        return finish(winograd.winograd(*operands, False), residual, relu)
+
+
+def finish(outputs: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
+    """Return `outputs` plus `residual`, through a ReLU if asked for, all in place."""
+    if residual is not None:
+        outputs = outputs.add_(residual)
+    return outputs.relu_() if relu else outputs
 
 
 def scaled(weight: Tensor, scale: Tensor | None) -> Tensor:
@@ -92,7 +99,7 @@ def fixed_conv(
     padding: tuple[int, ...],
     groups: int,
 ) -> _DirectConv | _PointwiseConv | _WinogradConv:
-    """Return scale × conv + bias, without a gradient. It adds to `onto`, which it may overwrite.
+    """Return a kernel for scale × conv + bias, without a gradient. It may overwrite its residual.
 
     `like` is a first input. Its size chooses nothing that could change a later input's result.
     """

@@ -51,22 +51,13 @@ class FixedLinear:
             cast = onednn.ops._reorder_linear_weight(cast)
         return cls(cast, None if bias is None else bias.to(dtype))
 
-    def __call__(self, rows: Tensor, *, relu: bool = False) -> Tensor:
+    def __call__(self, rows: Tensor) -> Tensor:
         rows = rows.to(self.weight.dtype)
         if not self.weight.is_mkldnn:
-            outputs = linear(rows, self.weight, self.bias)
-            return outputs.relu_() if relu else outputs
+            return linear(rows, self.weight, self.bias)
         if not rows.numel():
             return rows.new_zeros(*rows.shape[:-1], self.weight.shape[0])
-        return onednn.ops._linear_pointwise(
-            rows, self.weight, self.bias, onednn.activation(relu), [], ""
-        )
-
-
-def finish(outputs: Tensor, plus: Tensor | None, relu: bool) -> Tensor:
-    if plus is not None:
-        outputs = outputs.add_(plus)
-    return outputs.relu_() if relu else outputs
+        return _product(rows, self.weight, self.bias)
 
 
 class _Linear(torch.autograd.Function):

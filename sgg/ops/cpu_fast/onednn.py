@@ -12,10 +12,6 @@ def cpu_has_bfloat16() -> bool:
     return bool(torch.backends.mkldnn.is_available() and ops._is_mkldnn_bf16_supported())
 
 
-def activation(relu: bool) -> str:
-    return "relu" if relu else "none"
-
-
 def serves(values: Tensor, dtype: torch.dtype) -> bool:
     on = values.is_cpu and torch.backends.mkldnn.enabled and not torch.compiler.is_compiling()
     return bool(on) and dtype in _dtypes()

@@ -9,10 +9,9 @@ import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import torch
 from filelock import FileLock
@@ -185,12 +184,7 @@ class DetectorCache:
             return self._detector.detect(batch, protocol)
         photos = [batch.of_image(image) for image in range(len(batch.keys))]
         found, maps = zip(*(self._of_photo(photo, protocol) for photo in photos), strict=True)
-        columns: dict[str, Any] = {
-            name: torch.cat([each[name] for each in found]).to(self._device) for name in found[0]
-        }
-        counts = tuple(len(each["boxes"]) for each in found)
-        objects = Objects(counts=counts, sizes=batch.sizes, **columns)
-        return objects, _stack(maps, self._device)
+        return Objects.concatenate(found, batch.sizes).to(self._device), _stack(maps, self._device)
 
     def _of_photo(self, photo: Batch, protocol: Protocol) -> tuple[Tensors, Tensors]:
         detector = self._detector
@@ -202,7 +196,7 @@ class DetectorCache:
             asked = protocol if objects is None else Protocol.PREDCLS
             found, levels = detector.detect(photo, asked)
             if objects is None:
-                objects = _columns(found)
+                objects = found.map_tensors(Tensor.cpu).tensors()
                 self._objects.put(objects_key, objects)
             if maps is None:
                 maps = _packed(levels, fp16=detector.training and self._maps is not None)
@@ -244,11 +238,6 @@ class _TokenCache:
             entry = {"tokens": self._compute(rgb).permute(1, 2, 0)}
             self._store.put(photo.keys[0], entry)
         return entry["tokens"].to(rgb.device).permute(2, 0, 1)
-
-
-def _columns(objects: Objects) -> Tensors:
-    values = {field.name: getattr(objects, field.name) for field in fields(objects)}
-    return {n: t.cpu() for n, t in values.items() if isinstance(t, Tensor)}
 
 
 def _packed(levels: Sequence[Tensor], *, fp16: bool) -> Tensors:

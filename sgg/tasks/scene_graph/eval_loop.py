@@ -20,6 +20,7 @@ from sgg.evaluation.evaluator import Evaluator, Scores
 from sgg.evaluation.rules import DEFAULT_KS
 from sgg.evaluation.zero_shot import ZeroShot
 from sgg.models.base import Model
+from sgg.models.optimize import frozen_weights
 from sgg.models.outputs import Prediction, require_finite
 from sgg.models.relation.model import RelationModel
 from sgg.models.relation.pair_pruning import PairPruner, TopKPruner
@@ -144,6 +145,7 @@ class EvalLoop:
         with (
             closing(load_ahead(partial(_test_sample, maker, graphs), share, workers)) as samples,
             counting_images(len(share), heartbeat or Heartbeat(), shown=world.is_main) as advance,
+            frozen_weights(model),
         ):
             done: dict[int, tuple[Sample, Prediction]] = {}
             due = 0

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sgg.models.backbones.resnet import PyramidBackbone
 from sgg.models.backbones.vgg import VGGBackbone
-from sgg.models.detectors.base import DETECTORS, Detector, DetectorSetup, true_attributes
+from sgg.models.detectors.base import DETECTORS, Detector, DetectorSetup, is_frozen, true_attributes
 from sgg.models.detectors.faster_rcnn.attribute_head import AttributeHead
 from sgg.models.detectors.faster_rcnn.box_head import BoxHead, BoxHeadLoss, DetectionSelector
 from sgg.models.detectors.faster_rcnn.rpn import RPN, ProposalSelector, RPNLoss, ScoredAnchors
@@ -70,6 +70,9 @@ class FasterRCNN(Detector):
     @property
     def predicts_attributes(self) -> bool:
         return self.attribute_head is not None
+
+    def frozen_modules(self) -> list[nn.Module]:
+        return [*filter(is_frozen, self.modules())]
 
     def feature_maps(self, batch: Batch) -> list[Tensor]:
         return self.backbone(batch.pixels)

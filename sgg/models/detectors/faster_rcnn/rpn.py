@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from sgg.models.detectors.faster_rcnn.balanced_sampler import BalancedSampler
 from sgg.models.detectors.faster_rcnn.targets import IGNORED, BoxCoder, Matcher
-from sgg.models.layers.common import normal_init
-from sgg.models.layers.fused import Conv2d
+from sgg.models.layers.common import Conv2d, normal_init
 from sgg.models.outputs import image_indices
 from sgg.ops.boxes import clip, sides
 from sgg.ops.nms import batched_nms
