@@ -62,10 +62,10 @@ def testing(settings: dict, folder: Path, device: torch.device, dtype: str, phot
     """From the photo's file to its ranked triplets."""
     eval_loop = _eval_loop(settings | {"TEST.IMS_PER_BATCH": photos}, folder, device, dtype)
     graphs = [annotated(folder, number % 2) for number in range(photos)]
-    pruner = None if eval_loop.model.protocol.gives_boxes else TopKPruner(100)
+    wanted = None if eval_loop.model.protocol.gives_boxes else TopKPruner(100)
 
     def run() -> str:
-        *_, (_, last) = eval_loop.predict(graphs, as_original=False, pruner=pruner)
+        *_, (_, last) = eval_loop.predict(graphs, as_original=False, wanted=wanted)
         return f"{len(last.boxes)} objects, {len(last.pairs):,} pairs scored"
 
     return Job(run, _stages(eval_loop.model), photos)

@@ -101,7 +101,7 @@ class EvalLoop:
         # With given boxes, pair accuracy reads the annotated pairs whatever their rank.
         pruner = None if boxes_given else TopKPruner(max(DEFAULT_KS))
         predictions = self.predict(
-            dataset.table, as_original=dataset.as_original, pruner=pruner, heartbeat=heartbeat
+            dataset.table, as_original=dataset.as_original, wanted=pruner, heartbeat=heartbeat
         )
         with closing(predictions):
             for sample, prediction in predictions:
@@ -127,7 +127,7 @@ class EvalLoop:
         graphs: Sequence[SceneGraph],
         *,
         as_original: bool,
-        pruner: PairPruner | None = None,
+        wanted: PairPruner | None = None,
         heartbeat: Heartbeat | None = None,
     ) -> Generator[tuple[Sample, Prediction], None, None]:
         """Yield this process's share, in order. The shares follow one another by rank."""
@@ -151,7 +151,7 @@ class EvalLoop:
             due = 0
             for group, (batch,) in uploading(self._batches(samples, maker), self.precision.device):
                 with torch.no_grad(), self.precision.autocast(), friendly_oom(_MEMORY_CURE):
-                    predictions = model.predict(batch, pruner=pruner)
+                    predictions = model.predict(batch, pruner=wanted)
                 for (number, sample), prediction in zip(group, predictions, strict=True):
                     require_finite(prediction, sample.graph.id)
                     done[number] = sample, prediction
