@@ -57,7 +57,7 @@ def waits_of(head, protocol, objects, more_classes):
     with Waits() as training:
         model.train()(batch)
     with torch.no_grad(), Waits() as testing:
-        predictions = model.eval().predict(batch, wanted=TopKPruner(3))
+        predictions = model.eval().predict(batch, pruner=TopKPruner(3))
     assert all(len(prediction.boxes) >= objects for prediction in predictions)
     return training.counts, testing.counts
 
