@@ -113,8 +113,8 @@ def starter(folder: Path, device: torch.device, dtype: str) -> Job:
         "backbone": [(network.model.backbone, "forward")],
         "transformer": [(network.model.encoder, "forward"), (network.model.decoder, "forward")],
         "head": [
-            (model.pipeline.relater.model, "encode_objects"),
-            (model.pipeline.relater.model, "predict_relations"),
+            (model.pipeline.model, "encode_objects"),
+            (model.pipeline.model, "predict_relations"),
         ],
     }
     return Job(run, stages)
@@ -122,11 +122,11 @@ def starter(folder: Path, device: torch.device, dtype: str) -> Job:
 
 def open_vocab(folder: Path, device: torch.device, dtype: str, *, times: int = 1) -> Job:
     """With `times` as many names as it looks for by default; the others are made up."""
-    usual = sgg.load("open-vocab", device="cpu").pipeline.relater.model.detector.labels
+    usual = sgg.load("open-vocab", device="cpu").pipeline.model.detector.labels
     kinds = ("", "small ", "large ", "old ", "new ", "red ", "blue ", "toy ", "broken ", "wet ")
     wanted = list(dict.fromkeys(kind + name for kind in kinds[:times] for name in usual))
     model = sgg.load("open-vocab", device=device, names=wanted, settings={"DTYPE": dtype})
-    network = model.pipeline.relater.model
+    network = model.pipeline.model
 
     def run() -> str:
         return f"{len(wanted):,} names, {len(model.predict(folder / 'small.jpg').boxes)} objects"

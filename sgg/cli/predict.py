@@ -20,7 +20,7 @@ from sgg.formats.base import Source
 from sgg.formats.catalog import is_catalog_name
 from sgg.inference.bulk import Pictures, Run, model_begun_with
 from sgg.inference.given_boxes import read_boxes
-from sgg.inference.inputs import JobList, boxes_of, photos_under
+from sgg.inference.inputs import InputList, boxes_of, photos_under
 from sgg.inference.postprocess import PostprocessOptions, Thresholds
 from sgg.inference.predictor import load
 from sgg.inference.verification import BUDGET
@@ -175,7 +175,7 @@ def run(args: argparse.Namespace) -> int:
     job = Run(
         pipeline, work, selection, pictures, args.features, args.overwrite, least if is_shown else 0
     )
-    with join_world(pipeline.relater.precision.device) as world:
+    with join_world(pipeline.precision.device) as world:
         if args.out:
             failures = job.into(args.out, world)
         elif world.size > 1:
@@ -224,10 +224,11 @@ def _check_arguments(args: argparse.Namespace) -> None:
         taken.add(output.resolve())
 
 
-def _work(args: argparse.Namespace) -> JobList:
+def _work(args: argparse.Namespace) -> InputList:
     boxes = read_boxes(open_data(args, args.boxes, args.split)) if args.boxes else None
     if args.paths and not _is_data(args.paths):
         photos: Any = photos_under(args.paths)
+        table = None
     else:
         table = read_boxes(open_data(args, args.paths[0], args.split)) if args.paths else boxes
         assert table is not None
@@ -235,7 +236,8 @@ def _work(args: argparse.Namespace) -> JobList:
     if not photos:
         named = ", ".join(args.paths) or args.boxes
         raise PhotoError(f"{named}: has no photos. Name JPEG, PNG, WebP, TIFF or BMP files.")
-    return JobList(photos, boxes_of(photos, boxes) if args.paths and boxes is not None else boxes)
+    boxes = boxes_of(photos, boxes) if args.paths and boxes is not None else boxes
+    return InputList(photos, boxes, table)
 
 
 def _is_data(paths: list[str]) -> bool:

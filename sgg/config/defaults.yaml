@@ -204,7 +204,7 @@ TEST:
     PAIRS_PER_CHUNK: 512  # [runtime] bounds memory, and changes no result
 
 PREDICT:  # the defaults of `sgg predict` and `sgg.load` for detections, and not for given boxes
-  DETECTOR: facebook/detr-resnet-50  # [predict] finds the objects for a model that reads no pixels and takes any label
+  DETECTOR: ""  # [predict] finds the objects for a model that reads no pixels and takes any label; "" is the head's default, which is DETR for LabelGeometryPredictor
   DETECTOR_SIZE: 512  # [predict] the shorter side at which that detector sees a photo; null is its own
   MIN_SCORE: 0.0  # [predict] the least score of a triplet that is kept; also --min-score
   MIN_OBJECT_SCORE: null  # [predict] the least score of an object; null is the detector's own; also --min-object-score

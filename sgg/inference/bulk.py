@@ -15,7 +15,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from sgg.checkpoints.resolve import OPEN_VOCAB, STARTER
 from sgg.formats.api import read
-from sgg.inference.inputs import JobList
+from sgg.inference.inputs import InputList
 from sgg.inference.pipeline import Pipeline
 from sgg.inference.postprocess import PostprocessOptions
 from sgg.inference.writers.features import DETECTOR_KEY, FeatureFile, stored_detector
@@ -61,7 +61,7 @@ class Pictures:
 @dataclass(frozen=True)
 class Run:
     pipeline: Pipeline
-    work: JobList
+    work: InputList
     selection: PostprocessOptions
     pictures: Pictures | None = None
     features: Path | None = None
@@ -123,7 +123,7 @@ class Run:
         if self.pictures:
             require_own_page(self.pictures.folder)
         for graph in self.work.boxes or ():
-            self.pipeline.admission.check(graph)
+            self.pipeline.validator.check(graph)
         if self.work.boxes is not None:
             logger.info("The objects are the given boxes.")
         elif self.pipeline.detector:
@@ -135,7 +135,7 @@ class Run:
         options = {
             "boxes": None if boxes is None else boxes.digest(),
             "detector": detector and detector.run_identity(),
-            "rename": sorted(self.pipeline.admission.label_map.renames.items()),
+            "rename": sorted(self.pipeline.validator.label_map.renames.items()),
             **dataclasses.asdict(self.selection),
         }
         if self.selection.max_parts is None:  # as in the runs of versions without that option
@@ -176,7 +176,7 @@ class Run:
             return
         of_objects = selection.min_object_score
         if of_objects is None and self.work.boxes is None:
-            detector = self.pipeline.detector or self.pipeline.relater.model.detector
+            detector = self.pipeline.detector or self.pipeline.model.detector
             of_objects = detector.default_min_score
         for name, kind, least, effect in (
             ("min_object_score", "object", of_objects, "fewer than two objects"),
@@ -228,8 +228,8 @@ class Run:
             disable=len(ids) < 2 or bool(world and world.rank),
             mininterval=0.1 if sys.stderr.isatty() else _SECONDS_BETWEEN_BARS_IN_A_LOG,
         )
-        jobs = self.work.jobs(ids)
-        results = self.pipeline.run(jobs, selection, features=bool(features), on_error=skip)
+        inputs = self.work.select(ids)
+        results = self.pipeline.run(inputs, selection, features=bool(features), on_error=skip)
         with bar, logging_redirect_tqdm([logging.getLogger("sgg")]), closing(results):
             for result in results:
                 if features and result.features:

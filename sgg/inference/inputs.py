@@ -1,56 +1,86 @@
-"""The inputs of a prediction: listing the images that a user names, and decoding them.
-
-Decoding may run in another thread.
-"""
+"""The inputs of a prediction: listing and opening the images, and validating their objects."""
 
 import logging
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
-from sgg.data.samples import Sample, SampleMaker
 from sgg.formats.table import GraphTable
 from sgg.io.image_paths import absolute, common_folder, find_photos, id_below
 from sgg.io.images import PhotoLike, as_photo, photo_size
+from sgg.models.base import Model
 from sgg.models.detectors.base import Detector
+from sgg.models.detectors.external import UNLABELLED, LabelMap, check_corners, only_objects
 from sgg.structures.errors import DataError, PhotoError, list_some, suggest
-from sgg.structures.graph import SceneGraph
+from sgg.structures.graph import SceneGraph, names
+from sgg.structures.protocol import Protocol
 
 logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 
+MAX_BOXES = 500  # in one photo; every pair of them is scored
+
 
 @dataclass(frozen=True, eq=False)
 class Input:
-    graph: SceneGraph  # the id, the photo's path, and any given objects
+    """One image to predict on."""
+
+    graph: SceneGraph  # the id, the photo's path, any recorded size, and any given objects
     has_boxes: bool = False
     pixels: PhotoLike | None = None  # a photo that is not a file
 
+    def open(self, *, needs_photo: bool) -> tuple[SceneGraph, Image.Image | None]:
+        """Return a graph with the image's size and no objects, and the photo if it is needed.
+
+        A recorded size is kept, as the frame of the boxes. Otherwise the size is the photo's.
+        """
+        graph, photo = _without_objects(self.graph), None
+        if needs_photo or self.pixels is not None:
+            source = graph.image if self.pixels is None else self.pixels
+            if source is None:
+                raise PhotoError(f"image {graph.id}: names no photo. Give its path under 'image'.")
+            photo = as_photo(source)
+        if graph.width and graph.height:
+            return graph, photo
+        if photo is not None:
+            width, height = photo.size
+        elif graph.image is not None:
+            width, height = photo_size(graph.image)
+        else:
+            raise PhotoError(f"image {graph.id}: has no size. Give its 'width' and 'height'.")
+        return replace(graph, width=width, height=height), photo
+
 
 @dataclass(frozen=True, eq=False)
-class JobList:
-    """Jobs that are known in advance. Each is built when it is asked for, to spare memory."""
+class InputList:
+    """Inputs that are known in advance. Each is built when it is asked for, to spare memory."""
 
     photos: Mapping[str, Path | None]  # by id, in the order of the output
-    boxes: GraphTable | None = None  # one for each photo
+    boxes: GraphTable | None = None  # one graph for each photo
+    dataset: GraphTable | None = None  # likewise, if the photos come from one; it gives their sizes
 
-    def jobs(self, wanted: Collection[str] | None = None) -> Iterator[Input]:
+    def select(self, ids: Collection[str]) -> Iterator[Input]:
+        """Yield the inputs with these ids, in the list's order."""
         for row, (image_id, photo) in enumerate(self.photos.items()):
-            if wanted is not None and image_id not in wanted:
+            if image_id not in ids:
                 continue
-            if self.boxes is None:
-                yield Input(SceneGraph.empty(image_id, photo))
-            else:
+            if self.boxes is not None:
                 yield Input(replace(self.boxes[row], id=image_id, image=photo), has_boxes=True)
+            elif self.dataset is not None:
+                yield Input(_without_objects(self.dataset[row]))
+            else:
+                yield Input(SceneGraph.empty(image_id, photo))
 
 
 def photos_under(paths: Sequence[PathLike]) -> dict[str, Path]:
+    """Return the photos that these files and folders name, by id."""
     found = find_photos(paths)
     if found.strays:
         strays = list_some([stray.name for stray in found.strays], 3)
@@ -82,8 +112,8 @@ def boxes_of(photos: Mapping[str, Path | None], boxes: GraphTable) -> GraphTable
     return boxes.select(rows)
 
 
-def jobs_of(photos: Any) -> Iterator[Input]:
-    """Yield a job for each path, image, array or graph. A folder stands for its photos.
+def inputs_of(photos: Any) -> Iterator[Input]:
+    """Yield an input for each path, image, array or graph. A folder stands for its photos.
 
     A file that is named again gets the id "name#2", and so on, as a graph file holds each id once.
     """
@@ -93,7 +123,7 @@ def jobs_of(photos: Any) -> Iterator[Input]:
     seen: Counter[str] = Counter()
     for position, item in enumerate(items):
         if isinstance(item, SceneGraph):
-            yield Input(SceneGraph.empty(item.id, item.image))
+            yield Input(_without_objects(item))
         elif _is_path(item):
             path = absolute(item)
             root = root or common_folder([path])  # an iterator's later paths are yet to come
@@ -105,14 +135,19 @@ def jobs_of(photos: Any) -> Iterator[Input]:
             yield Input(SceneGraph.empty(str(position)), pixels=item)
 
 
-def job_of(photo: Any) -> Input:
+def input_of(photo: Any) -> Input:
+    """Return the input for one path, image, array or graph."""
     if _is_path(photo) and Path(photo).is_dir():
         raise PhotoError(f"{photo}: is a folder. Name one photo, or use `predict_many`.")
-    return next(jobs_of([photo]))
+    return next(inputs_of([photo]))
+
+
+def _without_objects(graph: SceneGraph) -> SceneGraph:
+    return replace(SceneGraph.empty(graph.id, graph.image), width=graph.width, height=graph.height)
 
 
 def _is_one(photos: Any) -> bool:
-    """The rows of one array would otherwise each pass for a grey photo."""
+    """Return whether this is one photo. The rows of an array would each pass for a grey one."""
     shape = tuple(getattr(photos, "shape", ()))
     is_array = len(shape) == 2 or shape[2:] in ((1,), (3,), (4,))
     return is_array or _is_path(photos) or isinstance(photos, Image.Image | SceneGraph)
@@ -122,36 +157,62 @@ def _is_path(item: object) -> bool:
     return isinstance(item, str | os.PathLike)
 
 
-@dataclass(frozen=True, eq=False)
-class Decoded:
-    sample: Sample  # whose graph has a size, and no objects yet
-    find: Callable[[], SceneGraph] | None = None  # runs the detector that was given
-    photo: Image.Image | None = None  # at full size, if it was asked for
+class ObjectValidator:
+    """Checks given and detected objects against what a model can take, and maps their labels.
 
+    `protocols` are those that the model's trained layers can serve.
+    """
 
-def decode(
-    job: Input, maker: SampleMaker, detector: Detector | None, *, keep_photo: bool = False
-) -> Decoded:
-    """A model that needs no pixels reads at most a file's header, for a size that is not given."""
-    graph = job.graph
-    opens = maker.needs_pixels or detector or keep_photo or job.pixels is not None
-    photo = _photo(job) if opens else None
-    if graph.width and graph.height:
-        width, height = graph.width, graph.height
-    elif photo is not None:
-        width, height = photo.size
-    elif graph.image is not None:
-        width, height = photo_size(graph.image)
-    else:
-        raise PhotoError(f"image {graph.id}: has no size. Give its 'width' and 'height'.")
-    blank = replace(SceneGraph.empty(graph.id, graph.image), width=width, height=height)
-    sample = maker.for_test(blank, photo)
-    find = detector.prepare_find(photo, blank) if detector and photo else None
-    return Decoded(sample, find, photo if keep_photo else None)
+    def __init__(
+        self, model: Model, protocols: Collection[Protocol], renames: Mapping[str, str]
+    ) -> None:
+        self._model = model
+        self.protocols = protocols
+        own = model.detector.setup.intake.label_map.renames
+        self.label_map = LabelMap({**own, **renames}, "To keep them, use --rename OLD NEW.")
+        # A head that was trained to classify one external detector's boxes classifies any other's.
+        self._relabels = model.detector.setup.intake.relabel and Protocol.SGCLS in protocols
 
+    def check(self, graph: SceneGraph) -> None:
+        """Refuse objects unless the model can take every one of them."""
+        if len(graph.boxes) > MAX_BOXES:
+            raise DataError(
+                f"image {graph.id}: has {len(graph.boxes)} boxes, and the limit is {MAX_BOXES}. "
+                "Give fewer."
+            )
+        check_corners(graph)
+        unlabelled = graph.labels == UNLABELLED
+        if unlabelled.any() and Protocol.SGCLS not in self.protocols:
+            raise DataError(
+                f"image {graph.id}, object {unlabelled.argmax()}: has no label, and this model was "
+                "not trained to name boxes. Label every box, or use an SGCls or SGDet model."
+            )
+        self._require_known(self.label_map(graph.labels[~unlabelled]), f"image {graph.id}")
 
-def _photo(job: Input) -> Image.Image:
-    source = job.graph.image if job.pixels is None else job.pixels
-    if source is None:
-        raise PhotoError(f"image {job.graph.id}: names no photo. Give its path under 'image'.")
-    return as_photo(source)
+    def check_detector(self, detector: Detector) -> None:
+        """Refuse a label that the user chose and the model lacks, or a detector of no use."""
+        labels = list(dict.fromkeys(self.label_map(detector.labels)))
+        if self._relabels and detector.has_fixed_classes:
+            return
+        if not detector.has_fixed_classes or self._model.extend_vocabulary(labels) == labels:
+            self._require_known(labels, detector.setup.name)
+
+    def usable(self, found: SceneGraph, detector: Detector) -> SceneGraph:
+        """Return the detections that the model can take, and warn once of each other label."""
+        if self._relabels and detector.has_fixed_classes:
+            return replace(found, labels=names([UNLABELLED] * len(found.labels)))
+        if not detector.has_fixed_classes:
+            return found
+        self._model.extend_vocabulary(self.label_map(found.labels))
+        vocabulary = self._model.vocabulary
+        self.label_map.report_unknown(found.labels, vocabulary, detector.setup.name)
+        return only_objects(found, np.flatnonzero(self.label_map.ids(found.labels, vocabulary)))
+
+    def _require_known(self, labels: Iterable[str], place: str) -> None:
+        if unknown := self._model.extend_vocabulary(labels):
+            known = self._model.vocabulary.objects
+            raise DataError(
+                f"{place}: the model does not know {list_some([repr(n) for n in unknown], 10)}."
+                f"{suggest(unknown[0], known)} Its {len(known)} labels are {list_some(known)}. "
+                "Map yours to them with --rename OLD NEW, or use `open-vocab`, which takes any."
+            )

@@ -1,6 +1,6 @@
-"""The prediction pipeline: from decoded images, through objects and relations, to graphs."""
+"""The prediction pipeline: decode an image, get its objects, relate them, and post-process."""
 
-from collections.abc import Callable, Collection, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,94 +8,34 @@ from functools import cached_property
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
 from sgg.data.samples import Sample, SampleMaker, collate
-from sgg.inference.inputs import Decoded, Input, decode
+from sgg.inference.inputs import Input, ObjectValidator
 from sgg.inference.postprocess import PostprocessOptions, Thresholds
 from sgg.inference.verification import PAIRS, Verifier
 from sgg.io.prefetch import work_ahead
-from sgg.models.base import Model
 from sgg.models.detectors.base import Detector
-from sgg.models.detectors.external import UNLABELLED, LabelMap, check_corners, only_objects
+from sgg.models.detectors.external import UNLABELLED, only_objects
 from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.models.outputs import Prediction, require_finite
 from sgg.models.relation.model import EncodedBatch, RelationModel
 from sgg.models.relation.pair_pruning import PairPruner
 from sgg.runtime.devices import Precision, friendly_oom
-from sgg.structures.errors import ConfigError, DataError, PhotoError, list_some, suggest
+from sgg.structures.errors import ConfigError, PhotoError
 from sgg.structures.graph import SceneGraph, names
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary, named_attributes
 
-MAX_BOXES = 500  # in one photo; every pair of them is scored
+OnError = Callable[[str, PhotoError], object]  # takes the id of a photo that cannot be read
 
-
-class ObjectValidator:
-    """`protocols` are those that the model's trained layers can serve."""
-
-    def __init__(
-        self, model: Model, protocols: Collection[Protocol], renames: Mapping[str, str]
-    ) -> None:
-        self._model = model
-        self.protocols = protocols
-        own = model.detector.setup.intake.label_map.renames
-        self.label_map = LabelMap({**own, **renames}, "To keep them, use --rename OLD NEW.")
-        # A head that was trained to name an outside detector's boxes names any other's too.
-        self._relabels = model.detector.setup.intake.relabel and Protocol.SGCLS in protocols
-
-    def renamed(self, graph: SceneGraph) -> SceneGraph:
-        """Return the objects under the model's names for them."""
-        return replace(graph, labels=names(self.label_map(graph.labels)))
-
-    def check(self, graph: SceneGraph) -> None:
-        """Refuse objects unless the model can take every one of them."""
-        if len(graph.boxes) > MAX_BOXES:
-            raise DataError(
-                f"image {graph.id}: has {len(graph.boxes)} boxes, and the limit is {MAX_BOXES}. "
-                "Give fewer."
-            )
-        check_corners(graph)
-        unlabelled = graph.labels == UNLABELLED
-        if unlabelled.any() and Protocol.SGCLS not in self.protocols:
-            raise DataError(
-                f"image {graph.id}, object {unlabelled.argmax()}: has no label, and this model was "
-                "not trained to name boxes. Label every box, or use an SGCls or SGDet model."
-            )
-        self._require_known(self.label_map(graph.labels[~unlabelled]), f"image {graph.id}")
-
-    def check_detector(self, detector: Detector) -> None:
-        """Refuse a label that the user chose and the model lacks, or a detector of no use."""
-        labels = list(dict.fromkeys(self.label_map(detector.labels)))
-        if self._relabels and detector.has_fixed_classes:
-            return
-        if not detector.has_fixed_classes or self._model.extend_vocabulary(labels) == labels:
-            self._require_known(labels, detector.setup.name)
-
-    def usable(self, found: SceneGraph, detector: Detector) -> SceneGraph:
-        """Return the detections that the model can take, and warn once of each other label."""
-        if self._relabels and detector.has_fixed_classes:
-            return replace(found, labels=names([UNLABELLED] * len(found.labels)))
-        if not detector.has_fixed_classes:
-            return found
-        self._model.extend_vocabulary(self.label_map(found.labels))
-        vocabulary = self._model.vocabulary
-        self.label_map.report_unknown(found.labels, vocabulary, detector.setup.name)
-        return only_objects(found, np.flatnonzero(self.label_map.ids(found.labels, vocabulary)))
-
-    def _require_known(self, labels: Iterable[str], place: str) -> None:
-        if unknown := self._model.extend_vocabulary(labels):
-            known = self._model.vocabulary.objects
-            raise DataError(
-                f"{place}: the model does not know {list_some([repr(n) for n in unknown], 10)}."
-                f"{suggest(unknown[0], known)} Its {len(known)} labels are {list_some(known)}. "
-                "Map yours to them with --rename OLD NEW, or use `open-vocab`, which takes any."
-            )
+_MEMORY_HINT = "Lower TEST.RELATION.PAIRS_PER_CHUNK or INPUT.MIN_SIZE_TEST with --set."
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """A row for each object and each relation of a graph, in its order."""
+    """Feature vectors: a row for each object and each relation of a graph, in its order."""
 
     objects: NDArray[np.float32]
     relations: NDArray[np.float32]
@@ -103,297 +43,275 @@ class Features:
 
 
 @dataclass(frozen=True, eq=False)
-class Draft:
-    """Every pair of the objects, each with its best predicate."""
-
-    graph: SceneGraph
-    scenes: EncodedBatch
-    rows: NDArray[np.int64]  # of the graph's objects in `scenes`
-    starved: bool = False  # whether the objects' threshold left fewer than two
-
-
-@dataclass(frozen=True)
-class Relater:
-    """Each photo goes through the model alone.
-
-    In a batch, padding and the order of sums would let its neighbours change its graph.
-    """
-
-    model: RelationModel
-    maker: SampleMaker
-    precision: Precision
-    has_attributes: bool = False  # whether a trained layer predicts them
-    parts: Collection[str] = ()  # as in `PostprocessOptions.relations`
-
-    def detect(self, photo: Sample, selection: PostprocessOptions, *, prune: bool = True) -> Draft:
-        """Relate what the model's own detector finds. `prune` skips pairs that cannot be kept."""
-        pruner = _PostprocessPruner(photo, selection, self.model, self.parts) if prune else None
-        draft = self._run(photo, photo.graph, Protocol.SGDET, selection, pruner)
-        graph = photo.restore(draft.graph, boxes_given=False)
-        rows = selection.objects(graph, self.model.detector.default_min_score)
-        return Draft(
-            only_objects(graph, rows), draft.scenes, rows, selection.leaves_no_pair(graph, rows)
-        )
-
-    def relate(self, photo: Sample, given: SceneGraph, selection: PostprocessOptions) -> Draft:
-        """Relate these objects. A label that is predicted brings its confidence into the score."""
-        missing, labels, scores = given.labels == UNLABELLED, given.labels, given.object_scores
-        in_one_pass = self.model.detector.classifies_boxes
-        if in_one_pass:
-            draft = self._run(photo, given, Protocol.PREDCLS, selection)
-            scores = draft.graph.object_scores if missing.any() else scores
-        elif missing.any():
-            draft = self._run(photo, given, Protocol.SGCLS, selection)
-            assert draft.graph.object_scores is not None
-            labels = np.where(missing, draft.graph.labels, labels)
-            confidence = np.where(missing, draft.graph.object_scores, np.float32(1))
-            scores = confidence if scores is None else confidence * scores
-        if not in_one_pass and (not missing.any() or not missing.all()):
-            draft = self._run(photo, replace(given, labels=labels), Protocol.PREDCLS, selection)
-        graph = replace(
-            photo.restore(draft.graph, boxes_given=False),
-            boxes=given.boxes,
-            object_scores=scores,
-            object_ids=given.object_ids,
-            extras=given.extras,
-            # The model ranked without these scores. With one predicate a pair, the product can.
-            ranks=draft.graph.ranks if given.object_scores is None else None,
-        )
-        return replace(draft, graph=graph)
-
-    def features(self, draft: Draft, pairs: NDArray[np.int64]) -> Features:
-        """The pairs are scored once more, so that asking for this cannot change a graph."""
-        device = self.precision.device
-        with self.precision.autocast():
-            chosen = torch.from_numpy(draft.rows[pairs]).to(device)
-            relations = self.model.pair_features(draft.scenes, chosen)
-        objects = draft.scenes.encoding.features
-        if objects is None or relations is None:
-            raise ConfigError(
-                "This model's head computes no features. Use another, or ask for none."
-            )
-        embeddings = draft.scenes.objects.embeddings
-        return Features(
-            objects.float().cpu().numpy()[draft.rows],
-            relations.float().cpu().numpy(),
-            None if embeddings is None else embeddings.float().cpu().numpy()[draft.rows],
-        )
-
-    def probabilities(self, draft: Draft, pairs: NDArray[np.int64]) -> NDArray[np.float32]:
-        """Return (M, K) the probability of each of the model's predicates, for each pair."""
-        chosen = torch.from_numpy(draft.rows[pairs]).to(self.precision.device)
-        with self.precision.autocast():
-            return self.model.pair_probabilities(draft.scenes, chosen)[:, 1:].cpu().numpy()
-
-    def _run(
-        self,
-        photo: Sample,
-        objects: SceneGraph,
-        protocol: Protocol,
-        selection: PostprocessOptions,
-        pruner: PairPruner | None = None,
-    ) -> Draft:
-        vocabulary = self.model.vocabulary  # it grows, where the head takes any label
-        maker = replace(self.maker, vocabulary=vocabulary)
-        sample = maker.of_pixels(objects, photo.full_size, photo.size, photo.pixels, photo.photo)
-        if self.has_attributes:  # they are predicted, even where the given boxes list some
-            sample = replace(sample, annotation=replace(sample.annotation, attributes=None))
-        if objects.object_scores is not None and self.model.detector.classifies_boxes:
-            scores = torch.from_numpy(objects.object_scores)
-            sample = replace(sample, annotation=replace(sample.annotation, scores=scores))
-        batch = collate([sample], maker.preprocessing).to(self.precision.device)
-        with self.precision.autocast():
-            scenes = self.model.encode_objects(batch, protocol)
-            (prediction,) = self.model.predict_relations(scenes, pruner)
-        require_finite(prediction, sample.graph.id)
-        graph = _every_pair(prediction, objects.id, vocabulary)
-        if self.has_attributes and selection.attributes is not False:
-            limits = (selection.min_attribute_score, selection.max_attributes)
-            graph = replace(graph, **named_attributes(prediction.attributes, vocabulary, *limits))
-        return Draft(graph, scenes, np.arange(len(graph.boxes)))
-
-
-@dataclass(frozen=True)
-class _PostprocessPruner(PairPruner):
-    """What `selection` keeps of the model's own detections, so that no other pair is scored."""
-
-    photo: Sample
-    selection: PostprocessOptions
-    model: RelationModel
-    parts: Collection[str]
-
-    def objects(self, found: Prediction) -> Tensor:
-        rows = self.selection.objects(self._graph(found), self.model.detector.default_min_score)
-        return torch.from_numpy(np.isin(np.arange(len(found.boxes)), rows))
-
-    def min_score(self, scored: Prediction) -> float:
-        graph = self._graph(scored)
-        rows = self.selection.relations(graph, detected=True, parts=self.parts)
-        if len(rows) and len(rows) == self.selection.top:
-            return float(graph.triplet_scores()[rows[-1]])
-        return self.selection.min_score
-
-    def _graph(self, prediction: Prediction) -> SceneGraph:
-        prediction = prediction.cpu()
-        require_finite(prediction, self.photo.graph.id)
-        graph = _every_pair(prediction, self.photo.graph.id, self.model.vocabulary)
-        return self.photo.restore(graph, boxes_given=False)
-
-
-def _every_pair(prediction: Prediction, image_id: str, vocabulary: Vocabulary) -> SceneGraph:
-    plain = replace(prediction, attributes=None)
-    return plain.to_graph(image_id, vocabulary, top=0, also_pairs=plain.pairs.numpy())
-
-
-OnError = Callable[[str, PhotoError], object]  # takes the id of a photo that cannot be read
-
-_MEMORY_CURE = "Lower TEST.RELATION.PAIRS_PER_CHUNK or INPUT.MIN_SIZE_TEST with --set."
-
-
-@dataclass(frozen=True, eq=False)
 class Result:
+    """The pipeline's output for one image."""
+
     graph: SceneGraph
     features: Features | None = None
     emptied_by: str | None = None  # the threshold of `PostprocessOptions` that left it no relation
 
 
+@dataclass(eq=False)
+class _ImageState:
+    """One image on its way through the pipeline. The later stages fill in the last fields."""
+
+    input: Input
+    options: PostprocessOptions
+    sample: Sample  # resized, and without objects
+    photo: Image.Image | None  # at full size, for the verifier
+    find: Callable[[], SceneGraph] | None  # runs the external detector
+    encoded: EncodedBatch = field(init=False)  # by the last forward pass
+    rows: NDArray[np.int64] = field(init=False)  # of the graph's objects in `encoded`
+    emptied_by: str | None = None
+
+    def to_graph(self, prediction: Prediction, vocabulary: Vocabulary) -> SceneGraph:
+        """Return every scored pair with its best predicate, in the photo's own pixels."""
+        image_id, plain = self.input.graph.id, replace(prediction, attributes=None).cpu()
+        require_finite(plain, image_id)
+        graph = plain.to_graph(image_id, vocabulary, top=0, also_pairs=plain.pairs.numpy())
+        return self.sample.restore(graph, boxes_given=False)
+
+
 @dataclass(frozen=True, eq=False)
 class Pipeline:
-    relater: Relater
-    admission: ObjectValidator
-    load_detector: Callable[[], Detector] | None  # None leaves it to the model
+    """A loaded model with all that turns inputs into graphs.
+
+    Each image goes through the model alone. In a batch, padding and the order of sums would let
+    the other images change its graph.
+    """
+
+    model: RelationModel
+    maker: SampleMaker
+    precision: Precision
+    validator: ObjectValidator
+    load_detector: Callable[[], Detector] | None  # None leaves detection to the model
     identity: Callable[[], dict[str, str]]  # of the weights and settings
     thresholds: Thresholds
-    spelling: Mapping[str, str] = field(default_factory=dict)  # the user's, by the model's label
-    verifier: Verifier | None = None
+    has_attributes: bool  # whether a trained layer predicts them
+    spelling: Mapping[str, str]  # the user's, by the model's label
+    verifier: Verifier | None
 
     @cached_property
     def detector(self) -> Detector | None:
-        """It loads when it is first needed, so that given boxes need no download."""
+        """The external detector. It loads on first use, so that given boxes need no download."""
         if self.load_detector is not None:
             detector = self.load_detector()
-            self.admission.check_detector(detector)
+            self.validator.check_detector(detector)
             return detector
-        if Protocol.SGDET not in self.admission.protocols:
-            model = self.relater.model
-            listed = model.detector.setup.listed
+        own = self.model.detector
+        if Protocol.SGDET not in self.validator.protocols:
+            listed = own.setup.listed
             raise ConfigError(
-                f"This model was trained for {model.protocol}"
+                f"This model was trained for {self.model.protocol}"
                 f"{f' on the detections of {listed.setup.name}' if listed else ''}, and finds no "
                 "objects itself. Give it --boxes or --detector (in Python, boxes= or detector=)."
             )
-        if isinstance(own := self.relater.model.detector, OpenVocabDetector):
+        if isinstance(own, OpenVocabDetector):
             own.load()
         return None
 
     def run(
         self,
-        jobs: Iterable[Input],
-        selection: PostprocessOptions,
+        inputs: Iterable[Input],
+        options: PostprocessOptions,
         *,
         features: bool = False,
         on_error: OnError | None = None,
     ) -> Generator[Result, None, None]:
-        if selection.attributes and not self.relater.has_attributes:
+        """Yield the result of each input, in order, while other threads decode the next ones.
+
+        Args:
+            inputs: the images, with or without boxes.
+            options: which objects and triplets to keep.
+            features: whether to compute `Result.features`.
+            on_error: is called for a photo that cannot be read, which is then skipped.
+
+        Raises:
+            PhotoError: if a photo cannot be read, and there is no `on_error`.
+            DataError: if the model cannot take the given or detected objects.
+            ConfigError: if the model lacks the detector, attributes or features that are needed.
+        """
+        if options.attributes and not self.has_attributes:
             raise ConfigError(
                 "Attributes are asked for, but this model was not trained to predict any. Use one "
                 "that was, such as by `sgg fit --attributes`, or do not ask for them."
             )
-        tasks = ((job, None if job.has_boxes else self.detector) for job in jobs)
         ahead = work_ahead(
-            lambda task: self._decode(*task, selection),
-            tasks,
+            lambda task: self._decode(*task, options, keep_photo=self.verifier is not None),
+            ((each, None if each.has_boxes else self.detector) for each in inputs),
             may_wait=lambda task: task[0].pixels is None,
         )
         with closing(ahead):
-            for (job, _), decoding in ahead:
+            for (given, _), decoding in ahead:
                 try:
-                    decoded = decoding.result()
+                    image = decoding.result()
                 except PhotoError as error:
                     if on_error is None:
                         raise
-                    on_error(job.graph.id, error)
+                    on_error(given.graph.id, error)
                 else:
-                    yield self._infer(job, decoded, selection, features)
+                    with torch.no_grad(), friendly_oom(_MEMORY_HINT):
+                        result = self._infer(image, features)
+                    yield result
 
     @torch.no_grad()
-    def predicate_scores(self, job: Input, pair: tuple[int, int]) -> dict[str, float]:
-        """Return every predicate's probability for one pair of the job's boxes, best first."""
-        selection = PostprocessOptions()
-        draft = self._relate(
-            self._decode(job, None, selection, verifies=False), job.graph, selection
-        )
-        (scores,) = self.relater.probabilities(draft, np.array([pair], np.int64)).tolist()
-        named = zip(self.relater.model.vocabulary.predicates, scores, strict=True)
+    def predicate_scores(self, given: Input, pair: tuple[int, int]) -> dict[str, float]:
+        """Return every predicate's probability for one pair of the given boxes, best first."""
+        image = self._decode(given, None, PostprocessOptions(), keep_photo=False)
+        self._relate_boxes(image, given.graph)
+        (scores,), _ = self._pair_outputs(image, np.array([pair], np.int64))
+        named = zip(self.model.vocabulary.predicates, scores.tolist(), strict=True)
         return dict(sorted(named, key=lambda item: -item[1]))
 
     def _decode(
+        self, given: Input, detector: Detector | None, options: PostprocessOptions, keep_photo: bool
+    ) -> _ImageState:
+        """Open and resize the photo, as far as it is needed. This runs in another thread."""
+        maker = self.maker
+        are_labelled = (given.has_boxes or detector) and UNLABELLED not in given.graph.labels
+        if are_labelled and self.model.detector.classifies_boxes:
+            # That spares an open-vocabulary detector's forward pass, and its download.
+            maker = replace(maker, needs_pixels=bool(options.attributes))
+        blank, photo = given.open(needs_photo=bool(maker.needs_pixels or detector or keep_photo))
+        sample = maker.for_test(blank, photo)
+        find = detector.prepare_find(photo, blank) if detector and photo else None
+        return _ImageState(given, options, sample, photo if keep_photo else None, find)
+
+    def _infer(self, image: _ImageState, features: bool) -> Result:
+        options, detected = image.options, not image.input.has_boxes
+        graph = self._detect(image) if detected else self._relate_boxes(image, image.input.graph)
+        if self.verifier and image.photo and len(graph.pairs):
+            rows, predicates = graph.best_first(PAIRS), self.model.vocabulary.predicates
+            probabilities, _ = self._pair_outputs(image, graph.pairs[rows])
+            graph = self.verifier(graph, rows, probabilities, predicates, image.photo)
+        rows = options.relations(graph, detected=detected, parts=self.thresholds.parts)
+        graph = graph.with_relations(rows)
+        if options.min_score and options.top != 0 and len(graph.boxes) > 1 and not len(rows):
+            image.emptied_by = "min_score"
+        return Result(graph, self._features(image, graph) if features else None, image.emptied_by)
+
+    def _detect(self, image: _ImageState) -> SceneGraph:
+        """Return the detections that the options keep, with their relations."""
+        if image.find:
+            found = image.find()
+        else:
+            # The verifier may raise a pair's score, so it needs them all.
+            pruner = None if self.verifier else _PostprocessPruner(self, image)
+            found = self._forward(image, image.sample.graph, Protocol.SGDET, pruner)
+        detector = self.detector or self.model.detector
+        rows = image.options.objects(found, detector.default_min_score)
+        if image.options.leaves_no_pair(found, rows):
+            image.emptied_by = "min_object_score"
+        kept = only_objects(found, rows)
+        if self.detector:
+            return self._relate_boxes(image, self.validator.usable(kept, detector))
+        image.rows = rows
+        return replace(kept, labels=self._respelled(kept))
+
+    def _relate_boxes(self, image: _ImageState, given: SceneGraph) -> SceneGraph:
+        """Return the given objects, under their own labels, with their relations.
+
+        A missing label is predicted, and its confidence enters the object's score.
+        """
+        self.validator.check(given)
+        objects = replace(given, labels=names(self.validator.label_map(given.labels)))
+        missing, scores = given.labels == UNLABELLED, given.object_scores
+        if missing.any() and not self.model.detector.classifies_boxes:
+            graph = self._forward(image, objects, Protocol.SGCLS)
+            assert graph.object_scores is not None
+            confidence = np.where(missing, graph.object_scores, np.float32(1))
+            scores = confidence if scores is None else confidence * scores
+            if not missing.all():  # the relations must follow the labels that are given
+                labels = np.where(missing, graph.labels, objects.labels)
+                graph = self._forward(image, replace(objects, labels=labels), Protocol.PREDCLS)
+        else:
+            graph = self._forward(image, objects, Protocol.PREDCLS)
+            scores = graph.object_scores if missing.any() else scores
+        return replace(
+            graph,
+            boxes=given.boxes,
+            labels=np.where(missing, self._respelled(graph), given.labels),
+            object_scores=scores,
+            object_ids=given.object_ids,
+            extras=given.extras,
+            # The model ranked without these scores. With one predicate a pair, the product can.
+            ranks=graph.ranks if given.object_scores is None else None,
+        )
+
+    def _forward(
         self,
-        job: Input,
-        detector: Detector | None,
-        selection: PostprocessOptions,
-        *,
-        verifies: bool = True,
-    ) -> Decoded:
-        """Objects that have their labels spare an open-vocabulary detector's pass and download."""
-        maker = self.relater.maker
-        are_labelled = (job.has_boxes or detector) and UNLABELLED not in job.graph.labels
-        if are_labelled and self.relater.model.detector.classifies_boxes:
-            maker = replace(maker, needs_pixels=bool(selection.attributes))
-        return decode(job, maker, detector, keep_photo=verifies and self.verifier is not None)
-
-    @torch.no_grad()
-    def _infer(
-        self, job: Input, decoded: Decoded, selection: PostprocessOptions, features: bool
-    ) -> Result:
-        with friendly_oom(_MEMORY_CURE):
-            if job.has_boxes:
-                draft = self._relate(decoded, job.graph, selection)
-            elif self.detector is None:
-                draft = self.relater.detect(decoded.sample, selection, prune=not self.verifier)
-                draft = replace(draft, graph=self._respelled(draft.graph))
-            else:
-                draft = self._detect(self.detector, decoded, selection)
-            graph = self._verified(draft, decoded)
-            rows = selection.relations(graph, detected=not job.has_boxes, parts=self.relater.parts)
-            graph = graph.with_relations(rows)
-            emptied_by = "min_object_score" if draft.starved else None
-            if (
-                selection.min_score
-                and selection.top != 0
-                and len(graph.boxes) > 1
-                and not len(rows)
-            ):
-                emptied_by = "min_score"
-            computed = self.relater.features(draft, graph.pairs) if features else None
-            return Result(graph, computed, emptied_by)
-
-    def _relate(
-        self, decoded: Decoded, objects: SceneGraph, selection: PostprocessOptions
-    ) -> Draft:
-        """The objects keep their own labels, whatever the model calls them."""
-        self.admission.check(objects)
-        draft = self.relater.relate(decoded.sample, self.admission.renamed(objects), selection)
-        predicted = self._respelled(draft.graph).labels
-        labels = np.where(objects.labels == UNLABELLED, predicted, objects.labels)
-        return replace(draft, graph=replace(draft.graph, labels=labels))
-
-    def _respelled(self, graph: SceneGraph) -> SceneGraph:
-        return replace(graph, labels=names(self.spelling.get(n, n) for n in graph.labels))
-
-    def _verified(self, draft: Draft, decoded: Decoded) -> SceneGraph:
-        graph = draft.graph
-        if self.verifier is None or not len(graph.pairs):
+        image: _ImageState,
+        objects: SceneGraph,
+        protocol: Protocol,
+        pruner: PairPruner | None = None,
+    ) -> SceneGraph:
+        """Run the model once, and return every scored pair with its best predicate."""
+        vocabulary = self.model.vocabulary  # it grows, where the head takes any label
+        maker, blank = replace(self.maker, vocabulary=vocabulary), image.sample
+        sample = maker.of_pixels(objects, blank.full_size, blank.size, blank.pixels, blank.photo)
+        annotation = sample.annotation
+        if self.has_attributes:  # they are predicted, even where the given boxes list some
+            annotation = replace(annotation, attributes=None)
+        if objects.object_scores is not None and self.model.detector.classifies_boxes:
+            annotation = replace(annotation, scores=torch.from_numpy(objects.object_scores))
+        batch = collate([replace(sample, annotation=annotation)], maker.preprocessing)
+        with self.precision.autocast():
+            image.encoded = self.model.encode_objects(batch.to(self.precision.device), protocol)
+            (prediction,) = self.model.predict_relations(image.encoded, pruner)
+        graph, options = image.to_graph(prediction, vocabulary), image.options
+        image.rows = np.arange(len(graph.boxes))
+        if not self.has_attributes or options.attributes is False:
             return graph
-        assert decoded.photo is not None
-        rows, predicates = graph.best_first(PAIRS), self.relater.model.vocabulary.predicates
-        probabilities = self.relater.probabilities(draft, graph.pairs[rows])
-        return self.verifier(graph, rows, probabilities, predicates, decoded.photo)
+        limits = (options.min_attribute_score, options.max_attributes)
+        return replace(graph, **named_attributes(prediction.attributes, vocabulary, *limits))
 
-    def _detect(self, detector: Detector, decoded: Decoded, selection: PostprocessOptions) -> Draft:
-        assert decoded.find is not None
-        found = decoded.find()
-        rows = selection.objects(found, detector.default_min_score)
-        usable = self.admission.usable(only_objects(found, rows), detector)
-        draft = self._relate(decoded, usable, selection)
-        return replace(draft, starved=selection.leaves_no_pair(found, rows))
+    def _pair_outputs(
+        self, image: _ImageState, pairs: NDArray[np.int64]
+    ) -> tuple[NDArray[np.float32], Tensor | None]:
+        """Return the probability of each predicate for these pairs of a graph, and their features.
+
+        The pairs are scored again, so that asking for this cannot change the graph.
+        """
+        rows = torch.from_numpy(image.rows[pairs]).to(self.precision.device)
+        with self.precision.autocast():
+            probabilities, features = self.model.pair_outputs(image.encoded, rows)
+        return _to_numpy(probabilities[:, 1:]), features
+
+    def _features(self, image: _ImageState, graph: SceneGraph) -> Features:
+        _, relations = self._pair_outputs(image, graph.pairs)
+        objects, embeddings = image.encoded.encoding.features, image.encoded.objects.embeddings
+        if objects is None or relations is None:
+            raise ConfigError(
+                "This model's head computes no features. Use another, or ask for none."
+            )
+        own = None if embeddings is None else _to_numpy(embeddings)[image.rows]
+        return Features(_to_numpy(objects)[image.rows], _to_numpy(relations), own)
+
+    def _respelled(self, graph: SceneGraph) -> NDArray[np.object_]:
+        return names(self.spelling.get(label, label) for label in graph.labels)
+
+
+@dataclass(frozen=True)
+class _PostprocessPruner(PairPruner):
+    """Skips the pairs of the model's own detections that post-processing would drop."""
+
+    pipeline: Pipeline
+    image: _ImageState
+
+    def objects(self, found: Prediction) -> Tensor:
+        model = self.pipeline.model
+        graph = self.image.to_graph(found, model.vocabulary)
+        rows = self.image.options.objects(graph, model.detector.default_min_score)
+        return torch.from_numpy(np.isin(np.arange(len(found.boxes)), rows))
+
+    def min_score(self, scored: Prediction) -> float:
+        graph = self.image.to_graph(scored, self.pipeline.model.vocabulary)
+        options = self.image.options
+        rows = options.relations(graph, detected=True, parts=self.pipeline.thresholds.parts)
+        if len(rows) and len(rows) == options.top:
+            return float(graph.triplet_scores()[rows[-1]])
+        return options.min_score
+
+
+def _to_numpy(tensor: Tensor) -> NDArray[np.float32]:
+    return tensor.float().cpu().numpy()

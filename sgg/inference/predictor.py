@@ -27,10 +27,10 @@ from sgg.config.load import (
     read_shipped_config,
 )
 from sgg.config.roles import NOT_IN_PREDICT_RUN, only, select_keys, without
-from sgg.config.schema import DEFAULTS, SMALLEST_DETECTOR_SIZE, Settings
+from sgg.config.schema import SMALLEST_DETECTOR_SIZE, Settings
 from sgg.data.samples import SampleMaker
-from sgg.inference.inputs import Input, PathLike, job_of, jobs_of
-from sgg.inference.pipeline import ObjectValidator, OnError, Pipeline, Relater
+from sgg.inference.inputs import Input, ObjectValidator, PathLike, input_of, inputs_of
+from sgg.inference.pipeline import OnError, Pipeline
 from sgg.inference.postprocess import Thresholds
 from sgg.inference.verification import BUDGET, Verifier
 from sgg.inference.word_lists import look_for, read_words, use_predicates
@@ -49,17 +49,20 @@ from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
+# For checkpoints without a PREDICT section, whose pixel-free heads have always run on DETR.
+_FIRST_RELEASE_DEFAULTS = {"PREDICT.DETECTOR": STARTER_DETECTOR}
+
 
 class Predictor:
-    """What `sgg.load` returns. `selection` takes the fields of `PostprocessOptions`."""
+    """A loaded model that turns photos into scene graphs. `sgg.load` returns one."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """The labels and predicates that it knows, or those that it was asked for."""
-        known, asked = self.pipeline.relater.model.vocabulary, self.pipeline.spelling.values()
+        """The labels and predicates that the model knows, or those that it was asked for."""
+        known, asked = self.pipeline.model.vocabulary, self.pipeline.spelling.values()
         return replace(known, objects=tuple(asked)) if asked else known
 
     def predict(
@@ -70,21 +73,37 @@ class Predictor:
         *,
         scores: ArrayLike | None = None,
         object_ids: Sequence[object] | None = None,
-        **selection: Any,
+        **options: Any,
     ) -> SceneGraph:
-        """Return the graph of a path, a PIL image, or an RGB array of (height, width, 3).
+        """Return the scene graph of one photo.
 
-        `boxes` are x1, y1, x2, y2 in pixels of the upright photo. They come back as they are,
-        with their `labels`, `scores` and `object_ids`. A missing label is predicted.
+        Args:
+            photo: a path, a PIL image, or an RGB array of (height, width, 3).
+            boxes: (N, 4) x1 y1 x2 y2 in pixels of the upright photo. They come back unchanged and
+                in order. Without them, the objects are detected.
+            labels: a name for each box. A label that is None or left out is predicted.
+            scores: (N,) the confidence in each box, from 0 to 1.
+            object_ids: an id for each box, which comes back as text.
+            **options: which objects, triplets and attributes to keep: `top`, `min_score`,
+                `max_repeats`, `max_parts`, `keep_mirrored`, `min_object_score`, `max_objects`,
+                `same_label_iou`, `any_label_iou`, `attributes`, `min_attribute_score` and
+                `max_attributes`. They are the flags of `sgg predict`, with None for `all`.
+
+        Returns:
+            The graph, with its boxes in pixels of the photo and its relations best first.
+
+        Raises:
+            SggError: if the photo cannot be read, the model cannot take the objects, or an option
+                is unknown or out of range.
         """
-        job = job_of(photo)
+        given = input_of(photo)
         if boxes is not None:
-            given = with_objects(job.graph, boxes, labels, scores, object_ids)
-            job = replace(job, graph=given, has_boxes=True)
+            graph = with_objects(given.graph, boxes, labels, scores, object_ids)
+            given = replace(given, graph=graph, has_boxes=True)
         elif not all(column is None for column in (labels, scores, object_ids)):
             raise ConfigError("labels, scores and object_ids describe boxes. Give boxes too.")
-        chosen = self.pipeline.thresholds.selection(selection, detected=boxes is None)
-        (result,) = self.pipeline.run([job], chosen)
+        chosen = self.pipeline.thresholds.selection(options, detected=boxes is None)
+        (result,) = self.pipeline.run([given], chosen)
         return result.graph
 
     def predict_many(
@@ -93,46 +112,63 @@ class Predictor:
         *,
         boxes: Iterable[SceneGraph] | None = None,
         on_error: OnError | None = None,
-        **selection: Any,
+        **options: Any,
     ) -> Iterator[SceneGraph]:
-        """Yield a graph for each of `photos`, or for each graph of `boxes`, as it is asked for.
+        """Return a lazy iterator over the scene graphs of many photos.
 
-        A photo that cannot be read raises, unless `on_error` takes its id and the error.
+        Args:
+            photos: a folder, or paths, PIL images, arrays or graphs. A graph gives its id, its
+                photo and its recorded size, and its objects are ignored.
+            boxes: in place of `photos`, graphs whose objects are to be related.
+            on_error: is called with the id and the error of a photo that cannot be read, which
+                is then skipped.
+            **options: as for `predict`.
+
+        Returns:
+            A graph for each photo, in order. Its boxes are in the frame of the recorded size if
+            there is one, and otherwise in pixels of the photo.
+
+        Raises:
+            SggError: unless exactly one of `photos` and `boxes` is given; and while iterating, as
+                for `predict`.
         """
         if boxes is not None and photos is None:
-            jobs: Iterable[Input] = map(_job_with_boxes, boxes)
+            inputs: Iterable[Input] = map(_input_with_boxes, boxes)
         elif photos is not None and boxes is None:
-            jobs = jobs_of(photos)
+            inputs = inputs_of(photos)
         else:
             raise ConfigError("Give photos, or else boxes: graphs that name their own photos.")
-        chosen = self.pipeline.thresholds.selection(selection, detected=boxes is None)
-        results = self.pipeline.run(jobs, chosen, on_error=on_error)
-        return (result.graph for result in results)
+        chosen = self.pipeline.thresholds.selection(options, detected=boxes is None)
+        return (result.graph for result in self.pipeline.run(inputs, chosen, on_error=on_error))
 
     def predicate_scores(
         self, graph: SceneGraph, subject: int, object: int, *, photo: PhotoLike | None = None
     ) -> dict[str, float]:
-        """Return every predicate's probability for one pair of a graph's objects, best first.
-
-        These are the relation head's own, before any verification.
+        """Return every predicate's probability for one pair of a graph's objects.
 
         Args:
             graph: a prediction, or any graph with boxes.
             subject: a row of its objects, as in `graph.pairs`.
             object: another row.
-            photo: stands in for `graph.image`, for a model that reads pixels.
+            photo: replaces `graph.image`, for a model that reads pixels.
+
+        Returns:
+            The relation head's probabilities by predicate, best first, before any verification.
+
+        Raises:
+            SggError: if the rows are equal or out of range, the photo cannot be read, or the model
+                cannot take the objects.
         """
-        rows = range(len(graph.boxes))
+        given, rows = replace(_input_with_boxes(graph), pixels=photo), range(len(graph.boxes))
         if subject not in rows or object not in rows or subject == object:
             raise ConfigError(
                 f"image {graph.id}: subject is {subject} and object is {object}. Give two "
                 f"different rows of its {len(rows)} objects, counted from 0."
             )
-        job = replace(_job_with_boxes(graph), pixels=photo)
-        return self.pipeline.predicate_scores(job, (subject, object))
+        return self.pipeline.predicate_scores(given, (subject, object))
 
 
-def _job_with_boxes(graph: object) -> Input:
+def _input_with_boxes(graph: object) -> Input:
     if not isinstance(graph, SceneGraph):
         raise ConfigError(
             f"boxes holds a {type(graph).__name__}. Give graphs, as in boxes=sgg.read(FILE), or "
@@ -173,6 +209,9 @@ def load(
         verify: whether SigLIP looks at the pairs whose verb is in doubt.
         verify_budget: the most pairs of a photo that it looks at.
 
+    Returns:
+        A `Predictor`, with `predict`, `predict_many`, `predicate_scores` and `vocabulary`.
+
     Raises:
         SggError: if the model cannot be found or read, or an argument does not suit it.
     """
@@ -187,7 +226,7 @@ def load(
         model = STARTER if is_other else OPEN_VOCAB if names else default_model()
     place = resolve_device(str(device or overrides.get("MODEL.DEVICE", "auto")))
     checkpoint = open_checkpoint(model)
-    defaults = _starter_defaults() if model == STARTER else {}
+    defaults = _starter_defaults() if model == STARTER else _FIRST_RELEASE_DEFAULTS
     config = make_config(defaults, stored_settings(checkpoint, config_file), overrides=overrides)
     if protocol_of(config) is None:
         raise CheckpointError(
@@ -232,13 +271,16 @@ def load(
         needs_photos=network.detector.needs_photos,
     )
     pipeline = Pipeline(
-        Relater(network, maker, precision, has_attributes, frozenset(thresholds.parts)),
+        network,
+        maker,
+        precision,
         ObjectValidator(network, _protocols(checkpoint, network), renames),
         _detector_loader(
             network, config.PREDICT, precision, detector, () if spelling else names, detector_size
         ),
         partial(_identity, checkpoint.path, config, network, asked),
         thresholds,
+        has_attributes,
         spelling,
         Verifier(place, verify_budget) if verify else None,
     )
@@ -264,20 +306,26 @@ def default_model() -> str:
 
 
 def _for_detector(thresholds: Thresholds, detector: object, config: Config) -> Thresholds:
-    """A model's thresholds suit the scores of its usual detector, which other families lack."""
+    """Return the thresholds for use with `detector`. A model's own suit only its usual one."""
     if DETECTORS[config.MODEL.DETECTOR.NAME].classifies_boxes:
         return replace(thresholds, min_score=0.0, min_object_score=None)
-    is_usual = str(detector) == config.PREDICT.DETECTOR
+    is_usual = str(detector) == (config.PREDICT.DETECTOR or STARTER_DETECTOR)
     return thresholds if is_usual else replace(thresholds, show_from=0.0)
 
 
 def _starter_defaults() -> Settings:
-    """Its checkpoint lacks these keys, and must not change: its hash identifies stopped runs."""
+    """Return the starter's PREDICT section.
+
+    Its checkpoint lacks it, and must not change: its hash identifies stopped runs.
+    """
     return only(read_shipped_config("starter.yaml"), select_keys("predict"))
 
 
 def _protocols(checkpoint: Checkpoint, model: RelationModel) -> list[Protocol]:
-    """The original's checkpoints do not say which layers were trained, so their config does."""
+    """Return the protocols that the model's trained layers can serve.
+
+    The original's checkpoints do not say which layers were trained, so their config decides.
+    """
     most_given_first, detector = list(Protocol), model.detector
     protocols = [protocol for protocol in most_given_first if protocol in checkpoint.tasks]
     if checkpoint.is_original or not model.needs_pixels:
@@ -304,9 +352,9 @@ def _detector_loader(
     if size is not None and size < SMALLEST_DETECTOR_SIZE:
         raise ConfigError(f"The detector's size is {size}. Give {SMALLEST_DETECTOR_SIZE} or more.")
     if detector is None and model.head.takes_any_label and not model.needs_pixels:
-        # DETR takes no names, and saying so needs no download.
-        is_useless = names and DEFAULTS["PREDICT.DETECTOR"] == defaults.DETECTOR
-        detector = None if is_useless else defaults.DETECTOR or None
+        detector = defaults.DETECTOR or model.head.default_detector
+        if names and detector == STARTER_DETECTOR:
+            detector = None  # DETR takes no names, and saying so needs no download
     if detector is None or callable(detector):
         if names or size:
             raise ConfigError(
@@ -314,7 +362,7 @@ def _detector_loader(
                 "for names, use the model open-vocab."
             )
         return partial(FunctionDetector, model.detector.setup, detector) if detector else None
-    if str(detector) == defaults.DETECTOR:
+    if str(detector) == (defaults.DETECTOR or STARTER_DETECTOR):
         size = size or defaults.DETECTOR_SIZE
     setup = model.detector.setup.for_finder(str(detector))
     return partial(load_hub_detector, setup, precision.device, names, size, precision.dtype)
@@ -323,7 +371,10 @@ def _detector_loader(
 def _identity(
     weights: Path, config: Config, model: RelationModel, asked: Mapping[str, object]
 ) -> dict[str, str]:
-    """Options that are not used stay out, so that the runs of earlier versions resume."""
+    """Return what identifies the model in a run that may resume.
+
+    Options that are not used stay out, so that the runs of earlier versions resume.
+    """
     digest = file_digest(weights, repr(model.head.setup.vocabulary).encode())
     chosen = {k: str(v) for k, v in without(config.settings, NOT_IN_PREDICT_RUN).items()}
     return {"model": digest, **chosen} | {k: str(v) for k, v in asked.items() if v}

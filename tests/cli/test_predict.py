@@ -171,7 +171,7 @@ def test_feature_rows_belong_to_their_objects_and_relations(predict, tmp_path, m
     with h5py.File("features.h5") as file:
         objects, relations = (file["0000.png"][table][()] for table in ("objects", "relations"))
 
-    model = sgg.load(path).pipeline.relater.model
+    model = sgg.load(path).pipeline.model
     with torch.no_grad():
         best = model.head.classify(torch.from_numpy(relations)).softmax(1)[:, 1:].amax(1)
         (found,) = model.predict_relations(surveys[0])

@@ -27,11 +27,11 @@ def predict(untrained, tmp_path, monkeypatch):
     def run(*words, stop_after=None, path="photos"):
         worked_on = []
 
-        def watched(self, job, *rest):
+        def watched(self, image, *rest):
             if len(worked_on) == stop_after:
                 raise KeyboardInterrupt
-            worked_on.append(job.graph.id)
-            return infer(self, job, *rest)
+            worked_on.append(image.input.graph.id)
+            return infer(self, image, *rest)
 
         monkeypatch.setattr(Pipeline, "_infer", watched)
         return main(["predict", path, "--model", str(untrained), "--top", "3", *words]), worked_on

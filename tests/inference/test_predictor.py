@@ -2,6 +2,7 @@ import gc
 import itertools
 import shutil
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import torch
 from PIL import Image
 
 import sgg
+from sgg.cli.main import main
 from sgg.config.load import make_config, read_config_file, read_overrides
 from sgg.formats.vocabulary_file import vg150
 from sgg.io.text import read_json
@@ -317,7 +319,7 @@ def test_a_photo_that_is_named_twice_gets_two_ids(model, tmp_path):
 def test_pairs_that_cannot_be_shown_are_not_scored(untrained):
     model = sgg.load(untrained, settings={"TEST.RELATION.PAIRS_PER_CHUNK": 4})
     rows = []
-    head = model.pipeline.relater.model.head
+    head = model.pipeline.model.head
     head.register_forward_hook(lambda _, __, scores: rows.append(len(scores.logits)))
     everything = model.predict(picture(), **EVERYTHING)
     assert sum(rows) == len(everything.pairs)
@@ -325,3 +327,21 @@ def test_pairs_that_cannot_be_shown_are_not_scored(untrained):
     few = model.predict(picture(), **EVERYTHING | {"max_objects": 4})
     assert sum(rows) == len(few.pairs) < len(everything.pairs)
     assert model.predict(picture(), **EVERYTHING | {"top": 10}).to_text() == everything.to_text(10)
+
+
+@pytest.mark.parametrize("detector", [None, lambda photo: (some_boxes(3), LABELS[:3])])
+def test_a_graphs_recorded_size_is_the_frame_of_its_detections(untrained, tmp_path, detector):
+    """The photo is a smaller copy, and the ground truth is in the recorded frame."""
+    model, (photo,) = sgg.load(untrained, detector=detector), save_photos(tmp_path, 1).iterdir()
+    recorded = replace(sgg.SceneGraph.empty("a", photo), width=192, height=128)
+    small, large = model.predict_many([photo, recorded], **EVERYTHING | {"max_objects": 3})
+    assert (small.width, small.height, large.width, large.height) == (96, 64, 192, 128)
+    assert len(large.boxes) == 3 and large.boxes == pytest.approx(2 * small.boxes)
+
+
+def test_the_command_keeps_a_data_files_recorded_size(untrained, tmp_path):
+    save_photos(tmp_path, 1)
+    record = {"id": "a", "image": "0000.png", "width": 192, "height": 128, "objects": []}
+    data, out = tiny.write_records(tmp_path / "data.jsonl", [record]), tmp_path / "out.jsonl"
+    assert main(["predict", str(data), "--model", str(untrained), "--out", str(out)]) == 0
+    assert [(graph.width, graph.height) for graph in sgg.read(out)] == [(192, 128)]

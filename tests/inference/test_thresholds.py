@@ -1,6 +1,7 @@
 """The PREDICT section, each detector's own threshold, and the warning of empty graphs."""
 
 import pytest
+import torch
 
 import sgg
 from sgg.cli.main import main
@@ -9,9 +10,10 @@ from sgg.experiments.run_ids import settings_digest
 from sgg.inference.postprocess import Thresholds
 from sgg.models.detectors import hub
 from sgg.models.detectors.base import FunctionDetector
+from sgg.models.heads.frequency import FrequencyHead
 from sgg.structures.errors import ConfigError
 from tests import tiny
-from tests.inference.stand_ins import LABELS, picture, save_model, save_photos
+from tests.inference.stand_ins import FREQUENCY, LABELS, picture, save_model, save_photos
 from tests.inference.test_hub_detector import NAMES, grounding_dino, owl
 
 BOXES, SCORES = [[0, 0, 20, 20], [30, 30, 50, 50], [60, 10, 90, 40]], [0.9, 0.15, 0.1]
@@ -68,9 +70,35 @@ def test_the_config_names_the_detector_and_its_size(asked, tmp_path, monkeypatch
     other = {"PREDICT.DETECTOR": "lab/other", "PREDICT.DETECTOR_SIZE": 64}
     for options in ({}, {"settings": other}, {"detector": "lab/third"}):
         pipeline = sgg.load("starter", **options).pipeline
-        monkeypatch.setattr(pipeline.admission, "check_detector", lambda _: None)
+        monkeypatch.setattr(pipeline.validator, "check_detector", lambda _: None)
         assert pipeline.detector and pipeline.thresholds == Thresholds(show_from=0.05)
     assert asked == [("facebook/detr-resnet-50", 512), ("lab/other", 64), ("lab/third", None)]
+
+
+def test_a_pixel_free_head_gets_only_a_detector_that_was_asked_for(asked, tmp_path, monkeypatch):
+    monkeypatch.setattr(FrequencyHead, "takes_any_label", True)
+    path = save_model(tmp_path / "m.pth", "predcls", FREQUENCY)
+    with pytest.raises(ConfigError, match="Give it --boxes or --detector"):
+        sgg.load(path).predict(picture())
+    sgg.load(path, settings={"PREDICT.DETECTOR": "lab/config"}).predict(picture())
+    with monkeypatch.context() as patch:
+        patch.setattr(FrequencyHead, "default_detector", "lab/head")
+        sgg.load(path).predict(picture())
+    assert [name for name, _ in asked] == ["lab/config", "lab/head"]
+
+
+@pytest.mark.parametrize("is_first_release", [False, True])
+def test_detr_stays_where_it_was_the_default(asked, tmp_path, monkeypatch, is_first_release):
+    """That is under the starter's head, and under any such head that the first release saved."""
+    monkeypatch.setattr(FrequencyHead, "takes_any_label", True)
+    head = FREQUENCY if is_first_release else {f"{tiny.HEAD}.PREDICTOR": "LabelGeometryPredictor"}
+    path = save_model(tmp_path / "m.pth", "predcls", head)
+    if is_first_release:
+        stored = torch.load(path)
+        del stored["config"]["PREDICT.DETECTOR"]
+        torch.save(stored, path)
+    assert len(sgg.load(path).predict(picture()).boxes) == 3
+    assert asked == [("facebook/detr-resnet-50", 512)]
 
 
 @pytest.mark.parametrize(

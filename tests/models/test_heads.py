@@ -36,7 +36,7 @@ def test_imp_exports_the_features_that_its_scores_were_read_from():
     model, batch = IMP.model().eval(), IMP.batch([4, 3])
     scenes = model.encode_objects(batch, Protocol.SGCLS)
     found = model.predict_relations(scenes)[1]
-    features = model.pair_features(scenes, found.pairs[:2] + 4)
+    _, features = model.pair_outputs(scenes, found.pairs[:2] + 4)
     torch.testing.assert_close(
         model.head.classify_edges(features).softmax(1), found.probabilities[:2]
     )

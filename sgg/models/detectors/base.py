@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from sgg.models.detectors.external import ExternalDetections, read_detections
 from sgg.models.outputs import Objects, Prediction
 from sgg.structures.batch import Annotation, Batch
+from sgg.structures.boxes import scale_boxes
 from sgg.structures.errors import ConfigError
 from sgg.structures.graph import SceneGraph
 from sgg.structures.protocol import Protocol
@@ -95,9 +96,16 @@ class Detector(nn.Module):
     def prepare_find(self, photo: Image.Image, blank: SceneGraph) -> Callable[[], SceneGraph]:
         """Return a call that gives `blank` with the photo's detections, checked.
 
+        The boxes are in the frame of `blank`'s size, if it has one.
         A prediction runs this ahead of the call, in other threads, so preprocessing belongs here.
         """
-        return lambda: read_detections(self.find(photo), blank, self.setup.name)
+        frame = (blank.width or photo.width, blank.height or photo.height)
+
+        def find() -> SceneGraph:
+            found = read_detections(self.find(photo), blank, self.setup.name)
+            return replace(found, boxes=scale_boxes(found.boxes, photo.size, frame))
+
+        return find
 
     def find_in_batch(self, batch: Batch) -> list[SceneGraph]:
         """Return each image's detections, in pixels of the resized photo."""

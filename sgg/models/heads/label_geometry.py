@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from msgspec import Meta
 from torch import Tensor, nn
 
-from sgg.io.hub import STARTER_TEXT_MODEL
+from sgg.io.hub import STARTER_DETECTOR, STARTER_TEXT_MODEL
 from sgg.models.features.geometry import (
     ARRANGEMENT_WIDTH,
     BOX_CODE_WIDTH,
@@ -51,6 +51,7 @@ class LabelGeometryHead(RelationHead[_Encoding]):
     Options = LabelGeometryOptions
     options: LabelGeometryOptions
     takes_any_label = True
+    default_detector = STARTER_DETECTOR
     word_rows: Tensor
     alias_rows: Tensor
 

@@ -73,6 +73,8 @@ class RelationHead(nn.Module, ABC, Generic[HeadEncoding]):
     Options: ClassVar[type[Any]] = NoOptions  # a frozen dataclass, filled from the config
     features = Feature.NONE  # the extractors that are built and saved with this head
     takes_any_label: ClassVar[bool] = False  # if so, it implements `add_labels`
+    # The hub detector that predictions use if it takes any label and its model reads no pixels.
+    default_detector: ClassVar[str | None] = None
     predicts_attributes: ClassVar[bool] = False
     # If so, one call gets all pairs of an image, and none of them is skipped.
     pairs_interact: ClassVar[bool] = False

@@ -1,6 +1,6 @@
 """The one relation model: a detector, which is usually frozen, features and a head."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -79,18 +79,18 @@ class RelationModel(Model):
                 extractor.requires_grad_(False)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        scenes = self.encode_objects(batch, self.protocol)
-        objects, images = scenes.objects, self._training_images(scenes.objects, batch)
+        encoded = self.encode_objects(batch, self.protocol)
+        objects, images = encoded.objects, self._training_images(encoded.objects, batch)
         drawn = zip(map(self.debiasing.trained.sample_pairs, images), objects.spans, strict=True)
         sampled = torch.cat([rows + rows.new_tensor([own.start] * 2 + [0]) for rows, own in drawn])
         # All pairs go through at once, because the batch norms of their features must see them all.
-        pairs = replace(self._pairs(scenes, sampled[:, :2]), targets=sampled[:, 2])
+        pairs = replace(self._pairs(encoded, sampled[:, :2]), targets=sampled[:, 2])
         if Feature.RELATED in self._needs:
             pairs = replace(pairs, related=tuple(image.related() for image in images))
-        scores = self.head(objects, scenes.encoding, pairs)
+        scores = self.head(objects, encoded.encoding, pairs)
 
         losses = {"loss_rel": self.debiasing.loss(scores.logits, sampled[:, 2])}
-        logits = _first_given(scores.object_logits, scenes.encoding.object_logits)
+        logits = _first_given(scores.object_logits, encoded.encoding.object_logits)
         if logits is not None and objects.targets is not None:
             losses["loss_refine_obj"] = mean_cross_entropy(
                 logits, objects.targets, self.rules.label_smoothing
@@ -113,24 +113,29 @@ class RelationModel(Model):
         return EncodedBatch(protocol, objects, maps, encoding)
 
     def predict_relations(
-        self, scenes: EncodedBatch, pruner: PairPruner | None = None
+        self, encoded: EncodedBatch, pruner: PairPruner | None = None
     ) -> list[Prediction]:
-        threshold, images = self.rules.nms_threshold, range(len(scenes.objects.counts))
+        threshold, images = self.rules.nms_threshold, range(len(encoded.objects.counts))
         # Relation NMS lets a pair of any rank take a predicate from another.
-        found = [self._relate(scenes, i, None if threshold else pruner).cpu() for i in images]
+        found = [self._relate(encoded, i, None if threshold else pruner).cpu() for i in images]
         if not threshold:
             return found
-        return [relation_nms(each, threshold, scenes.protocol, pruner) for each in found]
+        return [relation_nms(each, threshold, encoded.protocol, pruner) for each in found]
 
-    def pair_features(self, scenes: EncodedBatch, pairs: Tensor) -> Tensor | None:
-        """Return a row for each pair, or None if the head has no features."""
-        return self._of_pairs(scenes, pairs, lambda scores: scores.features)
-
-    def pair_probabilities(self, scenes: EncodedBatch, pairs: Tensor) -> Tensor:
-        """Return (M, K) every predicate's probability for each pair, "no relation" first."""
-        probabilities = self._of_pairs(scenes, pairs, self._probabilities)
-        assert probabilities is not None
-        return probabilities
+    def pair_outputs(self, encoded: EncodedBatch, pairs: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return (M, K) probabilities, "no relation" first, and the head's features, if any."""
+        rows: Tensor | slice = slice(None)
+        if self.head.pairs_interact:
+            spans = encoded.objects.spans
+            every = torch.cat([self._candidates(encoded, span) + span.start for span in spans])
+            parts = [self._score_together(encoded, every)]
+            strides = pairs.new_tensor([len(encoded.objects.boxes), 1])
+            rows = torch.searchsorted((every * strides).sum(1), (pairs * strides).sum(1))
+        else:
+            parts = [self._score(encoded, each) for each in pairs.split(self.rules.pairs_per_chunk)]
+        probabilities = torch.cat([self._probabilities(part) for part in parts])
+        features = _joined(part.features for part in parts)
+        return probabilities[rows], None if features is None else features[rows]
 
     def use_predicates(self, predicates: Sequence[str]) -> Mapping[str, str]:
         """Predict only these predicates, which the head need not have been trained on.
@@ -173,20 +178,20 @@ class RelationModel(Model):
             )
         return images
 
-    def _relate(self, scenes: EncodedBatch, image: int, pruner: PairPruner | None) -> Prediction:
-        span, objects = scenes.objects.spans[image], scenes.objects.of_image(image)
-        pairs, encoding = self._candidates(scenes, span), scenes.encoding
+    def _relate(self, encoded: EncodedBatch, image: int, pruner: PairPruner | None) -> Prediction:
+        span, objects = encoded.objects.spans[image], encoded.objects.of_image(image)
+        pairs, encoding = self._candidates(encoded, span), encoded.encoding
         together, logits = None, encoding.object_logits
         if self.head.pairs_interact:
             # As in the original, a lone object is labelled after exchanging messages with itself.
             heard = pairs.new_zeros(1, 2) if len(objects.boxes) == 1 else pairs
-            together = self._score_together(scenes, heard + span.start)
+            together = self._score_together(encoded, heard + span.start)
             logits = _first_given(together.object_logits, logits)
         logits = None if logits is None else logits[span]
         boxes, labels, scores = self._final_objects(objects, logits)
 
         def probabilities_of(chunk: Tensor) -> Tensor:
-            return self._probabilities(self._score(scenes, chunk + span.start, mirrored=True))
+            return self._probabilities(self._score(encoded, chunk + span.start, mirrored=True))
 
         def ranked_by(scores: Tensor, pruner: PairPruner | None) -> Prediction:
             if together is not None:
@@ -195,7 +200,7 @@ class RelationModel(Model):
             found = Prediction.of_objects(boxes, labels, scores)
             return search(found, pairs, probabilities_of, pruner, self.rules.pairs_per_chunk)
 
-        if self.head.ranks_by_own_labels and scenes.protocol.gives_labels and logits is not None:
+        if self.head.ranks_by_own_labels and encoded.protocol.gives_labels and logits is not None:
             ranked = ranked_by(logits.float().softmax(1)[:, 1:].amax(1), None)
             ranked = replace(ranked, scores=scores, choices=best_foreground(ranked.probabilities))
         else:
@@ -208,41 +213,29 @@ class RelationModel(Model):
         probabilities = self.debiasing.adjust(scores.logits).softmax(1)
         return probabilities if self.predicate_map is None else self.predicate_map(probabilities)
 
-    def _of_pairs(
-        self, scenes: EncodedBatch, pairs: Tensor, read: Callable[[PairScores], Tensor | None]
-    ) -> Tensor | None:
-        if not self.head.pairs_interact:
-            chunks = pairs.split(self.rules.pairs_per_chunk)
-            return _joined(read(self._score(scenes, chunk)) for chunk in chunks)
-        every = torch.cat([self._candidates(scenes, s) + s.start for s in scenes.objects.spans])
-        values = read(self._score_together(scenes, every))
-        strides = pairs.new_tensor([len(scenes.objects.boxes), 1])
-        rows = torch.searchsorted((every * strides).sum(1), (pairs * strides).sum(1))
-        return None if values is None else values[rows]
+    def _candidates(self, encoded: EncodedBatch, span: slice) -> Tensor:
+        overlapping = self.rules.test_overlapping_only and not encoded.protocol.gives_boxes
+        return candidate_pairs(encoded.objects.boxes[span], overlapping=overlapping)
 
-    def _candidates(self, scenes: EncodedBatch, span: slice) -> Tensor:
-        overlapping = self.rules.test_overlapping_only and not scenes.protocol.gives_boxes
-        return candidate_pairs(scenes.objects.boxes[span], overlapping=overlapping)
+    def _score(self, encoded: EncodedBatch, rows: Tensor, *, mirrored: bool = False) -> PairScores:
+        return self.head(encoded.objects, encoded.encoding, self._pairs(encoded, rows, mirrored))
 
-    def _score(self, scenes: EncodedBatch, rows: Tensor, *, mirrored: bool = False) -> PairScores:
-        return self.head(scenes.objects, scenes.encoding, self._pairs(scenes, rows, mirrored))
-
-    def _score_together(self, scenes: EncodedBatch, rows: Tensor) -> PairScores:
+    def _score_together(self, encoded: EncodedBatch, rows: Tensor) -> PairScores:
         """The head gets all candidates at once, but their costly features are made in chunks."""
-        order = (rows.amin(1) * len(scenes.objects.boxes) + rows.amax(1)).argsort(stable=True)
+        order = (rows.amin(1) * len(encoded.objects.boxes) + rows.amax(1)).argsort(stable=True)
         size = self.rules.pairs_per_chunk + self.rules.pairs_per_chunk % 2
-        chunks = [self._pairs(scenes, chunk, mirrored=True) for chunk in rows[order].split(size)]
+        chunks = [self._pairs(encoded, chunk, mirrored=True) for chunk in rows[order].split(size)]
         joined = _joined(c.union for c in chunks), _joined(c.layout for c in chunks)
         union, layout = (None if each is None else each[order.argsort()] for each in joined)
-        return self.head(scenes.objects, scenes.encoding, Pairs(rows, union, layout))
+        return self.head(encoded.objects, encoded.encoding, Pairs(rows, union, layout))
 
-    def _pairs(self, scenes: EncodedBatch, rows: Tensor, mirrored: bool = False) -> Pairs:
+    def _pairs(self, encoded: EncodedBatch, rows: Tensor, mirrored: bool = False) -> Pairs:
         union = layout = None
         if self.union_features is not None:
             if Feature.UNION in self._needs:
-                union = self.union_features(scenes.maps, scenes.objects, rows, mirrored=mirrored)
+                union = self.union_features(encoded.maps, encoded.objects, rows, mirrored=mirrored)
             if Feature.LAYOUT in self._needs:
-                layout = self.union_features.layout(scenes.objects, rows)
+                layout = self.union_features.layout(encoded.objects, rows)
         return Pairs(rows, union, layout)
 
     def _final_objects(
