@@ -16,7 +16,6 @@ import numpy as np
 from tabulate import tabulate
 
 import sgg
-from sgg.models.detectors.external import only_objects
 from sgg.models.relation.predicate_map import is_verb
 from sgg.structures.boxes import iou
 from sgg.structures.graph import SceneGraph, names
@@ -92,7 +91,7 @@ def verify(truth: list[SceneGraph], args: argparse.Namespace) -> None:
         for verifies in (False, True):
             model = sgg.load(args.model, predicates=predicates, verify=verifies)
             whole = {graph.id: graph for graph in model.predict_many(boxes=photos, top=None)}
-            two = (replace(only_objects(graph, pair), extras=None) for graph, pair, _ in cases)
+            two = (replace(graph.select_objects(pair), extras=None) for graph, pair, _ in cases)
             alone = zip(model.predict_many(boxes=two), cases, strict=True)
             in_photo = np.mean([says(whole[graph.id], *case) for graph, *case in cases])
             by_itself = np.mean([says(graph, (0, 1), case[2]) for graph, case in alone])

@@ -28,7 +28,7 @@ def with_coco_names(graph: SceneGraph) -> SceneGraph:
 
 def nameable_part(graph: SceneGraph) -> SceneGraph:
     nameable = np.array([label in COCO_NAMES for label in graph.labels], bool)
-    return with_coco_names(graph.with_relations(np.flatnonzero(nameable[graph.pairs].all(1))))
+    return with_coco_names(graph.select_relations(np.flatnonzero(nameable[graph.pairs].all(1))))
 
 
 def found_share(truth: list[SceneGraph], detected: list[SceneGraph]) -> float:

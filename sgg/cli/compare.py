@@ -80,6 +80,6 @@ def _notes(comparison: Comparison) -> list[str]:
         f"Intervals: a paired bootstrap over images, {bootstrap.resamples:,} resamples, seed "
         f"{bootstrap.seed}. They allow for the luck of the test images, not of the training seed."
     )
-    if added := next(iter(comparison.scores.values())).plugin_figures:
+    if added := next(iter(comparison.scores.values())).plugin_metrics:
         method += f" A plug-in's figures ({', '.join(added)}) have none; --table scores shows them."
     return [*shared, *own, method]

@@ -209,8 +209,6 @@ def convert(args: argparse.Namespace) -> int:
     if source.splits[1:] and not source.options.split and (dividing or WHOLE in tables):
         logger.info("Its splits (%s) were joined. --split picks one.", ", ".join(source.splits))
     tables = occupied(tables, args.data)
-    if args.to == "graphs":
-        conversion.count_unused_names(whole)
     if by_split:
         written = conversion.save_by_split(tables, out, source.files)
     else:

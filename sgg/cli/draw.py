@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         for graph in tqdm(itertools.islice(graphs, args.limit), unit=" graphs", disable=None):
             predicates.update(graph.predicates)
             if args.show_from:
-                graph = graph.with_relations(
+                graph = graph.select_relations(
                     np.flatnonzero(graph.triplet_scores() >= args.show_from)
                 )
             gallery.add(graph.without_predicates(args.without))
@@ -64,13 +64,13 @@ def run(args: argparse.Namespace) -> int:
         )
     logger.info("Graphs drawn: %d. To browse them, open:", gallery.count)
     print(args.out / PAGE_NAME)
-    if gallery.photo_faults:
+    if gallery.photo_errors:
         logger.warning(
             "The photos of %d graphs are missing, unreadable or of another shape. "
             "If they lie elsewhere, name their folder with --images.",
-            gallery.photo_faults,
+            gallery.photo_errors,
         )
-    return 1 if gallery.photo_faults else 0
+    return 1 if gallery.photo_errors else 0
 
 
 def _only(graphs: Iterable[SceneGraph], ids: Collection[str], data: str) -> list[SceneGraph]:

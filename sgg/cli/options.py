@@ -14,10 +14,10 @@ from sgg.formats import catalog
 from sgg.formats.api import GraphSource, read
 from sgg.formats.base import SPLITS, VG_VAL_IMAGES
 from sgg.formats.legacy.custom_prediction import TEST_SIZE
-from sgg.formats.records import MAX_SIDE
 from sgg.formats.vocabulary_file import read_vocabulary, vg150
 from sgg.io.text import UTF8
 from sgg.structures.errors import ConfigError
+from sgg.structures.graph import MAX_SIDE
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
 

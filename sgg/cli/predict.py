@@ -18,8 +18,8 @@ from sgg.config.load import make_config, read_overrides, read_shipped_config
 from sgg.formats.api import FORMATS
 from sgg.formats.base import Source
 from sgg.formats.catalog import is_catalog_name
+from sgg.formats.table import GraphTable
 from sgg.inference.bulk import Pictures, Run, model_begun_with
-from sgg.inference.given_boxes import read_boxes
 from sgg.inference.inputs import InputList, boxes_of, photos_under
 from sgg.inference.postprocess import PostprocessOptions, Thresholds
 from sgg.inference.predictor import load
@@ -27,11 +27,12 @@ from sgg.inference.verification import BUDGET
 from sgg.inference.word_lists import read_words
 from sgg.inference.writers.graphs import without_non_utf8_path
 from sgg.io.image_paths import PHOTO_SUFFIXES
+from sgg.models.detectors.external import UNLABELLED
 from sgg.runtime.distributed import join_world
 from sgg.structures.errors import ConfigError, PhotoError, SggError
 from sgg.structures.graph import SceneGraph
 from sgg.structures.vocabulary import MIN_ATTRIBUTE_SCORE
-from sgg.visualize.drawing import MOST_TRIPLETS
+from sgg.visualize.drawing import MAX_TRIPLETS
 from sgg.visualize.gallery import PAGE_NAME
 from sgg.visualize.text import LISTED, listing
 
@@ -213,8 +214,8 @@ def _check_arguments(args: argparse.Namespace) -> None:
         raise ConfigError("Name a photo, a folder or a graph file, or give --boxes.")
     if args.boxes and args.detector:
         raise ConfigError("--boxes and --detector both give the objects. Leave one out.")
-    if not 1 <= args.draw_top <= MOST_TRIPLETS:
-        raise ConfigError(f"--draw-top is {args.draw_top}. Give 1 to {MOST_TRIPLETS}.")
+    if not 1 <= args.draw_top <= MAX_TRIPLETS:
+        raise ConfigError(f"--draw-top is {args.draw_top}. Give 1 to {MAX_TRIPLETS}.")
     taken = {Path(name).resolve() for name in (*args.paths, args.boxes, args.model) if name}
     for output in filter(None, (args.out, args.features)):
         if output.resolve() in taken:
@@ -225,12 +226,15 @@ def _check_arguments(args: argparse.Namespace) -> None:
 
 
 def _work(args: argparse.Namespace) -> InputList:
-    boxes = read_boxes(open_data(args, args.boxes, args.split)) if args.boxes else None
+    def read_table(data: str) -> GraphTable:
+        return open_data(args, data, args.split, default_label=UNLABELLED).table()
+
+    boxes = read_table(args.boxes) if args.boxes else None
     if args.paths and not _is_data(args.paths):
         photos: Any = photos_under(args.paths)
         table = None
     else:
-        table = read_boxes(open_data(args, args.paths[0], args.split)) if args.paths else boxes
+        table = read_table(args.paths[0]) if args.paths else boxes
         assert table is not None
         photos = dict(zip(table.ids, table.photos(), strict=True))
     if not photos:

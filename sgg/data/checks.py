@@ -105,7 +105,7 @@ def relation_faults(
 
 def _repeats(table: GraphTable, column: str, names: str) -> NDArray[np.bool_]:
     """Return which rows equal an earlier one of the same image, with the same name."""
-    rows = np.column_stack([table.owners(column), table.column(column), table.column(names)])
+    rows = np.column_stack([table.images_of(column), table.column(column), table.column(names)])
     repeats = np.ones(len(rows), bool)
     repeats[np.unique(rows, axis=0, return_index=True)[1]] = False
     return repeats
@@ -115,7 +115,7 @@ def _sizes_by_box(table: GraphTable) -> NDArray[np.float32]:
     """Return (boxes, 4) width, height, width, height; infinite where unknown."""
     known = (table.sizes > 0).all(axis=1, keepdims=True)
     sizes = np.where(known, table.sizes, np.inf).astype(np.float32)
-    return np.tile(sizes, 2)[table.owners("boxes")]
+    return np.tile(sizes, 2)[table.images_of("boxes")]
 
 
 def _records(
@@ -125,7 +125,7 @@ def _records(
     rows_in_file: Mapping[str, Sequence[int]] | None = None,
 ) -> Iterator[tuple[int, str]]:
     """Yield each found row of a column with its name, such as "image 7, object 2"."""
-    counts, owners = table.counts(column), table.owners(column)
+    counts, owners = table.counts(column), table.images_of(column)
     starts = counts.cumsum() - counts
     noun = "object" if column == "boxes" else "relation"
     for at in np.flatnonzero(found).tolist():
@@ -138,13 +138,6 @@ def _records(
 KINDS = {"labels": "label", "predicates": "predicate"}
 _CURE = "Merge them with `sgg data convert --rename`"
 _SLIP_LENGTHS = range(5, 40)  # shorter words are one letter apart by chance
-
-
-def name_counts(table: GraphTable, column: str) -> Counter[str]:
-    """Count the "labels" or "predicates" that occur."""
-    listed = table.vocabulary.objects if column == "labels" else table.vocabulary.predicates
-    counts = np.bincount(table.column(column), minlength=len(listed)).tolist()
-    return Counter({name: count for name, count in zip(listed, counts, strict=True) if count})
 
 
 def near_identical(counts: Mapping[str, int], noun: str, file: str) -> Iterator[Fault]:
@@ -166,7 +159,7 @@ def near_identical(counts: Mapping[str, int], noun: str, file: str) -> Iterator[
 def warn_of_spellings(table: GraphTable, name: str) -> None:
     """Names are taken as they are written, so two spellings make two classes. Say so."""
     for column, noun in KINDS.items():
-        groups = _spellings(name_counts(table, column)).values()
+        groups = _spellings(table.name_counts(column)).values()
         if found := [" and ".join(map(repr, group)) for group in groups if group[1:]]:
             listed = list_some(found, separator="; ")
             logger.warning(
@@ -199,10 +192,10 @@ def unseen_in_training(
     train: GraphTable, table: GraphTable, file: str, split: str
 ) -> Iterator[Fault]:
     for column, noun in KINDS.items():
-        seen, counts = name_counts(train, column), name_counts(table, column)
-        listed = table.vocabulary.objects if column == "labels" else table.vocabulary.predicates
+        seen, counts = train.name_counts(column), table.name_counts(column)
+        listed = table.vocabulary.names_of(column)
         positions, first_rows = np.unique(table.column(column), return_index=True)
-        for position, owner in zip(positions, table.owners(column)[first_rows], strict=True):
+        for position, owner in zip(positions, table.images_of(column)[first_rows], strict=True):
             if (name := listed[position]) not in seen:
                 message = (
                     f"{noun} {name!r} is used {counts[name]:,}× in {split} and never in train. "
@@ -349,7 +342,7 @@ def full_check(
             found += unseen_in_training(tables["train"], table, file, split)
         tables[split] = table
     for column, noun in KINDS.items():
-        counts = sum((name_counts(table, column) for table in tables.values()), Counter[str]())
+        counts = sum((table.name_counts(column) for table in tables.values()), Counter[str]())
         found += near_identical(counts, noun, str(first.path))
     found = list(dict.fromkeys(found))  # a file of several splits is read for each of them
     return Findings(

@@ -15,9 +15,9 @@ from torch import Tensor
 from sgg.data.transforms import Augmentation, Preprocessing
 from sgg.io.images import open_photo
 from sgg.structures.batch import Annotation, Batch, Origin, Size
-from sgg.structures.boxes import clip, is_empty, scale_boxes
+from sgg.structures.boxes import Boxes, clip, is_empty, scale_boxes
 from sgg.structures.errors import DataError
-from sgg.structures.graph import SceneGraph
+from sgg.structures.graph import Integers, SceneGraph
 from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ class Sample:
     size: Size  # after resizing
     pixels: Tensor | None  # (H, W, 3)
     annotation: Annotation
-    kept: NDArray[np.int64]  # the graph's objects that the annotation holds
+    kept: Integers  # the graph's objects that the annotation holds
     seed: int = 0
     flipped: tuple[bool, bool] = (False, False)
     photo: Image.Image | None = None  # `pixels` without normalisation, where that is asked for
@@ -43,14 +43,13 @@ class Sample:
 
     def restore(self, prediction: SceneGraph, *, boxes_given: bool) -> SceneGraph:
         """Return a prediction for this sample in the photo's own pixels."""
-        graph, (width, height) = self.graph, self.full_size
-        prediction = replace(prediction, image=graph.image, width=width, height=height)
-        if not boxes_given:
-            return replace(
-                prediction, boxes=scale_boxes(prediction.boxes, self.size, self.full_size)
-            )
-        ids = graph.object_ids and tuple(graph.object_ids[row] for row in self.kept)
-        return replace(prediction, boxes=graph.boxes[self.kept], object_ids=ids)
+        columns = self.graph.columns("image")
+        columns["width"], columns["height"] = self.full_size
+        if boxes_given:
+            given = self.graph.select_objects(self.kept)
+            return replace(prediction, boxes=given.boxes, object_ids=given.object_ids, **columns)
+        boxes = scale_boxes(prediction.boxes, self.size, self.full_size)
+        return replace(prediction, boxes=boxes, **columns)
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class SampleMaker:
         boxes = clip(graph.boxes, *full_size)
         kept = np.flatnonzero(~is_empty(boxes)) if self.as_original else np.arange(len(boxes))
         boxes = scale_boxes(boxes[kept], full_size, size)
-        annotation = self._annotation(graph, kept, boxes, np.zeros((0, 3), np.int64))
+        annotation = self._annotation(graph.select_objects(kept), boxes, np.zeros((0, 3), np.int64))
         return Sample(graph, full_size, size, pixels, annotation, kept, photo=photo)
 
     def for_training(self, graph: SceneGraph, augmentation: Augmentation, seed: int) -> Sample:
@@ -97,9 +96,9 @@ class SampleMaker:
         photo = augmentation.jitter(photo, random) if photo else None
         flipped = augmentation.flips(random)
         pixels, photo = self._resized(photo, size, flipped)
-        boxes = Origin(graph.id, full_size, flipped).place(graph.boxes[kept], size)
-        relations = self._one_predicate_a_pair(graph, kept, random)
-        annotation = self._annotation(graph, kept, boxes, relations)
+        usable = graph.select_objects(kept)
+        boxes = Origin(graph.id, full_size, flipped).place(usable.boxes, size)
+        annotation = self._annotation(usable, boxes, self._one_predicate_a_pair(usable, random))
         return Sample(graph, full_size, size, pixels, annotation, kept, seed, flipped, photo)
 
     def _resized(
@@ -127,29 +126,18 @@ class SampleMaker:
             _warn_of_size(graph.id, recorded, photo.size)
         return photo if self.needs_pixels else None, recorded or photo.size
 
-    def _one_predicate_a_pair(
-        self, graph: SceneGraph, kept: NDArray[np.int64], random: np.random.Generator
-    ) -> NDArray[np.int64]:
-        new_rows = np.full(len(graph.boxes), -1)
-        new_rows[kept] = np.arange(len(kept))
+    def _one_predicate_a_pair(self, graph: SceneGraph, random: np.random.Generator) -> Integers:
         ids = self.vocabulary.predicate_ids
         predicates = np.array([ids[name] for name in graph.predicates], np.int64)
-        relations = np.column_stack([new_rows[graph.pairs], predicates])
-        relations = random.permutation(relations[(relations[:, :2] >= 0).all(1)])
-        _, first = np.unique(relations[:, 0] * len(kept) + relations[:, 1], return_index=True)
-        return relations[first]
+        relations = random.permutation(np.column_stack([graph.pairs, predicates]))
+        keys = relations[:, 0] * len(graph.boxes) + relations[:, 1]
+        return relations[np.unique(keys, return_index=True)[1]]
 
-    def _annotation(
-        self,
-        graph: SceneGraph,
-        kept: NDArray[np.int64],
-        boxes: NDArray[np.float32],
-        relations: NDArray[np.int64],
-    ) -> Annotation:
-        ids = [self.vocabulary.object_ids.get(name, 0) for name in graph.labels[kept]]
+    def _annotation(self, graph: SceneGraph, boxes: Boxes, relations: Integers) -> Annotation:
+        ids = [self.vocabulary.object_ids.get(name, 0) for name in graph.labels]
         columns = [boxes, np.array(ids, np.int64), relations]
         if self.vocabulary.attributes:
-            columns.append(self._attributes(graph)[kept])
+            columns.append(self._attributes(graph))
         return Annotation(*map(torch.from_numpy, columns))
 
     def _attributes(self, graph: SceneGraph) -> NDArray[np.float32]:

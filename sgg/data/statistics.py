@@ -40,7 +40,7 @@ def predicate_counts(table: GraphTable, vocabulary: Vocabulary) -> NDArray[np.fl
 
     Training draws one of a pair's relations, so a pair that has three gives each a third.
     """
-    pairs = np.column_stack([table.owners("pairs"), table.column("pairs")])
+    pairs = np.column_stack([table.images_of("pairs"), table.column("pairs")])
     _, pair, relations = np.unique(pairs, axis=0, return_inverse=True, return_counts=True)
     ids = _predicate_ids(table, vocabulary)
     return np.bincount(ids, 1 / relations[pair], vocabulary.num_predicates).astype(np.float64)

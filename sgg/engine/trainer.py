@@ -207,7 +207,7 @@ class Trainer:
             if scores is None:
                 return None
             self._log_validation(dataset, scores)
-            figures.append(scores.figures)
+            figures.append(scores.metrics)
         means = _means(figures)
         monitor.validation(self._checkpointer.progress.step, means)
         return means.get(self._score_name, 0.0)

@@ -15,7 +15,7 @@ from sgg.evaluation.inputs import (
     load_truth,
     name_of,
     opened,
-    prediction_chunks,
+    prediction_batches,
     repeated_id,
 )
 from sgg.evaluation.matching import OPEN_IMAGES_TRIPLETS, Matches
@@ -28,7 +28,7 @@ from sgg.formats.vocabulary_file import read_vocabulary
 from sgg.io.text import UTF8
 from sgg.structures.errors import ConfigError, DataError, suggest
 from sgg.structures.graph import SceneGraph
-from sgg.structures.packed import NOTHING, Chunk
+from sgg.structures.packed import NOTHING, PackedGraphs
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
 
@@ -36,8 +36,7 @@ logger = logging.getLogger(__name__)
 
 DETECTION = "detection"
 
-# Gets each batch: the truth, the predictions and how they matched.
-Watcher = Callable[[Chunk, Chunk, Matches], None]
+Watcher = Callable[[Matches], None]  # is called with each batch of images
 Choice = TypeVar("Choice", bound=StrEnum)
 
 
@@ -95,9 +94,9 @@ class Scorer:
         if zero_shot is not None:
             self._options["zero_shot"] = zero_shot
         self.setup = self.evaluator().setup
-        if self._protocol is not None and not len(self.truth.images.graphs.pairs):
+        if self._protocol is not None and not len(self.truth.graphs.pairs):
             raise DataError(
-                f"{self.truth.images.source}: has no relations, so there is no recall to measure. "
+                f"{self.truth.graphs.source}: has no relations, so there is no recall to measure. "
                 f"Name the truth first, or score objects alone with --protocol {DETECTION}."
             )
 
@@ -108,13 +107,11 @@ class Scorer:
         mistakes = MistakeFinder(self.setup, closed=closed, harmless=self._trained_names)
         try:
             for truth, predicted, answered in self._joined(opened(predictions)):
-                matches = evaluator.update_many(
-                    truth, predicted, np.full(len(truth.headers), not answered)
-                )
+                matches = evaluator.update_many(truth, predicted, np.full(len(truth), not answered))
                 if answered:
                     mistakes.watch(truth, predicted)
                 for watcher in watchers:
-                    watcher(truth, predicted, matches)
+                    watcher(matches)
         finally:
             mistakes.warn()
         return evaluator
@@ -124,7 +121,8 @@ class Scorer:
         return Evaluator(self.truth.vocabulary, self._protocol, **self._options)
 
     def _learn_from(self, train: Iterable[SceneGraph]) -> None:
-        table = train.table() if isinstance(train, GraphSource) else GraphTable.of_graphs(train)
+        table = train.table() if isinstance(train, GraphSource) else train
+        table = table if isinstance(table, GraphTable) else GraphTable.of_graphs(table)
         name, names = name_of(train, "the training set"), table.vocabulary
         if not (triplets := table.triplets()):
             raise DataError(
@@ -139,30 +137,31 @@ class Scorer:
                 "zero-shot. Check that it is the right file, and its spelling and letter case.",
                 name,
             )
-        counts = np.bincount(table.column("predicates"), minlength=len(names.predicates))
-        self._options["train_counts"] = dict(zip(names.predicates, counts.tolist(), strict=True))
+        self._options["train_counts"] = dict(table.name_counts("predicates"))
         self._options["zero_shot"] = ZeroShot.unseen_in(triplets, name)
         if not self.truth.is_closed:
             self._trained_names = frozenset(names.objects + names.predicates)
 
-    def _joined(self, predictions: Iterable[SceneGraph]) -> Iterator[tuple[Chunk, Chunk, bool]]:
+    def _joined(
+        self, predictions: Iterable[SceneGraph]
+    ) -> Iterator[tuple[PackedGraphs, PackedGraphs, bool]]:
         """Yield the truth beside its predictions, and last the truth that has none."""
         keep = self.setup.ks[-1]
         if self.setup.rules is Rules.OPENIMAGES:
             # Its triplets are among the predicates of as many pairs.
             keep = OPEN_IMAGES_TRIPLETS * len(self.truth.vocabulary.predicates)
         lines: dict[int, int | None] = {}
-        for chunk in prediction_chunks(
+        for batch in prediction_batches(
             predictions, self.truth, keep=keep, test_size=self._test_size
         ):
-            rows = self.truth.rows_of(chunk)
+            rows = self.truth.rows_of(batch)
             for image, row in enumerate(rows):
                 if row in lines:
-                    raise repeated_id(chunk, image, lines[row])
-                lines[row] = chunk.headers[image].line
-            yield self.truth.images.take(rows), chunk, True
+                    raise repeated_id(batch, image, lines[row])
+                lines[row] = batch.images[image].line
+            yield self.truth.graphs.select(rows), batch, True
         if rows := [row for row in range(len(self.truth)) if row not in lines]:
-            truth = self.truth.images.take(rows)
+            truth = self.truth.graphs.select(rows)
             logger.warning(
                 "%s: has no prediction for %s of the %s images, the first being %s. All that is "
                 "in them counts as missed.",
@@ -170,10 +169,10 @@ class Scorer:
                     name_of(predictions, "the predictions"),
                     f"{len(rows):,}",
                     f"{len(self.truth):,}",
-                    truth.headers[0].id,
+                    truth.images[0].id,
                 ),
             )
-            yield truth, Chunk.of([NOTHING] * len(rows), "", truth.codebook), False
+            yield truth, PackedGraphs.of_graphs([NOTHING] * len(rows), "", truth.name_index), False
 
 
 def _chosen(kind: type[Choice], name: str, *others: str) -> Choice:

@@ -14,7 +14,7 @@ from sgg.evaluation.rules import DEFAULT_KS, OPEN_IMAGES_K, Rules, Setup
 from sgg.evaluation.zero_shot import ZeroShot
 from sgg.structures.errors import ConfigError
 from sgg.structures.graph import SceneGraph
-from sgg.structures.packed import BATCH_ROWS, NOTHING, Chunk, Mask, NameIndex, rows_of
+from sgg.structures.packed import BATCH_ROWS, NOTHING, Mask, NameIndex, PackedGraphs, batch_rows
 from sgg.structures.protocol import Protocol
 from sgg.structures.registry import is_plugged_in
 from sgg.structures.vocabulary import Vocabulary
@@ -65,18 +65,18 @@ class Scores(Mapping[str, Any]):
         return len(self._results)
 
     def __repr__(self) -> str:
-        figures = ", ".join(f"{name}={value:.4f}" for name, value in self.figures.items())
+        figures = ", ".join(f"{name}={value:.4f}" for name, value in self.metrics.items())
         return f"Scores({self.setup.protocol or 'detection'}, {self.setup.rules} rules: {figures})"
 
     @property
-    def figures(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, float]:
         """The scores alone, without counts and tables."""
         return {key: value for key, value in self.items() if isinstance(value, float)}
 
     @property
-    def plugin_figures(self) -> dict[str, float]:
+    def plugin_metrics(self) -> dict[str, float]:
         """Those of `figures` that plug-in metrics gave."""
-        return {key: value for key, value in self.figures.items() if key in self._plugged_in}
+        return {key: value for key, value in self.metrics.items() if key in self._plugged_in}
 
     @property
     def groups(self) -> dict[str, dict[str, Any]]:
@@ -88,7 +88,7 @@ class Scores(Mapping[str, Any]):
         )
 
     @property
-    def group_figures(self) -> dict[str, float]:
+    def group_metrics(self) -> dict[str, float]:
         """Each group's mean recall, under a name such as "tail@50"."""
         return {
             f"{group}@{k}": members[f"mR@{k}"]
@@ -135,20 +135,21 @@ class Evaluator:
     def update(self, truth: SceneGraph, prediction: SceneGraph | None) -> None:
         """Add an image. With no prediction, all that is in it counts as missed."""
         self._waiting.append((truth, NOTHING if prediction is None else prediction))
-        self._waiting_rows += sum(map(rows_of, self._waiting[-1]))
+        self._waiting_rows += sum(map(batch_rows, self._waiting[-1]))
         if self._waiting_rows >= BATCH_ROWS:
             self._flush()
 
-    def update_many(self, truth: Chunk, predicted: Chunk, unanswered: Mask) -> Matches:
+    def update_many(
+        self, truth: PackedGraphs, predicted: PackedGraphs, unanswered: Mask
+    ) -> Matches:
         """Add images that are packed already, the same ones in the same order."""
         for unknown in input_checks.unknown_names(truth, self.setup.vocabulary):
             raise unknown.error()
         input_checks.check_numbers(truth)
         input_checks.check_numbers(predicted)
         if self.setup.protocol is Protocol.PREDCLS:
-            input_checks.check_true_indices(predicted, truth)
-        ids = [header.id for header in truth.headers]
-        matches = Matches(self.setup, ids, truth.graphs, predicted.graphs, unanswered)
+            input_checks.check_predcls_indices(predicted, truth)
+        matches = Matches(self.setup, truth, predicted, unanswered)
         for metric in self.metrics.values():
             metric.update(matches)
         return matches
@@ -192,9 +193,9 @@ class Evaluator:
             return
         truths, predictions = zip(*self._waiting, strict=True)
         self._waiting, self._waiting_rows = [], 0
-        codebook = NameIndex(self.setup.vocabulary)
+        name_index = NameIndex(self.setup.vocabulary)
         self.update_many(
-            Chunk.of(truths, "the truth", codebook),
-            Chunk.of(predictions, "the predictions", codebook),
+            PackedGraphs.of_graphs(truths, "the truth", name_index),
+            PackedGraphs.of_graphs(predictions, "the predictions", name_index),
             np.array([prediction is NOTHING for prediction in predictions]),
         )

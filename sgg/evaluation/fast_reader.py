@@ -7,18 +7,16 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sgg.formats.api import GraphSource
 from sgg.formats.base import Source
-from sgg.formats.builtin.graph_file import decode_record, photo_of, record_texts
+from sgg.formats.builtin.graph_file import photo_of, read_records
 from sgg.formats.image_files import PhotoFinder
 from sgg.formats.records import MAX_OBJECTS, ImageRecord, clean_name
-from sgg.io.text import open_text
 from sgg.structures.packed import (
     BATCH_ROWS,
-    Chunk,
-    Header,
+    DTYPES,
+    ImageInfo,
     NameIndex,
     Numbering,
     PackedGraphs,
@@ -26,10 +24,12 @@ from sgg.structures.packed import (
 )
 
 
-def graph_file_chunks(file: GraphSource, codebook: NameIndex, *, photos: bool) -> Iterator[Chunk]:
+def graph_file_batches(
+    file: GraphSource, name_index: NameIndex, *, photos: bool
+) -> Iterator[PackedGraphs]:
     """Yield the file's images, some at a time. A faulty file fails as it does in `sgg.read`."""
     try:
-        yield from _chunks(Source(file.path, file.options), codebook, photos)
+        yield from _batches(Source(file.path, file.options), name_index, photos)
     except _Faulty:
         for _ in file:  # the ordinary reader finds the fault again, and all others, and words them
             pass
@@ -40,31 +40,23 @@ class _Faulty(Exception):
     pass
 
 
-def _chunks(source: Source, codebook: NameIndex, photos: bool) -> Iterator[Chunk]:
-    finder = PhotoFinder(source)
-    names = _AsWritten(codebook.labels), _AsWritten(codebook.predicates)
-    columns, headers = _Columns(*names), []
-    for line, record in _records(source):
+def _batches(source: Source, name_index: NameIndex, photos: bool) -> Iterator[PackedGraphs]:
+    finder, names = PhotoFinder(source), [*map(_AsWritten, name_index.values())]
+    batch = _BatchBuilder(*names)
+    for line, record, _ in read_records(source):
         photo = photo_of(record, finder, source) if photos else None
         size = record.width or None, record.height or None
-        headers.append(Header(str(record.id).strip(), *size, photo, line))
-        if not headers[-1].id or len(record.objects) > MAX_OBJECTS:
+        info = ImageInfo(str(record.id).strip(), *size, photo, line)
+        if source.faults or not info.id or len(record.objects) > MAX_OBJECTS:
             raise _Faulty
-        columns.add(record)
-        if columns.rows >= BATCH_ROWS:
-            yield Chunk(str(source.path), headers, columns.finish(), codebook)
-            columns, headers = _Columns(*names), []
-    if headers:
-        yield Chunk(str(source.path), headers, columns.finish(), codebook)
-
-
-def _records(source: Source) -> Iterator[tuple[int, ImageRecord]]:
-    with open_text(source.path, source.options.encoding) as stream:
-        for line, text in record_texts(stream, source.path):
-            for record, _ in decode_record(text, source, ""):
-                yield line, record
-            if source.faults:
-                raise _Faulty
+        batch.add(record, info)
+        if batch.rows >= BATCH_ROWS:
+            yield batch.finish(source, name_index)
+            batch = _BatchBuilder(*names)
+    if source.faults:
+        raise _Faulty
+    if batch.rows:
+        yield batch.finish(source, name_index)
 
 
 class _AsWritten(dict[str | int, int]):
@@ -80,16 +72,17 @@ class _AsWritten(dict[str | int, int]):
         return self[written]
 
 
-class _Columns:
+class _BatchBuilder:
     """Copies each record out while it is in the processor's cache, and then lets it go."""
 
     def __init__(self, labels: _AsWritten, predicates: _AsWritten) -> None:
         self._label_of, self._predicate_of = labels.__getitem__, predicates.__getitem__
         self._bytes: dict[str, bytearray] = defaultdict(bytearray)
         self._counts: list[tuple[int, int]] = []
+        self._images: list[ImageInfo] = []
         self.rows = 0
 
-    def add(self, record: ImageRecord) -> None:
+    def add(self, record: ImageRecord, info: ImageInfo) -> None:
         objects, relations = record.objects, record.relations
         self._add("boxes", "f", [*chain.from_iterable([row.box for row in objects])])
         self._add("labels", "q", [*map(self._label_of, [row.label for row in objects])])
@@ -100,6 +93,7 @@ class _Columns:
         self._add("relation_scores", "f", [row.score for row in relations], 1)
         self._add("ranks", "q", [row.rank for row in relations], -1)
         self._counts.append((len(objects), len(relations)))
+        self._images.append(info)
         self.rows += 1 + len(objects) + len(relations)
 
     def _add(self, column: str, code: str, values: list[Any], default: int | None = None) -> None:
@@ -114,24 +108,21 @@ class _Columns:
                 raise _Faulty from None
             self._add(column, code, [default if value is None else value for value in values])
 
-    def finish(self) -> PackedGraphs:
-        def array(column: str, dtype: type) -> NDArray[Any]:
-            return np.frombuffer(self._bytes[column], dtype)
-
+    def finish(self, source: Source, name_index: NameIndex) -> PackedGraphs:
+        arrays: dict[str, Any] = {
+            name: np.frombuffer(self._bytes[name], dtype) for name, dtype in DTYPES.items()
+        }
         objects, relations = np.transpose(self._counts)
-        boxes, starts = array("boxes", np.float32).reshape(-1, 4), starts_of(objects)
-        ends = [array(column, np.int64) for column in ("subjects", "objects")]
+        boxes, starts = arrays["boxes"].reshape(-1, 4), starts_of(objects)
+        ends = [np.frombuffer(self._bytes[end], np.int64) for end in ("subjects", "objects")]
         limits, firsts = np.repeat(objects, relations), np.repeat(starts[:-1], relations)
         if not np.isfinite(boxes).all() or any(((e < 0) | (e >= limits)).any() for e in ends):
             raise _Faulty
         return PackedGraphs(
+            source=str(source.path),
+            images=self._images,
+            name_index=name_index,
             object_starts=starts,
             relation_starts=starts_of(relations),
-            boxes=boxes,
-            labels=array("labels", np.int64),
-            object_scores=array("object_scores", np.float32),
-            pairs=np.stack([end + firsts for end in ends], 1),
-            predicates=array("predicates", np.int64),
-            relation_scores=array("relation_scores", np.float32),
-            ranks=array("ranks", np.int64),
+            **arrays | {"boxes": boxes, "pairs": np.stack([end + firsts for end in ends], 1)},
         )

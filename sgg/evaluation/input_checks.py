@@ -1,7 +1,7 @@
 """Checks of ground truth and predictions: what must hold, and slips that lower scores."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +11,8 @@ from sgg.evaluation.matching import kernels
 from sgg.evaluation.rules import Setup
 from sgg.structures.boxes import Boxes
 from sgg.structures.errors import DataError, list_some, suggest
-from sgg.structures.packed import Chunk, Indices, PackedGraphs
+from sgg.structures.graph import COLUMNS
+from sgg.structures.packed import PackedGraphs
 from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -31,81 +32,47 @@ class UnknownName:
         )
 
 
-def unknown_names(
-    chunk: Chunk, vocabulary: Vocabulary, after: tuple[int, int] = (0, 0)
-) -> Iterator[UnknownName]:
-    """Yield the first use of each name outside the vocabulary.
-
-    `after` skips the labels and predicates that have lower numbers.
-    """
-    graphs, book = chunk.graphs, chunk.codebook
-    for kind, row_kind, numbers, starts, numbering, known, skipped in (
-        (
-            "label",
-            "object",
-            graphs.labels,
-            graphs.object_starts,
-            book.labels,
-            vocabulary.objects,
-            after[0],
-        ),
-        (
-            "predicate",
-            "relation",
-            graphs.predicates,
-            graphs.relation_starts,
-            book.predicates,
-            vocabulary.predicates,
-            after[1],
-        ),
-    ):
-        rows = np.flatnonzero(numbers >= max(len(known), skipped))
-        spelled = list(numbering) if len(rows) else []
+def unknown_names(graphs: PackedGraphs, vocabulary: Vocabulary) -> Iterator[UnknownName]:
+    """Yield the first use of each label and predicate that is outside the vocabulary."""
+    for column, numbering in graphs.name_index.items():
+        numbers, known = getattr(graphs, column), vocabulary.names_of(column)
+        rows = np.flatnonzero(numbers >= len(known))
+        names = list(numbering) if len(rows) else []
         for row in rows[np.unique(numbers[rows], return_index=True)[1]]:
-            yield UnknownName(
-                kind, spelled[numbers[row]], _where(chunk, starts, row, row_kind), known
-            )
+            where = graphs.where_row(column, row)
+            yield UnknownName(COLUMNS[column].key, names[numbers[row]], where, known)
 
 
-def check_numbers(chunk: Chunk) -> None:
-    """Refuse what cannot be ranked or overlapped. Graphs made in Python have met no reader."""
-    graphs = chunk.graphs
+def check_numbers(graphs: PackedGraphs) -> None:
+    """Refuse boxes and scores that are not finite. Graphs made in Python have met no reader."""
     if not np.isfinite(graphs.boxes).all():
         row = np.isfinite(graphs.boxes).all(1).argmin()
         raise DataError(
-            f"{_where(chunk, graphs.object_starts, row, 'object')}: the box is "
-            f"{graphs.boxes[row].tolist()}. Give four finite numbers."
+            f"{graphs.where_row('boxes', row)}: the box is {graphs.boxes[row].tolist()}. "
+            "Give four finite numbers."
         )
-    for kind, scores, starts in (
-        ("object", graphs.object_scores, graphs.object_starts),
-        ("relation", graphs.relation_scores, graphs.relation_starts),
-    ):
+    for column in ("object_scores", "relation_scores"):
+        scores = getattr(graphs, column)
         if not (usable := (scores >= 0) & (scores < np.inf)).all():
             row = usable.argmin()
             raise DataError(
-                f"{_where(chunk, starts, row, kind)}: the score is {scores[row]:g}. Give a number "
+                f"{graphs.where_row(column, row)}: the score is {scores[row]:g}. Give a number "
                 "from 0 to 1. If this is a model's own output, its weights may have diverged."
             )
 
 
-def check_true_indices(predicted: Chunk, truth: Chunk) -> None:
-    """In PredCls a prediction's indices are the truth's, whatever objects it lists itself."""
-    graphs = predicted.graphs
-    images = graphs.relation_images
-    highest = np.maximum(*graphs.pairs.T) - graphs.object_starts[images]
-    counts = np.diff(truth.graphs.object_starts)[images]
+def check_predcls_indices(predicted: PackedGraphs, truth: PackedGraphs) -> None:
+    """Refuse PredCls pairs that point outside the ground truth's objects, which they refer to."""
+    images = predicted.relation_images
+    highest = np.maximum(*predicted.pairs.T) - predicted.object_starts[images]
+    counts = np.diff(truth.object_starts)[images]
     if (outside := highest >= counts).any():
         row = outside.argmax()
         raise DataError(
-            f"{_where(predicted, graphs.relation_starts, row, 'relation')}: it joins object "
+            f"{predicted.where_row('pairs', row)}: it joins object "
             f"{highest[row]}, but the truth has {counts[row]} objects, and in predcls indices are "
             "the truth's, from 0. If the model found its own boxes, the protocol is sgdet."
         )
-
-
-def _where(chunk: Chunk, starts: Indices, row: np.integer, kind: str) -> str:
-    image = int(np.searchsorted(starts, row, "right")) - 1
-    return f"{chunk.where(image)}, {kind} {row - starts[image]}"
 
 
 SAMPLE_IMAGES = 100
@@ -146,38 +113,38 @@ class MistakeFinder:
 
     def __init__(self, setup: Setup, *, closed: bool, harmless: frozenset[str]) -> None:
         self._setup, self._closed, self._harmless = setup, closed, harmless
-        self._names_met = (0, 0)
+        self._names_met: set[tuple[str, str]] = set()
         self._miscased: list[UnknownName] = []
         self._unknown: list[UnknownName] = []
         self._moved: list[str] = []
         self._unscored: list[str] = []
-        self._sample: list[tuple[Chunk, Chunk]] = []
+        self._sample: list[tuple[PackedGraphs, PackedGraphs]] = []
 
-    def watch(self, truth: Chunk, predicted: Chunk) -> None:
+    def watch(self, truth: PackedGraphs, predicted: PackedGraphs) -> None:
         self._watch_names(predicted)
         if self._setup.gives_boxes:
-            self._moved += map(predicted.where, _images_with_other_boxes(truth, predicted.graphs))
+            self._moved += map(predicted.where, _images_with_other_boxes(truth, predicted))
         if self._setup.protocol is not None:
-            tied = _images_without_scores(predicted.graphs, self._setup.ks[0])
+            tied = _images_without_scores(predicted, self._setup.ks[0])
             self._unscored += map(predicted.where, tied)
-        sampled = [chunk.graphs for _, chunk in self._sample]
+        sampled = [graphs for _, graphs in self._sample]
         if (
             sum(map(len, sampled)) < SAMPLE_IMAGES
             and sum(len(g.boxes) for g in sampled) < SAMPLE_OBJECTS
         ):
             self._sample.append((truth, predicted))
 
-    def _watch_names(self, predicted: Chunk) -> None:
-        for unknown in unknown_names(predicted, self._setup.vocabulary, self._names_met):
-            if unknown.name in self._harmless:
+    def _watch_names(self, predicted: PackedGraphs) -> None:
+        for unknown in unknown_names(predicted, self._setup.vocabulary):
+            if unknown.name in self._harmless or (unknown.kind, unknown.name) in self._names_met:
                 continue
+            self._names_met.add((unknown.kind, unknown.name))
             if _plain(unknown.name) in map(_plain, unknown.known):
                 self._miscased.append(unknown)
             elif self._closed:
                 raise unknown.error()
             else:
                 self._unknown.append(unknown)
-        self._names_met = len(predicted.codebook.labels), len(predicted.codebook.predicates)
 
     def warn(self) -> None:
         findings = self._on_names, self._on_scores, self._on_given_boxes, self._on_coordinates
@@ -218,23 +185,19 @@ class MistakeFinder:
     def _on_coordinates(self) -> Iterator[str]:
         if not self._sample:
             return
-        truths, predictions = zip(*self._sample, strict=True)
-        truth, predicted = (
-            PackedGraphs.joined([c.graphs for c in side]) for side in (truths, predictions)
-        )
-        sizes = np.array([(h.width, h.height) for chunk in truths for h in chunk.headers], float)
+        truth, predicted = map(PackedGraphs.joined, zip(*self._sample, strict=True))
         cure = "Write boxes as [x1, y1, x2, y2] in pixels of the photo at full size."
-        for source, graphs in ((truths[0].source, truth), (predictions[0].source, predicted)):
+        for graphs in (truth, predicted):
             if len(graphs.boxes) and graphs.boxes.max() < FRACTIONS_BELOW:
-                yield f"{source}: the boxes look normalised to 0-1 (fractions of the photo). {cure}"
+                yield f"{graphs.source}: the boxes look normalised to 0-1 (fractions). {cure}"
                 return
         cause = (
-            _better_reading(truth, predicted, sizes)
+            _better_reading(truth, predicted)
             or _inside_out(predicted)
-            or _other_size(truths, predictions)
+            or _other_size(truth, predicted)
         )
         if cause:
-            yield f"{predictions[0].source}: the boxes are probably {cause}. {cure}"
+            yield f"{predicted.source}: the boxes are probably {cause}. {cure}"
 
 
 def _plain(name: str) -> str:
@@ -262,15 +225,15 @@ def _images_without_scores(predicted: PackedGraphs, least_k: int) -> list[int]:
     return np.union1d(rows[1:, 0][shares_a_pair], crowded).tolist()
 
 
-def _images_with_other_boxes(truth: Chunk, predicted: PackedGraphs) -> list[int]:
-    counts, true_counts = np.diff(predicted.object_starts), np.diff(truth.graphs.object_starts)
+def _images_with_other_boxes(truth: PackedGraphs, predicted: PackedGraphs) -> list[int]:
+    counts, true_counts = np.diff(predicted.object_starts), np.diff(truth.object_starts)
     differs = (counts != true_counts) & (counts > 0)
     alike = counts == true_counts
     boxes = predicted.boxes[alike[predicted.object_images]]
-    rows = alike[truth.graphs.object_images]
-    true_boxes, images = truth.graphs.boxes[rows], truth.graphs.object_images[rows]
+    rows = alike[truth.object_images]
+    true_boxes, images = truth.boxes[rows], truth.object_images[rows]
     # A model may be given the true boxes clipped to the photo.
-    limits = np.tile(np.array([(h.width, h.height) for h in truth.headers], float), 2)[images]
+    limits = np.tile(truth.sizes, 2)[images]
     boxes, true_boxes = (np.fmin(np.maximum(side, 0), limits) for side in (boxes, true_boxes))
     differs[images[(abs(boxes - true_boxes) > GIVEN_BOX_PIXELS).any(1)]] = True
     return np.flatnonzero(differs).tolist()
@@ -283,24 +246,22 @@ def _inside_out(predicted: PackedGraphs) -> str | None:
     return f"in the form {_XYWH}: {count:,} of {len(predicted.boxes):,} end before they begin"
 
 
-def _other_size(truths: Sequence[Chunk], predictions: Sequence[Chunk]) -> str | None:
-    for truth, predicted in zip(truths, predictions, strict=True):
-        for true, own in zip(truth.headers, predicted.headers, strict=True):
-            sizes = np.array([(true.width, true.height), (own.width, own.height)], float)
-            if (abs(sizes[0] - sizes[1]) > GIVEN_BOX_PIXELS).any():
-                return (
-                    f"in a resized frame: image {own.id} is {own.width} by {own.height} here, "
-                    f"and {true.width} by {true.height} in the truth"
-                )
+def _other_size(truth: PackedGraphs, predicted: PackedGraphs) -> str | None:
+    for image in np.flatnonzero((abs(truth.sizes - predicted.sizes) > GIVEN_BOX_PIXELS).any(1)):
+        true, own = truth.images[int(image)], predicted.images[int(image)]
+        return (
+            f"in a resized frame: image {own.id} is {own.width} by {own.height} here, "
+            f"and {true.width} by {true.height} in the truth"
+        )
     return None
 
 
-def _better_reading(truth: PackedGraphs, predicted: PackedGraphs, sizes: Sizes) -> str | None:
+def _better_reading(truth: PackedGraphs, predicted: PackedGraphs) -> str | None:
     """Return another way to read the predicted boxes, if it finds clearly more true objects."""
     as_written = _objects_found(truth, predicted)
     found = {
         cause: _objects_found(truth, replace(predicted, boxes=boxes.astype(np.float32)))
-        for cause, boxes in _readings(truth, predicted, sizes)
+        for cause, boxes in _readings(truth, predicted)
     }
     best = max(found, key=found.__getitem__)
     gain = max(2, LEAST_GAIN * len(truth.boxes))
@@ -312,12 +273,10 @@ def _better_reading(truth: PackedGraphs, predicted: PackedGraphs, sizes: Sizes) 
     )
 
 
-def _readings(
-    truth: PackedGraphs, predicted: PackedGraphs, sizes: Sizes
-) -> Iterator[tuple[str, Boxes]]:
+def _readings(truth: PackedGraphs, predicted: PackedGraphs) -> Iterator[tuple[str, Boxes]]:
     for layout, convert in _LAYOUTS.items():
         yield f"in the form {layout}", convert(predicted.boxes)
-    rows, true_rows = _namesakes(truth, predicted)
+    sizes, (rows, true_rows) = truth.sizes, _namesakes(truth, predicted)
     for frame, lengths_of in _FRAMES.items():
         lengths = np.broadcast_to(lengths_of(sizes), sizes.shape)[predicted.object_images]
         with np.errstate(all="ignore"):

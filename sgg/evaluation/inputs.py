@@ -7,46 +7,55 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from sgg.evaluation.fast_reader import graph_file_chunks
+from sgg.evaluation.fast_reader import graph_file_batches
 from sgg.evaluation.input_checks import unknown_names
 from sgg.formats.api import GraphSource, read
 from sgg.formats.base import Source
 from sgg.formats.legacy.custom_prediction import CustomFile
 from sgg.formats.legacy.eval_results import ResultsFile
+from sgg.formats.table import declared_vocabulary
 from sgg.structures.errors import DataError, suggest
 from sgg.structures.graph import SceneGraph
-from sgg.structures.packed import BATCH_ROWS, Chunk, NameIndex, rows_of
+from sgg.structures.packed import BATCH_ROWS, NameIndex, PackedGraphs, batch_rows
 from sgg.structures.vocabulary import Vocabulary
 
 _IDS_SEARCHED = 2_000  # for the nearest to an unknown one
 
 
-class Truth:
-    """Without a `declared` vocabulary, its own is the names that occur in it, sorted."""
+class GroundTruth:
+    """All ground-truth graphs in flat arrays, with their vocabulary and a look-up by id.
 
-    def __init__(self, chunks: Iterable[Chunk], source: str, declared: Vocabulary | None) -> None:
-        parts = list(chunks)
-        if not parts:
+    Without a `declared` vocabulary, it is the names that occur, sorted, so that the order of the
+    file's lines decides no tie.
+    """
+
+    def __init__(
+        self, batches: Iterable[PackedGraphs], source: str, declared: Vocabulary | None
+    ) -> None:
+        if not (parts := list(batches)):
             raise DataError(f"{source}: has no images. Give the annotations to score against.")
-        self.images = Chunk.joined(parts)
+        graphs = PackedGraphs.joined(parts)
         self.is_closed = declared is not None
-        self.vocabulary = declared or self._sort_names()
-        for unknown in unknown_names(self.images, self.vocabulary):
+        if declared is None:
+            declared, renumbered = graphs.name_index.sort(vars(graphs))
+            graphs = replace(graphs, name_index=NameIndex(declared), **renumbered)
+        self.graphs, self.vocabulary = graphs, declared
+        for unknown in unknown_names(graphs, declared):
             raise unknown.error()
         self.rows: dict[str, int] = {}
-        for row, header in enumerate(self.images.headers):
-            if (first := self.rows.setdefault(header.id, row)) != row:
-                raise repeated_id(self.images, row, self.images.headers[first].line)
+        for row, info in enumerate(graphs.images):
+            if (first := self.rows.setdefault(info.id, row)) != row:
+                raise repeated_id(graphs, row, graphs.images[first].line)
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def rows_of(self, predicted: Chunk) -> list[int]:
-        """Return the truth's image for each of these."""
-        for image, header in enumerate(predicted.headers):
-            if header.id not in self.rows:
-                raise self.unknown_id(predicted.where(image), header.id)
-        return [self.rows[header.id] for header in predicted.headers]
+    def rows_of(self, predicted: PackedGraphs) -> list[int]:
+        """Return the ground truth's row for each predicted image."""
+        for image, info in enumerate(predicted.images):
+            if info.id not in self.rows:
+                raise self.unknown_id(predicted.where(image), info.id)
+        return [self.rows[info.id] for info in predicted.images]
 
     def row_of_photo(self, photo: str) -> int | None:
         """Return the one image whose id or photo goes by this path or its file name."""
@@ -59,43 +68,30 @@ class Truth:
 
     def unknown_id(self, where: str, image_id: str) -> DataError:
         return DataError(
-            f"{where}: {self.images.source} has no image with this id.{self._hint(image_id)} "
+            f"{where}: {self.graphs.source} has no image with this id.{self._hint(image_id)} "
             "Use the truth's ids, and check that both files are of the same split."
         )
 
     @cached_property
     def _by_file_name(self) -> dict[str, list[int]]:
         rows: dict[str, list[int]] = {}
-        for row, header in enumerate(self.images.headers):
-            for name in {PurePosixPath(header.id).name, header.photo.name if header.photo else ""}:
+        for row, info in enumerate(self.graphs.images):
+            for name in {PurePosixPath(info.id).name, info.image.name if info.image else ""}:
                 rows.setdefault(name, []).append(row)
         return rows
 
     def _hint(self, image_id: str) -> str:
         if (row := self.row_of_photo(image_id)) is not None:
-            return f" Did you mean {self.images.headers[row].id!r}?"
+            return f" Did you mean {self.graphs.images[row].id!r}?"
         ids = list(self.rows)[:_IDS_SEARCHED]
         near = "" if image_id.isdecimal() and ids[0].isdecimal() else suggest(image_id, ids)
         return near or f" Its first is {ids[0]!r}."
 
-    def _sort_names(self) -> Vocabulary:
-        """Number the names in sorted order, so that the order of the lines decides no tie."""
-        graphs, met = self.images.graphs, self.images.codebook
-        vocabulary = Vocabulary(tuple(sorted(met.labels)), tuple(sorted(met.predicates)))
-        book = NameIndex(vocabulary)
-        graphs = replace(
-            graphs,
-            labels=book.labels.numbers(met.labels)[graphs.labels],
-            predicates=book.predicates.numbers(met.predicates)[graphs.predicates],
-        )
-        self.images = replace(self.images, graphs=graphs, codebook=book)
-        return vocabulary
 
-
-def repeated_id(chunk: Chunk, image: int, first_line: int | None) -> DataError:
+def repeated_id(graphs: PackedGraphs, image: int, first_line: int | None) -> DataError:
     earlier = "an earlier image" if first_line is None else f"line {first_line}"
     return DataError(
-        f"{chunk.where(image)}: the id is repeated: {earlier} has the same id. "
+        f"{graphs.where(image)}: the id is repeated: {earlier} has the same id. "
         "Merge the two, or give each its own."
     )
 
@@ -111,36 +107,38 @@ def name_of(graphs: Iterable[SceneGraph], otherwise: str) -> str:
     return str(graphs.path) if isinstance(graphs, GraphSource) else otherwise
 
 
-def load_truth(graphs: Iterable[SceneGraph], vocabulary: Vocabulary | None) -> Truth:
+def load_truth(graphs: Iterable[SceneGraph], vocabulary: Vocabulary | None) -> GroundTruth:
     """The vocabulary is the one given, or else the one that the file declares, if any."""
     name = name_of(graphs, "the truth")
     given = vocabulary
-    vocabulary = vocabulary or getattr(graphs, "vocabulary", None)
-    codebook = NameIndex(vocabulary or Vocabulary((), ()))
+    vocabulary = vocabulary or declared_vocabulary(graphs)
+    name_index = NameIndex(vocabulary)
     if isinstance(graphs, GraphSource):
         if graphs.format_name == "graphs":
-            return Truth(graph_file_chunks(graphs, codebook, photos=True), name, vocabulary)
+            return GroundTruth(
+                graph_file_batches(graphs, name_index, photos=True), name, vocabulary
+            )
         if graphs.format_name == "eval-results":
             graphs = ResultsFile(_source(graphs, given)).truths()
-    return Truth(_chunks(graphs, name, codebook), name, vocabulary)
+    return GroundTruth(_batches(graphs, name, name_index), name, vocabulary)
 
 
-def prediction_chunks(
-    graphs: Iterable[SceneGraph], truth: Truth, *, keep: int, test_size: tuple[int, int]
-) -> Iterator[Chunk]:
+def prediction_batches(
+    graphs: Iterable[SceneGraph], truth: GroundTruth, *, keep: int, test_size: tuple[int, int]
+) -> Iterator[PackedGraphs]:
     """Of the original's dense outputs, the `keep` best triplets of an image are read."""
-    name, codebook = name_of(graphs, "the predictions"), NameIndex(truth.vocabulary)
+    name, name_index = name_of(graphs, "the predictions"), NameIndex(truth.vocabulary)
     if isinstance(graphs, GraphSource):
         source = _source(graphs, truth.vocabulary if truth.is_closed else None)
         if graphs.format_name == "graphs":
-            return graph_file_chunks(graphs, codebook, photos=False)
+            return graph_file_batches(graphs, name_index, photos=False)
         if graphs.format_name == "eval-results":
             graphs = _with_true_ids(ResultsFile(source), truth, keep, name)
         elif graphs.format_name == "custom-prediction":
             graphs = CustomFile(source).predictions(
                 keep, test_size, partial(_identify, truth, name)
             )
-    return _chunks(graphs, name, codebook)
+    return _batches(graphs, name, name_index)
 
 
 def _source(graphs: GraphSource, vocabulary: Vocabulary | None) -> Source:
@@ -148,30 +146,32 @@ def _source(graphs: GraphSource, vocabulary: Vocabulary | None) -> Source:
     return Source(graphs.path, replace(options, vocabulary=options.vocabulary or vocabulary))
 
 
-def _chunks(graphs: Iterable[SceneGraph], name: str, codebook: NameIndex) -> Iterator[Chunk]:
+def _batches(
+    graphs: Iterable[SceneGraph], name: str, name_index: NameIndex
+) -> Iterator[PackedGraphs]:
     batch, rows = [], 0
     for graph in graphs:
         batch.append(graph)
-        rows += rows_of(graph)
+        rows += batch_rows(graph)
         if rows >= BATCH_ROWS:
-            yield Chunk.of(batch, name, codebook)
+            yield PackedGraphs.of_graphs(batch, name, name_index)
             batch, rows = [], 0
     if batch:
-        yield Chunk.of(batch, name, codebook)
+        yield PackedGraphs.of_graphs(batch, name, name_index)
 
 
-def _identify(truth: Truth, name: str, photo: str) -> tuple[str, tuple[int, int] | None]:
+def _identify(truth: GroundTruth, name: str, photo: str) -> tuple[str, tuple[int, int] | None]:
     if (row := truth.row_of_photo(photo)) is None:
         raise truth.unknown_id(f"{name}: photo {photo}", photo)
-    image_id, width, height, *_ = truth.images.headers[row]
+    image_id, width, height, *_ = truth.graphs.images[row]
     return image_id, (width, height) if width and height else None
 
 
 def _with_true_ids(
-    results: ResultsFile, truth: Truth, keep: int, name: str
+    results: ResultsFile, truth: GroundTruth, keep: int, name: str
 ) -> Iterator[SceneGraph]:
     """The file's own copy of the truth shows whether an image is the one that it is taken for."""
-    starts, labels = truth.images.graphs.object_starts, truth.images.graphs.labels
+    starts, labels = truth.graphs.object_starts, truth.graphs.labels
     known = np.array(truth.vocabulary.objects, object)
     for position, (own, predicted) in enumerate(
         zip(results.truths(), results.predictions(keep), strict=False)
@@ -183,7 +183,7 @@ def _with_true_ids(
         ):
             raise DataError(
                 f"{name}: groundtruths[{position}] does not have the objects of the image that it "
-                f"stands for in {truth.images.source}. Check the split and --vocabulary, put the "
+                f"stands for in {truth.graphs.source}. Check the split and --vocabulary, put the "
                 "run's visual_info.json beside the file, or name the file as the truth too."
             )
-        yield replace(predicted, id=truth.images.headers[row].id)
+        yield replace(predicted, id=truth.graphs.images[row].id)

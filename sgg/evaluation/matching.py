@@ -1,6 +1,5 @@
 """Ranking a batch of predictions, and finding where they hit the truth under a rule set."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
@@ -14,7 +13,7 @@ from sgg.evaluation.rules import Rules, Setup
 from sgg.native import library, triplets
 from sgg.native.triplets import MISSED, Assignment
 from sgg.structures.boxes import iou
-from sgg.structures.packed import Indices, Mask, PackedGraphs, owners_of
+from sgg.structures.packed import Indices, Mask, PackedGraphs, runs_of
 from sgg.structures.protocol import Protocol
 
 OPEN_IMAGES_PREDICATES_A_PAIR = 2
@@ -38,22 +37,17 @@ class Ranking:
         return type(self)(self.rows[kept], np.searchsorted(kept, self.starts))
 
     def places(self) -> Indices:
-        return np.arange(len(self.rows)) - self.starts[owners_of(self.starts)]
+        return np.arange(len(self.rows)) - self.starts[runs_of(self.starts)]
 
 
 class Matches:
     """Some images' truth and predictions. What a metric asks of them is worked out once."""
 
     def __init__(
-        self,
-        setup: Setup,
-        ids: Sequence[str],
-        truth: PackedGraphs,
-        predicted: PackedGraphs,
-        is_unanswered: Mask,
+        self, setup: Setup, truth: PackedGraphs, predicted: PackedGraphs, is_unanswered: Mask
     ) -> None:
         self.setup = setup
-        self.ids = ids
+        self.ids = [info.id for info in truth.images]
         self.is_unanswered = is_unanswered
         self.truth = _without_repeats(truth) if setup.rules is Rules.STRICT else truth
         self.predicted = predicted
@@ -211,7 +205,7 @@ def _keys(pairs: Indices) -> Indices:
 
 def _without_repeats(truth: PackedGraphs) -> PackedGraphs:
     _, rows = np.unique(np.c_[truth.pairs, truth.predicates], axis=0, return_index=True)
-    return truth.with_relations(np.sort(rows))
+    return truth.select_relations(np.sort(rows))
 
 
 def _on_true_objects(predicted: PackedGraphs, truth: PackedGraphs) -> PackedGraphs:

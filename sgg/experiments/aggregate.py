@@ -8,7 +8,7 @@ from sgg.evaluation.api import Scorer
 from sgg.evaluation.evaluator import Scores
 from sgg.evaluation.reporting.score_tables import chosen_keys
 from sgg.evaluation.rules import DEFAULT_KS
-from sgg.evaluation.statistics.across_seeds import Run
+from sgg.evaluation.statistics.across_seeds import SeedRun
 from sgg.evaluation.statistics.bootstrap import check_size
 from sgg.evaluation.statistics.influence import Influences
 from sgg.experiments.data import Benchmark
@@ -29,11 +29,11 @@ class Row:
     debias: str
     results: list[Result] = field(default_factory=list)
     scores: dict[int, Scores] = field(default_factory=dict)
-    runs: dict[int, Run] = field(default_factory=dict)
+    runs: dict[int, SeedRun] = field(default_factory=dict)
     records: dict[int, Record] = field(default_factory=dict)
 
     def values(self, key: str) -> list[float]:
-        return [run.figures[key] for run in self.runs.values() if key in run.figures]
+        return [run.metrics[key] for run in self.runs.values() if key in run.metrics]
 
     def mean(self, key: str) -> float | None:
         return fmean(values) if (values := self.values(key)) else None
@@ -55,7 +55,7 @@ class Aggregator:
         # The truth, scored against itself, shows which figures exist: a plug-in's too.
         self.ideal = {each: _against_itself(s, benchmark) for each, s in self._scorers.items()}
         known = {key: None for scores in self.ideal.values() for key in _figures(scores)}
-        added = [key for scores in self.ideal.values() for key in scores.plugin_figures]
+        added = [key for scores in self.ideal.values() for key in scores.plugin_metrics]
         published = plan.experiment.published
         try:
             self.keys = chosen_keys(known, plan.experiment.metrics or ["R", "mR", *added])
@@ -91,14 +91,14 @@ class Aggregator:
         watcher = Influences(scorer)
         evaluator = scorer.run(result.folder / result.record.predictions, [watcher.watch])
         scores = evaluator.compute()
-        influences = watcher.of_figures(evaluator, scores) | watcher.of_groups(scores)
+        influences = watcher.of_metrics(evaluator, scores) | watcher.of_groups(scores)
         kept = {key: influences[key] for key in self.keys if key in influences}
-        row.runs[seed] = Run(_figures(scores), kept)
+        row.runs[seed] = SeedRun(_figures(scores), kept)
         row.scores[seed], row.records[seed] = scores, result.record
 
 
 def _figures(scores: Scores) -> dict[str, float]:
-    return scores.figures | scores.group_figures
+    return scores.metrics | scores.group_metrics
 
 
 def _against_itself(scorer: Scorer, benchmark: Benchmark) -> Scores:

@@ -87,7 +87,7 @@ def _remarks(
             "take the training set and the detector as fixed, and make no allowance for the number "
             "of comparisons. A star marks one that excludes zero."
         )
-        if added := [key for key in aggregator.keys if key in ideal.plugin_figures]:
+        if added := [key for key in aggregator.keys if key in ideal.plugin_metrics]:
             yield f"The intervals of {', '.join(added)} can cover the seeds only."
     profiles = [record.profile for row in rows for record in row.records.values()]
     if devices := sorted({each.device for each in profiles}):

@@ -108,7 +108,7 @@ class TableBuilder:
         for row in self.rows:
             for result in row.results:
                 seed = result.cell.seed
-                figures = row.runs[seed].figures if seed in row.runs else {}
+                figures = row.runs[seed].metrics if seed in row.runs else {}
                 folder = result.folder.relative_to(self.plan.out) if result.folder else Path()
                 values = [figures.get(key, _NOTHING) for key in self.aggregator.keys]
                 lines.append([row.name, seed, *values, folder.as_posix(), result.failure])
@@ -119,7 +119,7 @@ class TableBuilder:
     @cached_property
     def _keys(self) -> list[str]:
         ideal = self.aggregator.ideal[self.protocol]
-        return [key for key in self.aggregator.keys if key in ideal.figures | ideal.group_figures]
+        return [key for key in self.aggregator.keys if key in ideal.metrics | ideal.group_metrics]
 
     @cached_property
     def _intervals(self) -> dict[str, dict[str, Interval]]:

@@ -1,6 +1,5 @@
 """Reading a file of any known format, and writing one."""
 
-import importlib
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -21,34 +20,31 @@ from sgg.formats.base import (
     WritableFormat,
     raise_faults,
 )
+
+# Importing these modules registers their formats.
+from sgg.formats.builtin import (  # noqa: F401
+    coco,
+    gqa,
+    graph_file,
+    label_studio,
+    open_images,
+    psg,
+    reltr,
+    split_folder,
+    triplet_csv,
+    vg150,
+    visual_genome,
+    vrd,
+)
 from sgg.formats.image_files import with_size, with_size_if_known
+from sgg.formats.legacy import custom_prediction, eval_results  # noqa: F401
 from sgg.formats.records import UNLISTED
-from sgg.formats.table import GraphTable
+from sgg.formats.table import GraphTable, declared_vocabulary
 from sgg.structures.errors import DataError
 from sgg.structures.graph import SceneGraph
 from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
-
-# Each of these modules registers a format.
-_BUILT_IN = (
-    "builtin.graph_file",
-    "builtin.vg150",
-    "builtin.visual_genome",
-    "builtin.gqa",
-    "builtin.vrd",
-    "builtin.coco",
-    "builtin.reltr",
-    "builtin.psg",
-    "builtin.open_images",
-    "builtin.label_studio",
-    "builtin.triplet_csv",
-    "builtin.split_folder",
-    "legacy.eval_results",
-    "legacy.custom_prediction",
-)
-for _module in _BUILT_IN:
-    importlib.import_module(f"sgg.formats.{_module}")
 
 
 def read(source: str | Path, *, images: str | Path | None = None, **options: Any) -> "GraphSource":
@@ -105,7 +101,7 @@ class GraphSource:
     def vocabulary(self) -> Vocabulary | None:
         """The names that the file declares."""
         if cached := self._cached(sized=False):
-            return cached.table.vocabulary if cached.entry.declared else None
+            return declared_vocabulary(cached.table)
         return self._format.read(Source(self.path, self.options)).vocabulary
 
     def __iter__(self) -> Iterator[SceneGraph]:
@@ -151,11 +147,10 @@ class GraphSource:
         contents = self._open(source)
         graphs = (with_size(graph, source) if sized else graph for graph in contents.graphs)
         table = GraphTable.of_graphs(self._until_a_fault(graphs, source), contents.vocabulary)
-        declared = contents.vocabulary is not None
         entry = table_cache.Entry(
-            self.format_name, table.vocabulary, declared, source.counts, source.watched
+            self.format_name, table.vocabulary, table.is_declared, source.counts, source.watched
         )
-        return table_cache.Cached(table_cache.store(source, f"{sized=}", table, entry), entry)
+        return table_cache.store(source, f"{sized=}", table, entry)
 
     def _open(self, source: Source) -> Contents:
         source.watch(source.folder / self.path.name)
@@ -194,14 +189,14 @@ def _checked(contents: Contents, source: Source) -> Iterator[SceneGraph]:
 
 
 def undeclared_names(graph: SceneGraph, vocabulary: Vocabulary, file: str) -> Iterator[Fault]:
-    for owner, key, used, known in (
+    for noun, key, used, known in (
         ("object", "label", graph.labels, vocabulary.object_ids),
         ("relation", "predicate", graph.predicates, vocabulary.predicate_ids),
     ):
         for row, name in enumerate(used.tolist()):
             if name not in known and not name.startswith(UNLISTED):
                 message = f"{key} {name!r} is not in the vocabulary. Add it, or correct it."
-                yield Fault("undeclared-name", file, f"image {graph.id}, {owner} {row}", message)
+                yield Fault("undeclared-name", file, f"image {graph.id}, {noun} {row}", message)
 
 
 def _photo_folder(images: str | Path | None) -> Path | None:

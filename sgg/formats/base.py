@@ -32,6 +32,7 @@ class ReadOptions:
     vocabulary: Vocabulary | None = None  # the names of a file that declares none
     decimal: str | None = None  # "." or ",", for a CSV whose numbers could mean either
     assumed_size: tuple[int, int] | None = None  # for boxes in fractions, with no photo at hand
+    default_label: str | None = None  # for a graph file's objects that have no label
     # The rest is for the VG150 files.
     val_images: int = VG_VAL_IMAGES
     relations: bool = True  # leave out images without relations, before the validation cut
@@ -55,7 +56,7 @@ def raise_faults(faults: Sequence[Fault]) -> None:
     if len(faults) == 1:
         raise DataError(str(faults[0]))
     if faults:
-        listed = list_some(faults, most=20, separator="\n  ")
+        listed = list_some(faults, max_count=20, separator="\n  ")
         raise DataError(f"{len(faults)} faults (`sgg data check` lists them all):\n  {listed}")
 
 

@@ -8,18 +8,10 @@ import msgspec
 
 from sgg.formats.base import Source
 from sgg.formats.image_files import with_size_if_known
-from sgg.formats.records import (
-    UNLISTED,
-    Box,
-    Id,
-    ImageRecord,
-    ObjectRecord,
-    RelationRecord,
-    to_graph,
-)
+from sgg.formats.records import UNLISTED, ImageRecord, ObjectRecord, RelationRecord, to_graph
 from sgg.formats.vocabulary_file import without_background
 from sgg.io.text import decode_json
-from sgg.structures.graph import SceneGraph
+from sgg.structures.graph import Box, Id, SceneGraph
 from sgg.structures.vocabulary import Vocabulary
 
 NameTable = Mapping[Any, str] | Sequence[str]  # a class's number, or its id, to its name

@@ -4,58 +4,56 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
+from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from sgg.formats.base import Source
-from sgg.structures.graph import Extras, Names, SceneGraph, names
+from sgg.structures.graph import (
+    COLUMNS,
+    COLUMNS_OF,
+    REQUIRED,
+    Axis,
+    Box,
+    Extras,
+    Names,
+    SceneGraph,
+    keys_to_columns,
+    names,
+)
 
 MAX_OBJECTS = 10_000  # in one image; Visual Genome's busiest has about 200
 UNLISTED = "unlisted class "  # names a class whose number has been reported as a fault
-MAX_SIDE = 10**6  # pixels
 
-Id = str | int
-Box = tuple[float, float, float, float]
-Side = Annotated[int, msgspec.Meta(ge=0, le=MAX_SIDE)]  # 0 stands for unknown
-Score = Annotated[float, msgspec.Meta(ge=0, le=1.0001)]  # with room for rounding
-_Rank = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
-class _Strict(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
-    pass
+def _record_type(name: str, axis: Axis, *others: Any) -> Any:
+    """Return a struct with a field for each key of the axis's columns, and `others`."""
+    strict = {name: column for name, column in COLUMNS_OF[axis].items() if not column.lenient}
+    fields = [
+        (c.key, c.type.in_file) if name in REQUIRED else (c.key, c.type.in_file | None, None)
+        for name, c in strict.items()
+    ]
+    fields = sorted([*fields, *others], key=len)  # those without a default must come first
+    return msgspec.defstruct(name, fields, forbid_unknown_fields=True, gc=False)
 
 
-class ObjectRecord(_Strict):
-    label: str | int
-    box: Box
-    score: Score | None = None
-    attributes: list[str] | None = None
-    id: Id | None = None
-    attribute_scores: list[Score] | None = None
-
-
-class RelationRecord(_Strict):
-    subject: int
-    predicate: str | int
-    object: int
-    score: Score | None = None
-    rank: _Rank | None = None
-
-
-class ImageRecord(_Strict):
-    id: Id
-    image: str | None = None
-    width: Side | None = None
-    height: Side | None = None
-    objects: list[ObjectRecord] = []
-    relations: list[RelationRecord] = []
+ObjectRecord: Any = _record_type("ObjectRecord", "objects")
+RelationRecord: Any = _record_type("RelationRecord", "relations", ("object", int))
+ImageRecord: Any = _record_type(
+    "ImageRecord",
+    "image",
+    ("objects", list[ObjectRecord], []),
+    ("relations", list[RelationRecord], []),
+)
+_LENIENT = [name for name, column in COLUMNS.items() if column.lenient]
 
 
 @lru_cache(maxsize=2**16)
@@ -84,51 +82,63 @@ def to_graph(
         objects, relations = [], []
     if not image_id:
         fault("malformed", "", "the id is empty. Give every image one.")
-    subjects, targets = [r.subject for r in relations], [r.object for r in relations]
-    if relations and not 0 <= min(subjects + targets) <= max(subjects + targets) < len(objects):
+    ends = [r.subject for r in relations] + [r.object for r in relations]
+    if relations and not 0 <= min(ends) <= max(ends) < len(objects):
         rows = source.relation_rows[image_id] = _within_range(relations, len(objects), fault)
         relations = [relations[row] for row in rows]
-        subjects, targets = [r.subject for r in relations], [r.object for r in relations]
-    return SceneGraph(
-        id=image_id,
-        image=photo,
-        width=record.width or None,
-        height=record.height or None,
-        boxes=_boxes(objects, fault),
-        labels=_names([o.label for o in objects], "object", "label", fault),
-        pairs=np.array([subjects, targets], np.int64).T.copy(),
-        predicates=_names([r.predicate for r in relations], "relation", "predicate", fault),
-        object_scores=_optional([o.score for o in objects], 1, np.float32),
-        relation_scores=_optional([r.score for r in relations], 1, np.float32),
-        ranks=_optional([r.rank for r in relations], -1, np.int64),
-        attributes=_attributes(objects),
-        attribute_scores=_attribute_scores(objects, fault),
-        object_ids=_object_ids(objects),
-        extras=extras,
+    columns = (
+        _columns([record], "image")
+        | _columns(objects, "objects")
+        | _columns(relations, "relations")
     )
+    columns |= {
+        "id": image_id,
+        "image": photo,
+        "width": record.width or None,
+        "height": record.height or None,
+        "boxes": _boxes(columns["boxes"], fault),
+        "labels": _names(columns["labels"], "object", "label", fault),
+        "pairs": np.array([columns["pairs"], [r.object for r in relations]], np.int64).T.copy(),
+        "predicates": _names(columns["predicates"], "relation", "predicate", fault),
+    }
+    if "attributes" in columns or "attribute_scores" in columns:
+        columns["attributes"], scores = _attributes(objects, fault)
+        columns["attribute_scores"] = scores if "attribute_scores" in columns else None
+    return keys_to_columns(SceneGraph(**columns, extras=extras), _LENIENT)
+
+
+def _columns(rows: Sequence[Any], axis: Axis) -> dict[str, Any]:
+    """Return the records' values by column. An optional one that no record has is left out."""
+    columns = {}
+    for name, column in COLUMNS_OF[axis].items():
+        values = [] if column.lenient else [*map(attrgetter(column.key), rows)]
+        if name in REQUIRED or values.count(None) < len(values):
+            filled = [column.type.missing if value is None else value for value in values]
+            columns[name] = filled[0] if axis == "image" else filled
+    return columns
 
 
 _Report = Callable[[str, str, str], None]
 
 
 def _within_range(relations: Sequence[RelationRecord], count: int, fault: _Report) -> list[int]:
-    cure = "Use a 0-based position among them, not an object id."
+    hint = "Use a 0-based position among them, not an object id."
     if not count:
-        cure = "List its objects, even for PredCls."
+        hint = "List its objects, even for PredCls."
     for position, relation in enumerate(relations):
         for end, index in (("subject", relation.subject), ("object", relation.object)):
             if not 0 <= index < count:
                 fault(
                     "index-out-of-range",
                     f"relation {position}",
-                    f"{end} is {index}, but the image has {count} objects. {cure}",
+                    f"{end} is {index}, but the image has {count} objects. {hint}",
                 )
     ends = ((r.subject, r.object) for r in relations)
     return [row for row, pair in enumerate(ends) if 0 <= min(pair) <= max(pair) < count]
 
 
-def _boxes(objects: Sequence[ObjectRecord], fault: _Report) -> NDArray[np.float32]:
-    boxes = np.array([o.box for o in objects], np.float64).reshape(-1, 4)
+def _boxes(given: Sequence[Box], fault: _Report) -> NDArray[np.float32]:
+    boxes = np.array(given, np.float64).reshape(-1, 4)
     finite = np.abs(boxes) <= _LARGEST_FLOAT
     if not finite.all():
         for row in np.flatnonzero(~finite.all(axis=1)):
@@ -138,44 +148,24 @@ def _boxes(objects: Sequence[ObjectRecord], fault: _Report) -> NDArray[np.float3
     return boxes.astype(np.float32)
 
 
-def _names(given: Sequence[str | int], owner: str, key: str, fault: _Report) -> Names:
+def _names(given: Sequence[str | int], noun: str, key: str, fault: _Report) -> Names:
     cleaned = list(map(clean_name, given))
     if not all(cleaned):
         for row in (row for row, name in enumerate(cleaned) if not name):
-            fault("malformed", f"{owner} {row}", f"{key} is empty. Give it a name.")
+            fault("malformed", f"{noun} {row}", f"{key} is empty. Give it a name.")
     return names(cleaned)
 
 
-def _optional(values: list[Any], default: int, dtype: type) -> Any:
-    missing = values.count(None)
-    if missing == len(values):
-        return None
-    return np.array([default if v is None else v for v in values] if missing else values, dtype)
-
-
-def _attributes(objects: Sequence[ObjectRecord]) -> tuple[tuple[str, ...], ...] | None:
-    if all(o.attributes is None and o.attribute_scores is None for o in objects):
-        return None
-    return tuple(tuple(filter(None, map(clean_name, o.attributes or ()))) for o in objects)
-
-
-def _attribute_scores(
+def _attributes(
     objects: Sequence[ObjectRecord], fault: _Report
-) -> tuple[tuple[float, ...], ...] | None:
-    if all(o.attribute_scores is None for o in objects):
-        return None
-    rows = []
+) -> tuple[list[list[str]], list[list[float]]]:
+    """Return each object's attributes that are not blank, and their scores."""
+    attributes, attribute_scores = [], []
     for row, entry in enumerate(objects):
-        listed, scores = entry.attributes or [], entry.attribute_scores
+        listed, scores = [*map(clean_name, entry.attributes or ())], entry.attribute_scores
         if scores is not None and len(scores) != len(listed):
             message = f"has {len(listed)} attributes and {len(scores)} attribute_scores."
             fault("malformed", f"object {row}", f"{message} Give one score for each.")
-        scored = zip(listed, chain(scores or (), repeat(1.0)), strict=False)
-        rows.append(tuple(score for name, score in scored if clean_name(name)))
-    return tuple(rows)
-
-
-def _object_ids(objects: Sequence[ObjectRecord]) -> tuple[str | None, ...] | None:
-    if all(o.id is None for o in objects):
-        return None
-    return tuple(None if o.id is None else str(o.id) for o in objects)
+        attributes.append([*filter(None, listed)])
+        attribute_scores.append([*compress(chain(scores or (), repeat(1.0)), listed)])
+    return attributes, attribute_scores

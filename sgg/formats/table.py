@@ -1,8 +1,9 @@
-"""Many graphs in a few flat arrays, which processes can share through a mapped file."""
+"""`GraphTable`: a data set in a few flat arrays, which processes share through a mapped file."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, overload
@@ -14,10 +15,22 @@ from numpy.typing import ArrayLike, NDArray
 from sgg.io.arrays import Arrays
 from sgg.io.hashing import bytes_digest
 from sgg.structures.errors import DataError, list_some
-from sgg.structures.graph import Extras, Names, SceneGraph, Triplet, names
-from sgg.structures.vocabulary import Vocabulary
+from sgg.structures.graph import (
+    COLUMNS,
+    COLUMNS_OF,
+    Extras,
+    Names,
+    SceneGraph,
+    Triplet,
+    file_keys,
+    keys_to_columns,
+    names,
+)
+from sgg.structures.packed import Indices, NameIndex, runs_of, select_runs, starts_of
+from sgg.structures.vocabulary import NAME_COLUMNS, Vocabulary
 
-# Columns with any number of rows for an image, each with the shape and type of a row.
+# Stored digests cover this layout, so it is fixed. These arrays have any number of rows for an
+# image, each of this shape and type.
 _RAGGED: Mapping[str, tuple[tuple[int, ...], type]] = {
     "boxes": ((4,), np.float32),
     "labels": ((), np.int32),
@@ -27,43 +40,70 @@ _RAGGED: Mapping[str, tuple[tuple[int, ...], type]] = {
     "image": ((), np.uint8),
     "rest": ((), np.uint8),
 }
-
-
-class _Rest(msgspec.Struct, array_like=True):
-    """The fields that most data sets lack, kept as JSON."""
-
-    attributes: tuple[tuple[str, ...], ...] | None
-    object_ids: tuple[str | None, ...] | None
-    object_scores: list[float] | None
-    relation_scores: list[float] | None
-    ranks: list[int] | None
-    extras: Extras | None
-    attribute_scores: tuple[tuple[float, ...], ...] | None
-
-
-_REST_DECODER = msgspec.json.Decoder(_Rest)
+# "rest" is a JSON list of these fields, which most data sets lack.
+_REST = (
+    *("attributes", "object_ids", "object_scores", "relation_scores", "ranks"),
+    *("extras", "attribute_scores"),
+)
+# Every other column is stored among the unknown keys. So it adds no byte where it is absent, and
+# a file that had its key before the column existed keeps its digest.
+_AS_KEYS = [name for name in COLUMNS if name not in (*_RAGGED, *_REST, "width", "height")]
 
 
 class GraphTable(Sequence[SceneGraph]):
-    """A read-only sequence of graphs. Each is built when it is asked for."""
+    """A read-only sequence of graphs, each of which is built when it is asked for.
+
+    Attributes:
+        vocabulary: the declared names, or else those that occur, sorted.
+        is_declared: whether the source declared its names.
+    """
 
     def __init__(
-        self, arrays: Arrays, vocabulary: Vocabulary, rows: NDArray[np.int64] | None = None
+        self, arrays: Arrays, vocabulary: Vocabulary, is_declared: bool, rows: Indices | None = None
     ) -> None:
         self.arrays = arrays
         self.vocabulary = vocabulary
+        self.is_declared = is_declared
         self._selected = rows
 
     @classmethod
     def of_graphs(cls, graphs: Iterable[SceneGraph], vocabulary: Vocabulary | None = None) -> Self:
-        """Without a `vocabulary`, the table's is the names that occur, sorted."""
-        builder = _Builder()
+        """Return a table of `graphs`, which are iterated once.
+
+        Args:
+            graphs: the images, in order.
+            vocabulary: the declared names. Without one, they are those that occur, sorted.
+
+        Raises:
+            DataError: a label or a predicate is not in `vocabulary`.
+        """
+        index, sizes, attributes = NameIndex(vocabulary), [], set[str]()
+        data = {column: bytearray() for column in _RAGGED}
+        counts: dict[str, list[int]] = {column: [] for column in _RAGGED}
         for graph in graphs:
-            builder.add(graph)
-        return cls(*builder.finish(vocabulary))
+            for column, cell in _cells(graph, index).items():
+                data[column] += (
+                    cell if isinstance(cell, bytes) else cell.astype(_RAGGED[column][1]).tobytes()
+                )
+                counts[column].append(len(cell))
+            sizes.append((graph.width or 0, graph.height or 0))
+            attributes.update(*graph.attributes or ())
+        arrays: dict[str, NDArray[Any]] = {"sizes": np.array(sizes, np.int64).reshape(-1, 2)}
+        for column, (shape, dtype) in _RAGGED.items():
+            arrays[column] = np.frombuffer(data[column], dtype).reshape(-1, *shape)
+            arrays[f"{column}_starts"] = starts_of(counts[column])
+        if vocabulary is None:
+            found, renumbered = index.sort(arrays)
+            return cls(
+                arrays | renumbered, replace(found, attributes=tuple(sorted(attributes))), False
+            )
+        for column, used in index.items():
+            if unlisted := [*map(repr, used)][len(vocabulary.names_of(column)) :]:
+                raise DataError(f"The vocabulary lacks {list_some(unlisted)}. Add them to it.")
+        return cls(arrays, vocabulary, True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.arrays, self.vocabulary, self._selected)
+        return type(self), (self.arrays, self.vocabulary, self.is_declared, self._selected)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -84,7 +124,7 @@ class GraphTable(Sequence[SceneGraph]):
         """Return these images, by position or by mask, with the same vocabulary."""
         chosen = np.asarray(indices)
         rows = self._rows[chosen if chosen.dtype == bool else chosen.astype(np.int64)]
-        return type(self)(self.arrays, self.vocabulary, rows)
+        return type(self)(self.arrays, self.vocabulary, self.is_declared, rows)
 
     @cached_property
     def ids(self) -> list[str]:
@@ -94,18 +134,17 @@ class GraphTable(Sequence[SceneGraph]):
         return map(self._photo, self._rows.tolist())
 
     @property
-    def sizes(self) -> NDArray[np.int64]:
+    def sizes(self) -> Indices:
         """(n, 2) width and height; 0 where unknown."""
         return self.arrays["sizes"][self._rows]
 
-    def counts(self, column: str) -> NDArray[np.int64]:
+    def counts(self, column: str) -> Indices:
         """Return (n,) how many "boxes" or "pairs" each image has."""
-        starts = self.arrays[f"{column}_starts"]
-        return starts[self._rows + 1] - starts[self._rows]
+        return np.diff(self.arrays[f"{column}_starts"])[self._rows]
 
-    def owners(self, column: str) -> NDArray[np.int64]:
+    def images_of(self, column: str) -> Indices:
         """Return the position of the image that each of the "boxes" or "pairs" belongs to."""
-        return np.repeat(np.arange(len(self)), self.counts(column))
+        return runs_of(starts_of(self.counts(column)))
 
     def column(self, column: str) -> NDArray[Any]:
         """Return all "boxes", "labels", "pairs" or "predicates", image after image.
@@ -114,23 +153,24 @@ class GraphTable(Sequence[SceneGraph]):
         """
         if self._selected is None:
             return self.arrays[column]
-        counts = self.counts(column)
-        shifts = self.arrays[f"{column}_starts"][self._rows] - (counts.cumsum() - counts)
-        return self.arrays[column][np.repeat(shifts, counts) + np.arange(counts.sum())]
+        return self.arrays[column][select_runs(self.arrays[f"{column}_starts"], self._rows)[0]]
 
-    def triplet_positions(self) -> NDArray[np.int64]:
+    def name_counts(self, column: str) -> Counter[str]:
+        """Return how often each of the "labels" or "predicates" occurs, if it does."""
+        counts = enumerate(np.bincount(self.column(column)).tolist())
+        return Counter({self._names[column][number]: count for number, count in counts if count})
+
+    def triplet_positions(self) -> Indices:
         """Return (relations, 3) subject label, predicate and object label, as in `column`."""
-        boxes = self.counts("boxes")
-        first_boxes = np.repeat(boxes.cumsum() - boxes, self.counts("pairs"))
+        first_boxes = starts_of(self.counts("boxes"))[self.images_of("pairs")]
         ends = self.column("labels")[self.column("pairs") + first_boxes[:, None]]
         return np.stack([ends[:, 0], self.column("predicates"), ends[:, 1]], 1).astype(np.int64)
 
     def triplets(self) -> set[Triplet]:
-        subjects, predicates, objects = self.triplet_positions().T
-        labels = self._labels
-        return set(
-            zip(labels[subjects], self._predicates[predicates], labels[objects], strict=True)
-        )
+        """Return the distinct (subject label, predicate, object label)."""
+        subjects, middles, objects = self.triplet_positions().T
+        labels, predicates = self._names.values()
+        return set(zip(labels[subjects], predicates[middles], labels[objects], strict=True))
 
     def digest(self) -> str:
         """Return a hash of the annotations, which is the same wherever the files lie."""
@@ -141,16 +181,12 @@ class GraphTable(Sequence[SceneGraph]):
         return bytes_digest(chunks)
 
     @cached_property
-    def _rows(self) -> NDArray[np.int64]:
+    def _rows(self) -> Indices:
         return np.arange(len(self.arrays["sizes"])) if self._selected is None else self._selected
 
     @cached_property
-    def _labels(self) -> Names:
-        return names(self.vocabulary.objects)
-
-    @cached_property
-    def _predicates(self) -> Names:
-        return names(self.vocabulary.predicates)
+    def _names(self) -> dict[str, Names]:
+        return {column: names(self.vocabulary.names_of(column)) for column in NAME_COLUMNS}
 
     def _cell(self, column: str, row: int) -> NDArray[Any]:
         starts = self.arrays[f"{column}_starts"]
@@ -163,87 +199,48 @@ class GraphTable(Sequence[SceneGraph]):
         return Path(text) if (text := self._text("image", row)) else None
 
     def _graph(self, row: int) -> SceneGraph:
-        rest = _REST_DECODER.decode(self._cell("rest", row).tobytes() or b"[%b]" % _NO_REST)
+        rest = self._cell("rest", row).tobytes() or b"[]"
+        fields = dict(zip(_REST, msgspec.json.decode(rest), strict=False))
+        if fields.get("extras"):
+            fields["extras"] = msgspec.convert(fields["extras"], Extras, str_keys=True)
+        fields |= {name: known[self._cell(name, row)] for name, known in self._names.items()}
         width, height = self.arrays["sizes"][row].tolist()
-        return SceneGraph(
+        graph = SceneGraph(
             id=self._text("id", row),
             image=self._photo(row),
             width=width or None,
             height=height or None,
             boxes=self._cell("boxes", row).copy(),
-            labels=self._labels[self._cell("labels", row)],
             pairs=self._cell("pairs", row).astype(np.int64),
-            predicates=self._predicates[self._cell("predicates", row)],
-            attributes=rest.attributes,
-            attribute_scores=rest.attribute_scores,
-            object_ids=rest.object_ids,
-            object_scores=_as_array(rest.object_scores, np.float32),
-            relation_scores=_as_array(rest.relation_scores, np.float32),
-            ranks=_as_array(rest.ranks, np.int64),
-            extras=rest.extras,
+            **fields,
         )
+        return keys_to_columns(graph, _AS_KEYS)
 
 
-_NO_REST = b",".join([b"null"] * len(_Rest.__struct_fields__))
+def declared_vocabulary(graphs: Iterable[SceneGraph]) -> Vocabulary | None:
+    """Return the names that the source of a reader or a table declares; None for other graphs."""
+    return getattr(graphs, "vocabulary", None) if getattr(graphs, "is_declared", True) else None
 
 
-def _as_array(values: Sequence[float] | None, dtype: type) -> Any:
-    return None if values is None else np.array(values, dtype)
+def _cells(graph: SceneGraph, index: NameIndex) -> dict[str, NDArray[Any] | bytes]:
+    """Return an image's rows in each of the ragged arrays."""
+    rest = [_unknown_keys(graph) if name == "extras" else getattr(graph, name) for name in _REST]
+    has_rest = any(value is not None for value in rest)
+    return {
+        "boxes": graph.boxes,
+        "pairs": graph.pairs,
+        **{column: index[column].numbers(getattr(graph, column)) for column in index},
+        "id": graph.id.encode(errors="surrogateescape"),
+        "image": os.fspath(graph.image or "").encode(errors="surrogateescape"),
+        "rest": msgspec.json.encode(rest, enc_hook=np.ndarray.tolist) if has_rest else b"",
+    }
 
 
-class _Numbering(dict[str, int]):
-    """Numbers names in order of first use."""
-
-    def __missing__(self, name: str) -> int:
-        self[name] = len(self)
-        return self[name]
-
-    def encode(self, used: Names) -> bytes:
-        return np.fromiter(map(self.__getitem__, used), np.int32, len(used)).tobytes()
-
-    def positions_in(self, listed: Sequence[str]) -> NDArray[np.int32]:
-        positions = {name: position for position, name in enumerate(listed)}
-        if unlisted := [repr(name) for name in self if name not in positions]:
-            raise DataError(f"The vocabulary lacks {list_some(unlisted)}. Add them to it.")
-        return np.array([positions[name] for name in self], np.int32)
-
-
-class _Builder:
-    def __init__(self) -> None:
-        self._bytes = {column: bytearray() for column in _RAGGED}
-        self._ends = {column: [0] for column in _RAGGED}
-        self._sizes: list[tuple[int, int]] = []
-        self._labels, self._predicates = _Numbering(), _Numbering()
-        self._attributes: set[str] = set()
-
-    def add(self, graph: SceneGraph) -> None:
-        numbers = (graph.object_scores, graph.relation_scores, graph.ranks)
-        lists = (None if array is None else array.tolist() for array in numbers)
-        rest = (graph.attributes, graph.object_ids, *lists, graph.extras, graph.attribute_scores)
-        cells = {
-            "boxes": graph.boxes.astype(np.float32, copy=False).tobytes(),
-            "labels": self._labels.encode(graph.labels),
-            "pairs": graph.pairs.astype(np.int32).tobytes(),
-            "predicates": self._predicates.encode(graph.predicates),
-            "id": graph.id.encode(errors="surrogateescape"),
-            "image": os.fspath(graph.image or "").encode(errors="surrogateescape"),
-            "rest": b"" if rest.count(None) == len(rest) else msgspec.json.encode(rest),
-        }
-        for column, cell in cells.items():
-            self._bytes[column] += cell
-            self._ends[column].append(len(self._bytes[column]))
-        self._sizes.append((graph.width or 0, graph.height or 0))
-        self._attributes.update(*graph.attributes or ())
-
-    def finish(self, vocabulary: Vocabulary | None) -> tuple[Arrays, Vocabulary]:
-        used = (self._labels, self._predicates, self._attributes)
-        vocabulary = vocabulary or Vocabulary(*(tuple(sorted(found)) for found in used))
-        arrays: dict[str, NDArray[Any]] = {"sizes": np.array(self._sizes, np.int64).reshape(-1, 2)}
-        for column, (shape, dtype) in _RAGGED.items():
-            arrays[column] = np.frombuffer(self._bytes[column], dtype).reshape(-1, *shape)
-            row_bytes = np.zeros(shape, dtype).nbytes
-            arrays[f"{column}_starts"] = np.array(self._ends[column], np.int64) // row_bytes
-        arrays["labels"] = self._labels.positions_in(vocabulary.objects)[arrays["labels"]]
-        predicates = self._predicates.positions_in(vocabulary.predicates)
-        arrays["predicates"] = predicates[arrays["predicates"]]
-        return arrays, vocabulary
+def _unknown_keys(graph: SceneGraph) -> dict[str, Any] | None:
+    """Return the stored form of the graph's `extras` and of its columns that go among them."""
+    if graph.extras is None and all(getattr(graph, name) is None for name in _AS_KEYS):
+        return None
+    (keys,), *rows = (file_keys(graph, axis, _AS_KEYS) for axis in COLUMNS_OF)
+    order = [key for key in graph.extras.key_order if key in keys] if graph.extras else []
+    objects, relations = ({n: row for n, row in enumerate(each) if row} for each in rows)
+    return {"graph": dict.fromkeys(order) | keys, "objects": objects, "relations": relations}

@@ -42,15 +42,15 @@ def load(source: Source, variant: str) -> Cached | None:
         entry = msgspec.json.decode(index.read_bytes(), type=Entry)
         if any(stamp(path) != then for path, then in entry.watched.items()):
             return None
-        return Cached(GraphTable(MappedArrays(_arrays_path(index, entry)), entry.vocabulary), entry)
+        return _mapped(index, entry)
     except (OSError, ValueError, EOFError, msgspec.DecodeError):
         return None  # absent or damaged, so it is made again
 
 
-def store(source: Source, variant: str, table: GraphTable, entry: Entry) -> GraphTable:
+def store(source: Source, variant: str, table: GraphTable, entry: Entry) -> Cached:
     """Return the same table, mapped from the cache if the file is worth caching."""
     if sum(size for size, _, _ in filter(None, entry.watched.values())) < MIN_BYTES:
-        return table
+        return Cached(table, entry)
     index = _index_path(source, variant)
     try:
         arrays = _arrays_path(index, entry)
@@ -58,9 +58,14 @@ def store(source: Source, variant: str, table: GraphTable, entry: Entry) -> Grap
         write_text(index, msgspec.json.encode(entry).decode())
     except (OutputError, UnicodeError) as error:
         logger.warning("%s is not cached (set SGG_CACHE_DIR to move it): %s", source.path, error)
-        return table
+        return Cached(table, entry)
     _remove_outdated(index, arrays)
-    return GraphTable(MappedArrays(arrays), table.vocabulary)
+    return _mapped(index, entry)
+
+
+def _mapped(index: Path, entry: Entry) -> Cached:
+    arrays = MappedArrays(_arrays_path(index, entry))
+    return Cached(GraphTable(arrays, entry.vocabulary, entry.declared), entry)
 
 
 def _remove_outdated(index: Path, current: Path) -> None:

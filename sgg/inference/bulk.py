@@ -27,7 +27,7 @@ from sgg.structures.errors import OutputError, PhotoError
 from sgg.structures.graph import SceneGraph
 from sgg.visualize.drawing import draw
 from sgg.visualize.gallery import Gallery, open_gallery, picture_name, require_own_page
-from sgg.visualize.text import without_guesses
+from sgg.visualize.text import above_score
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Pictures:
     least: float = 0.0  # the score of a triplet that is drawn
 
     def shown(self, graph: SceneGraph) -> SceneGraph:
-        return without_guesses(graph, self.least)
+        return above_score(graph, self.least)
 
     def path(self, graph: SceneGraph) -> Path:
         return self.folder / picture_name(graph.id, self.format)

@@ -16,7 +16,7 @@ from sgg.io.image_paths import absolute, common_folder, find_photos, id_below
 from sgg.io.images import PhotoLike, as_photo, photo_size
 from sgg.models.base import Model
 from sgg.models.detectors.base import Detector
-from sgg.models.detectors.external import UNLABELLED, LabelMap, check_corners, only_objects
+from sgg.models.detectors.external import UNLABELLED, LabelMap, check_corners
 from sgg.structures.errors import DataError, PhotoError, list_some, suggest
 from sgg.structures.graph import SceneGraph, names
 from sgg.structures.protocol import Protocol
@@ -206,7 +206,7 @@ class ObjectValidator:
         self._model.extend_vocabulary(self.label_map(found.labels))
         vocabulary = self._model.vocabulary
         self.label_map.report_unknown(found.labels, vocabulary, detector.setup.name)
-        return only_objects(found, np.flatnonzero(self.label_map.ids(found.labels, vocabulary)))
+        return found.select_objects(np.flatnonzero(self.label_map.ids(found.labels, vocabulary)))
 
     def _require_known(self, labels: Iterable[str], place: str) -> None:
         if unknown := self._model.extend_vocabulary(labels):

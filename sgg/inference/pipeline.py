@@ -17,7 +17,7 @@ from sgg.inference.postprocess import PostprocessOptions, Thresholds
 from sgg.inference.verification import PAIRS, Verifier
 from sgg.io.prefetch import work_ahead
 from sgg.models.detectors.base import Detector
-from sgg.models.detectors.external import UNLABELLED, only_objects
+from sgg.models.detectors.external import UNLABELLED
 from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.models.outputs import Prediction, require_finite
 from sgg.models.relation.model import EncodedBatch, RelationModel
@@ -185,7 +185,7 @@ class Pipeline:
             probabilities, _ = self._pair_outputs(image, graph.pairs[rows])
             graph = self.verifier(graph, rows, probabilities, predicates, image.photo)
         rows = options.relations(graph, detected=detected, parts=self.thresholds.parts)
-        graph = graph.with_relations(rows)
+        graph = graph.select_relations(rows)
         if options.min_score and options.top != 0 and len(graph.boxes) > 1 and not len(rows):
             image.emptied_by = "min_score"
         return Result(graph, self._features(image, graph) if features else None, image.emptied_by)
@@ -202,7 +202,7 @@ class Pipeline:
         rows = image.options.objects(found, detector.default_min_score)
         if image.options.leaves_no_pair(found, rows):
             image.emptied_by = "min_object_score"
-        kept = only_objects(found, rows)
+        kept = found.select_objects(rows)
         if self.detector:
             return self._relate_boxes(image, self.validator.usable(kept, detector))
         image.rows = rows
@@ -233,7 +233,8 @@ class Pipeline:
             labels=np.where(missing, self._respelled(graph), given.labels),
             object_scores=scores,
             object_ids=given.object_ids,
-            extras=given.extras,
+            extras=given.select_relations([]).extras,
+            **given.columns("image") | graph.columns("image"),
             # The model ranked without these scores. With one predicate a pair, the product can.
             ranks=graph.ranks if given.object_scores is None else None,
         )

@@ -183,7 +183,7 @@ class Prediction(TensorFields):
             ranks=None if self.choices is None else ranks,
             **named_attributes(self.attributes, vocabulary),
         )
-        return graph if graph.ranks is None else graph.with_relations(graph.best_first())
+        return graph if graph.ranks is None else graph.select_relations(graph.best_first())
 
 
 def _pair_keys(pairs: NDArray[np.int64]) -> NDArray[np.int64]:

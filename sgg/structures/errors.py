@@ -47,7 +47,8 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
 
 
-def list_some(items: Sequence[object], most: int = 5, separator: str = ", ") -> str:
+def list_some(items: Sequence[object], max_count: int = 5, separator: str = ", ") -> str:
     """Join the first few items, and count the rest."""
-    shown = separator.join(str(item) for item in items[:most])
-    return shown if len(items) <= most else f"{shown}{separator}and {len(items) - most} more"
+    shown = separator.join(str(item) for item in items[:max_count])
+    more = len(items) - max_count
+    return f"{shown}{separator}and {more} more" if more > 0 else shown

@@ -1,10 +1,12 @@
-"""`SceneGraph`, which holds both ground truth and predictions, and its form as a plain record."""
+"""`SceneGraph`, its list of columns, and its form as a graph file's record."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+import operator
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,18 +15,19 @@ from sgg.structures.errors import DataError
 if TYPE_CHECKING:
     import networkx
 
+Axis = Literal["image", "objects", "relations"]
 Names = NDArray[np.object_]
+Floats = NDArray[np.float32]
+Integers = NDArray[np.int64]
+Rows = NDArray[np.integer] | NDArray[np.bool_] | list[int] | slice
 Triplet = tuple[str, str, str]  # subject label, predicate, object label
 
-OBJECT_COLUMNS = (
-    "boxes",
-    "labels",
-    "object_scores",
-    "attributes",
-    "attribute_scores",
-    "object_ids",
-)
-RELATION_COLUMNS = ("pairs", "predicates", "relation_scores", "ranks")
+# The types of values in files, as msgspec validates them.
+MAX_SIDE = 10**6  # pixels
+Id = str | int
+Box = tuple[float, float, float, float]
+Side = Annotated[int, msgspec.Meta(ge=0, le=MAX_SIDE)]  # 0 stands for unknown
+Score = Annotated[float, msgspec.Meta(ge=0, le=1.0001)]  # with room for rounding
 
 
 def names(items: Iterable[str]) -> Names:
@@ -33,41 +36,163 @@ def names(items: Iterable[str]) -> Names:
 
 
 @dataclass(frozen=True)
+class ColumnType:
+    """What a column holds, in a graph file and in a `SceneGraph`."""
+
+    in_file: Any  # the type of one row's value
+    convert: Callable[[Any], Any]  # from lists, or whatever a caller gives, to the graph's form
+    missing: Any = None  # the value of a row that lacks the key, when another row has it
+
+
+@dataclass(frozen=True)
+class Column:
+    """The declaration of a field of `SceneGraph`.
+
+    A graph file may have used a `lenient` column's key for something else before the column
+    existed. A value of another type is then kept as an unknown key, and is no error.
+    """
+
+    axis: Axis
+    key: str  # in a graph file's record
+    type: ColumnType
+    lenient: bool = False
+
+
+def _array_of(dtype: type, *row_shape: int) -> Callable[[Any], NDArray[Any]]:
+    kind = np.dtype(dtype).kind
+
+    def convert(values: Any) -> NDArray[Any]:
+        array = np.asarray(values, object if kind == "O" else None)
+        if array.shape == (0,):
+            array = array.reshape(0, *row_shape)
+        if not array.ndim or array.shape[1:] != row_shape:
+            raise ValueError(f"its shape is {array.shape}, and a row's must be {row_shape}")
+        if array is values and array.dtype.kind == kind:
+            return array
+        if kind == "O":
+            return names(map(_text, array))
+        if kind == "i" and (array % 1).any():
+            raise ValueError("it holds fractions")
+        return array.astype(dtype)
+
+    return convert
+
+
+def _tuple_of(convert: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
+    def convert_all(values: Any) -> tuple[Any, ...]:
+        if isinstance(values, str):
+            raise TypeError(f"{values!r} is not a list")
+        return tuple(map(convert, values))
+
+    return convert_all
+
+
+def _id(value: Any) -> Id:
+    return str(value) if isinstance(value, str) else operator.index(value)
+
+
+def _text(value: Any) -> str:
+    return str(_id(value))
+
+
+TEXT = ColumnType(Id, _text)
+ID = ColumnType(Id, _id)
+PATH = ColumnType(str, lambda path: path if isinstance(path, Path) else Path(path))
+SIDE = ColumnType(Side, int)
+INTEGER = ColumnType(int, operator.index)
+NUMBER = ColumnType(int | float, lambda number: number if type(number) is int else float(number))
+BOXES = ColumnType(Box, _array_of(np.float32, 4))
+PAIRS = ColumnType(int, _array_of(np.int64, 2))
+NAMES = ColumnType(Id, _array_of(object))
+SCORES = ColumnType(Score, _array_of(np.float32), missing=1)
+RANKS = ColumnType(Annotated[int, msgspec.Meta(ge=0, le=2**31)], _array_of(np.int64), missing=-1)
+TEXTS = ColumnType(Id, _tuple_of(lambda text: None if text is None else str(text)))
+NAME_LISTS = ColumnType(list[str], _tuple_of(_tuple_of(str)))
+SCORE_LISTS = ColumnType(list[Score], _tuple_of(_tuple_of(float)))
+
+
+@dataclass(frozen=True)
 class Extras:
-    """A file's keys that `sgg` does not know, by the row that they belong to. Read-only."""
+    """A file's unknown keys, by the row that they belong to. Read-only."""
 
     graph: Mapping[str, Any] = field(default_factory=dict)
     objects: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
     relations: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
+    # The file's order of `graph`'s keys and those that became columns. Stored digests cover it.
+    key_order: tuple[str, ...] = ()
+
+    def by_row(self, axis: Axis) -> Mapping[int, Mapping[str, Any]]:
+        """Return the keys of one axis. The image is its axis's one row."""
+        return {0: self.graph} if axis == "image" else getattr(self, axis)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SceneGraph:
-    """The N objects and E relations of one image. A score array that is None means all 1."""
+    """The N objects and E relations of one image, as ground truth or as a prediction.
 
-    id: str
-    boxes: NDArray[np.float32]  # (N, 4) x1 y1 x2 y2 in pixels of the upright photo at full size
-    labels: Names  # (N,)
-    pairs: NDArray[np.int64]  # (E, 2) subject then object, rows of `boxes`
-    predicates: Names  # (E,)
-    image: Path | None = None  # absolute
-    width: int | None = None
-    height: int | None = None
-    object_scores: NDArray[np.float32] | None = None  # (N,)
-    relation_scores: NDArray[np.float32] | None = None  # (E,)
-    ranks: NDArray[np.int64] | None = None  # (E,) a model's own order from 0; -1 for no rank
-    attributes: tuple[tuple[str, ...], ...] | None = None  # (N,)
-    attribute_scores: tuple[tuple[float, ...], ...] | None = None  # one for each of `attributes`
-    object_ids: tuple[str | None, ...] | None = None  # (N,) the user's own
+    Lists are converted to arrays and tuples. A score array that is None means all 1.
+
+    Args:
+        id: the image's id, on which ground truth and predictions are joined.
+        image: the absolute path of the photo.
+        width, height: the size in pixels of the upright photo.
+        video, frame, time: for a frame of a video, that video's id, the frame's number, and its
+            time in seconds.
+        object_ids: (N,) the user's own ids, such as track ids; None for an object without one.
+        labels: (N,) class names.
+        boxes: (N, 4) x1 y1 x2 y2 in pixels of the upright photo at full size.
+        object_scores: (N,) from 0 to 1.
+        attributes: (N,) each object's attribute names.
+        attribute_scores: (N,) a score for each of the object's attributes.
+        pairs: (E, 2) subject then object, as rows of `boxes`.
+        predicates: (E,) predicate names.
+        relation_scores: (E,) from 0 to 1.
+        ranks: (E,) a model's own order from 0; -1 for no rank.
+        extras: the unknown keys of the file that the graph was read from.
+
+    Raises:
+        ValueError: a column has the wrong type, shape or length, or a pair is out of range.
+    """
+
+    # The list of columns, in the order of a record's keys. Conversion, validation, subsets, the
+    # graph file and `GraphTable` all follow from it.
+    id: Annotated[str, Column("image", "id", TEXT)]
+    image: Annotated[Path | None, Column("image", "image", PATH)] = None
+    width: Annotated[int | None, Column("image", "width", SIDE)] = None
+    height: Annotated[int | None, Column("image", "height", SIDE)] = None
+    video: Annotated[Id | None, Column("image", "video", ID, lenient=True)] = None
+    frame: Annotated[int | None, Column("image", "frame", INTEGER, lenient=True)] = None
+    time: Annotated[float | None, Column("image", "time", NUMBER, lenient=True)] = None
+    object_ids: Annotated[tuple[str | None, ...] | None, Column("objects", "id", TEXTS)] = None
+    labels: Annotated[Names, Column("objects", "label", NAMES)]
+    boxes: Annotated[Floats, Column("objects", "box", BOXES)]
+    object_scores: Annotated[Floats | None, Column("objects", "score", SCORES)] = None
+    attributes: Annotated[
+        tuple[tuple[str, ...], ...] | None, Column("objects", "attributes", NAME_LISTS)
+    ] = None
+    attribute_scores: Annotated[
+        tuple[tuple[float, ...], ...] | None, Column("objects", "attribute_scores", SCORE_LISTS)
+    ] = None
+    pairs: Annotated[Integers, Column("relations", "subject", PAIRS)]  # and the key "object"
+    predicates: Annotated[Names, Column("relations", "predicate", NAMES)]
+    relation_scores: Annotated[Floats | None, Column("relations", "score", SCORES)] = None
+    ranks: Annotated[Integers | None, Column("relations", "rank", RANKS)] = None
+
     extras: Extras | None = None
 
     def __post_init__(self) -> None:
-        for name, columns in (("boxes", 4), ("pairs", 2)):
-            shape = getattr(self, name).shape
-            if shape[1:] != (columns,):
-                raise ValueError(f"image {self.id}: {name} has shape {shape}, not (n, {columns})")
-        self._check_rows(*OBJECT_COLUMNS)
-        self._check_rows(*RELATION_COLUMNS)
+        values = vars(self)
+        for name, column in COLUMNS.items():
+            if values[name] is not None or name in REQUIRED:
+                try:
+                    values[name] = column.type.convert(values[name])
+                except (TypeError, ValueError) as error:
+                    raise ValueError(f"image {self.id}: {name} is malformed: {error}") from None
+        for axis, leader in _LEADERS.items():
+            rows = len(values[leader])
+            for name, value in self.columns(axis).items():
+                if len(value) != rows:
+                    raise ValueError(f"image {self.id}: {rows} {leader} but {len(value)} {name}")
         scores = self.attribute_scores
         if scores is not None and [*map(len, scores)] != [*map(len, self.attributes or ())]:
             raise ValueError(f"image {self.id}: attribute_scores has not one for each attribute")
@@ -76,21 +201,64 @@ class SceneGraph:
 
     @classmethod
     def empty(cls, image_id: str, image: Path | None = None) -> "SceneGraph":
-        """Return the graph of a photo of which nothing is known."""
-        boxes, pairs = np.empty((0, 4), np.float32), np.empty((0, 2), np.int64)
-        nothing = names([])
+        """Return a graph with no objects and no relations."""
+        nothing: Any = ()
         return cls(
-            id=image_id, image=image, boxes=boxes, labels=nothing, pairs=pairs, predicates=nothing
+            id=image_id,
+            image=image,
+            boxes=nothing,
+            labels=nothing,
+            pairs=nothing,
+            predicates=nothing,
         )
 
-    def _check_rows(self, leader: str, *followers: str) -> None:
-        rows = len(getattr(self, leader))
-        for name in followers:
-            column = getattr(self, name)
-            if column is not None and len(column) != rows:
-                raise ValueError(f"image {self.id}: {rows} {leader} but {len(column)} {name}")
+    def columns(self, axis: Axis) -> dict[str, Any]:
+        """Return the fields of the "image", "objects" or "relations" that are not None, by name."""
+        values = vars(self)
+        return {name: values[name] for name in COLUMNS_OF[axis] if values[name] is not None}
 
-    def triplet_scores(self) -> NDArray[np.float32]:
+    def select_objects(self, rows: Rows) -> "SceneGraph":
+        """Return a graph of some of the objects, with the relations among them.
+
+        Args:
+            rows: positions in the order wanted, a boolean mask, or a slice.
+
+        Returns:
+            A new graph, whose pairs are renumbered. Each row keeps its unknown keys.
+
+        Raises:
+            IndexError: a position is out of range, or the mask has the wrong length.
+        """
+        new_rows = np.full(len(self.boxes), -1)
+        kept = np.arange(len(self.boxes))[rows]
+        new_rows[kept] = np.arange(len(kept))
+        graph = self.select_relations(new_rows[self.pairs].min(1) >= 0)
+        return replace(graph, pairs=new_rows[graph.pairs], **graph._selected("objects", kept))
+
+    def select_relations(self, rows: Rows) -> "SceneGraph":
+        """Return a graph of all objects and some relations. `rows` is as in `select_objects`."""
+        return replace(self, **self._selected("relations", np.arange(len(self.pairs))[rows]))
+
+    def _selected(self, axis: Axis, rows: Integers) -> dict[str, Any]:
+        selected = {
+            name: [value[row] for row in rows] if isinstance(value, tuple) else value[rows]
+            for name, value in self.columns(axis).items()
+        }
+        if self.extras:
+            keys = self.extras.by_row(axis)
+            moved: Any = {new: keys[old] for new, old in enumerate(rows.tolist()) if old in keys}
+            selected["extras"] = replace(self.extras, **{axis: moved})
+        return selected
+
+    def without_predicates(self, predicates: Collection[str]) -> "SceneGraph":
+        """Return the graph without these predicates, and with no unknown key on any relation.
+
+        Stored runs hold the digest of training sets that were filtered in exactly this way.
+        """
+        graph = replace(self, extras=self.extras and replace(self.extras, relations={}))
+        return graph.select_relations([name not in predicates for name in self.predicates])
+
+    def triplet_scores(self) -> Floats:
         """Return (E,) relation score × subject score × object score, which ranks triplets."""
         scores = self.relation_scores
         if scores is None:
@@ -99,8 +267,15 @@ class SceneGraph:
             return scores
         return scores * self.object_scores[self.pairs[:, 0]] * self.object_scores[self.pairs[:, 1]]
 
-    def best_first(self, top: int | None = None) -> NDArray[np.int64]:
-        """Return the rows of the best relations: those with a rank by it, then others by score."""
+    def best_first(self, top: int | None = None) -> Integers:
+        """Return the rows of the best relations: ranked ones by rank, then the others by score.
+
+        Args:
+            top: how many to return; None for all.
+
+        Raises:
+            ValueError: `top` is negative.
+        """
         if top is not None and top < 0:
             raise ValueError(f"top is {top}, but must be 0 or more")
         order = np.argsort(-self.triplet_scores(), kind="stable")
@@ -109,31 +284,29 @@ class SceneGraph:
             order = order[np.lexsort((ranks, ranks < 0))]
         return order[:top]
 
-    def with_relations(self, rows: NDArray[np.int64]) -> "SceneGraph":
-        """Return the graph with only these relations, in this order, less their unknown keys."""
-        columns = {name: getattr(self, name) for name in RELATION_COLUMNS}
-        chosen = {name: column[rows] for name, column in columns.items() if column is not None}
-        return replace(self, extras=self.extras and replace(self.extras, relations={}), **chosen)
-
-    def without_predicates(self, predicates: Collection[str]) -> "SceneGraph":
-        return self.with_relations(np.flatnonzero([p not in predicates for p in self.predicates]))
-
     def object_names(self) -> list[str]:
         """Return "man#1", "horse#2", ...: each object's label and its position from 1."""
         return [f"{label}#{position}" for position, label in enumerate(self.labels, start=1)]
 
     def triplets(self, top: int | None = None) -> list[Triplet]:
-        """Return (subject label, predicate, object label), best first."""
-        return self._spelled(self.labels.tolist(), top)
+        """Return (subject label, predicate, object label) for each row of `best_first(top)`."""
+        return self._named_triplets(self.labels.tolist(), top)
 
     def to_text(self, top: int | None = None) -> str:
-        """Return a line such as "man#1 riding horse#2" for each triplet, best first."""
-        triplets = self._spelled(self.object_names(), top)
+        """Return a line such as "man#1 riding horse#2" for each row of `best_first(top)`."""
+        triplets = self._named_triplets(self.object_names(), top)
         return "\n".join(" ".join(" ".join(triplet).split()) for triplet in triplets)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the graph file's record, in plain Python types."""
-        return to_record(self, self.image.as_posix() if self.image else None)
+        """Return the graph file's record, in plain Python types.
+
+        Raises:
+            DataError: a box or a score is not finite.
+        """
+        (record,) = file_keys(self, "image")
+        if self.image:
+            record["image"] = self.image.as_posix()
+        return record | {axis: file_keys(self, axis) for axis in _LEADERS}
 
     def to_networkx(self) -> "networkx.MultiDiGraph":
         """Return a node for each object and an edge for each relation, keyed by their rows.
@@ -157,53 +330,76 @@ class SceneGraph:
         return f"<SceneGraph {self.id!r} {counts}{': ' if best else ''}{best}>"
 
     def _repr_svg_(self) -> str:
-        """What a notebook shows."""
+        """Return the drawing that a notebook shows."""
         from sgg.visualize.drawing import draw_svg
 
         return draw_svg(self)
 
-    def _spelled(self, objects: list[str], top: int | None) -> list[Triplet]:
+    def _named_triplets(self, objects: list[str], top: int | None) -> list[Triplet]:
         return [
             (objects[self.pairs[row, 0]], self.predicates[row], objects[self.pairs[row, 1]])
             for row in self.best_first(top)
         ]
 
 
-def to_record(graph: "SceneGraph", image: str | None) -> dict[str, Any]:
-    """Return the record of `graph`, in which its photo is called `image`."""
-    extras = graph.extras
-    objects = {
-        "id": graph.object_ids,
-        "label": graph.labels.tolist(),
-        "box": shortest_floats(graph.boxes, graph.id),
-        "score": shortest_floats(graph.object_scores, graph.id),
-        "attributes": None if graph.attributes is None else map(list, graph.attributes),
-        "attribute_scores": graph.attribute_scores and map(list, graph.attribute_scores),
-    }
-    ranks = None if graph.ranks is None else [None if r < 0 else r for r in graph.ranks.tolist()]
-    relations = {
-        "subject": graph.pairs[:, 0].tolist(),
-        "predicate": graph.predicates.tolist(),
-        "object": graph.pairs[:, 1].tolist(),
-        "score": shortest_floats(graph.relation_scores, graph.id),
-        "rank": ranks,
-    }
-    record = {
-        "id": graph.id,
-        "image": image,
-        "width": graph.width and int(graph.width),
-        "height": graph.height and int(graph.height),
-        "objects": _rows(objects, extras.objects if extras else {}),
-        "relations": _rows(relations, extras.relations if extras else {}),
-    }
-    present = {key: value for key, value in record.items() if value is not None}
-    return {**present, **extras.graph} if extras else present
+_LEADERS: dict[Axis, str] = {"objects": "boxes", "relations": "pairs"}  # give the number of rows
+COLUMNS: dict[str, Column] = {
+    name: hint.__metadata__[0]
+    for name, hint in SceneGraph.__annotations__.items()
+    if name != "extras"
+}
+COLUMNS_OF: dict[Axis, dict[str, Column]] = {
+    axis: {name: column for name, column in COLUMNS.items() if column.axis == axis}
+    for axis in ("image", *_LEADERS)
+}
+REQUIRED = frozenset(each.name for each in fields(SceneGraph) if each.default is MISSING)
 
 
-def shortest_floats(values: NDArray[np.float32] | None, image_id: str) -> Any:
+def file_keys(
+    graph: SceneGraph, axis: Axis, only: Collection[str] = COLUMNS
+) -> list[dict[str, Any]]:
+    """Return each row's keys in a graph file: those of the columns `only`, then unknown ones."""
+    columns = {
+        COLUMNS[name].key: [value] if axis == "image" else _plain(graph, name)
+        for name, value in graph.columns(axis).items()
+        if name in only
+    }
+    if "subject" in columns:
+        del columns["subject"]
+        subjects, objects = graph.pairs.T.tolist()
+        columns = {"subject": subjects, "predicate": [], "object": objects} | columns
+    rows = [
+        {key: value for key, value in zip(columns, row, strict=True) if value is not None}
+        for row in zip(*columns.values(), strict=True)
+    ] or [{} for _ in range(_row_count(graph, axis))]
+    for row, unknown in graph.extras.by_row(axis).items() if graph.extras else ():
+        rows[row] = {**rows[row], **unknown, **rows[row]}
+    return rows
+
+
+def keys_to_columns(graph: SceneGraph, columns: Iterable[str]) -> SceneGraph:
+    """Return the graph with these columns filled from its unknown keys, where the type fits."""
+    if graph.extras is None:
+        return graph
+    unknown = {axis: graph.extras.by_row(axis) for axis in COLUMNS_OF}
+    found: dict[str, Any] = {}
+    for name in columns:
+        axis, key, column_type = COLUMNS[name].axis, COLUMNS[name].key, COLUMNS[name].type
+        given = {row: keys[key] for row, keys in unknown[axis].items() if key in keys}
+        if given and all(_has_type(value, column_type.in_file) for value in given.values()):
+            values = [given.get(row, column_type.missing) for row in range(_row_count(graph, axis))]
+            found[name] = values[0] if axis == "image" else values
+            unknown[axis] = {
+                row: {other: value for other, value in keys.items() if other != key}
+                for row, keys in unknown[axis].items()
+            }
+    order = tuple(graph.extras.graph)
+    extras = Extras(unknown["image"][0], unknown["objects"], unknown["relations"], order)
+    return replace(graph, extras=extras, **found) if found else graph
+
+
+def shortest_floats(values: Floats, image_id: str) -> Any:
     """Return nested lists of the floats with the fewest digits that read back as `values`."""
-    if values is None:
-        return None
     values = values.astype(np.float32, copy=False)
     if not np.isfinite(values).all():
         raise DataError(f"image {image_id}: a box or score is not finite, so it is not written.")
@@ -212,14 +408,24 @@ def shortest_floats(values: NDArray[np.float32] | None, image_id: str) -> Any:
     return np.where(short.astype(np.float32) == values, short, values).tolist()
 
 
-def _rows(
-    columns: Mapping[str, Iterable[Any] | None], extras: Mapping[int, Mapping[str, Any]]
-) -> list[dict[str, Any]]:
-    given = {key: column for key, column in columns.items() if column is not None}
-    rows = [
-        {key: value for key, value in zip(given, row, strict=True) if value is not None}
-        for row in zip(*given.values(), strict=True)
-    ]
-    for position, unknown in extras.items():
-        rows[position].update(unknown)
-    return rows
+def _plain(graph: SceneGraph, name: str) -> list[Any]:
+    """Return a column in plain Python types. An integer that stands for no value is None."""
+    values, missing = getattr(graph, name), COLUMNS[name].type.missing
+    if isinstance(values, tuple):
+        return [list(value) if isinstance(value, tuple) else value for value in values]
+    if values.dtype.kind == "f":
+        return shortest_floats(values, graph.id)
+    listed = values.tolist()
+    return listed if missing is None else [n if n > missing else None for n in listed]
+
+
+def _row_count(graph: SceneGraph, axis: Axis) -> int:
+    return 1 if axis == "image" else len(getattr(graph, _LEADERS[axis]))
+
+
+def _has_type(value: Any, in_file: Any) -> bool:
+    try:
+        msgspec.convert(value, in_file)
+    except msgspec.ValidationError:
+        return False
+    return True

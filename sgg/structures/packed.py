@@ -1,6 +1,10 @@
-"""Many graphs in a few flat arrays, as the scorer takes them, and conversion to and from graphs."""
+"""Many graphs in flat arrays: ragged rows, numbered class names, and `PackedGraphs`.
 
-from collections.abc import Iterable, Sequence
+`PackedGraphs` is what the scorer computes on. `GraphTable`, which stores every column of a data
+set in a mapped file, is built from the same helpers.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,14 +13,26 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sgg.structures.graph import SceneGraph, names
-from sgg.structures.vocabulary import Vocabulary
+from sgg.structures.graph import COLUMNS, SceneGraph, names
+from sgg.structures.vocabulary import NAME_COLUMNS, Vocabulary
 
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-_OF_OBJECTS = ("boxes", "labels", "object_scores")
-_OF_RELATIONS = ("predicates", "relation_scores", "ranks")
+# Images wait until they have this many rows, which spreads the cost of each NumPy call.
+BATCH_ROWS = 50_000
+NOTHING = SceneGraph.empty("")  # stands for a prediction that is missing
+
+# The columns that scoring reads.
+DTYPES: dict[str, type] = {
+    "boxes": np.float32,
+    "labels": np.int64,
+    "object_scores": np.float32,
+    "pairs": np.int64,
+    "predicates": np.int64,
+    "relation_scores": np.float32,
+    "ranks": np.int64,
+}
 
 
 def starts_of(counts: ArrayLike) -> Indices:
@@ -24,12 +40,12 @@ def starts_of(counts: ArrayLike) -> Indices:
     return np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
 
 
-def owners_of(starts: Indices) -> Indices:
+def runs_of(starts: Indices) -> Indices:
     """Return the run that each row is in."""
     return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
 
 
-def _runs(starts: Indices, chosen: Indices) -> tuple[Indices, Indices]:
+def select_runs(starts: Indices, chosen: Indices) -> tuple[Indices, Indices]:
     """Return the rows of the chosen runs, and where each run starts among them."""
     counts = starts[chosen + 1] - starts[chosen]
     new_starts = starts_of(counts)
@@ -37,10 +53,56 @@ def _runs(starts: Indices, chosen: Indices) -> tuple[Indices, Indices]:
     return rows, new_starts
 
 
+def batch_rows(graph: SceneGraph) -> int:
+    """Return what a graph counts towards `BATCH_ROWS`. An empty one still takes some room."""
+    return 10 + len(graph.boxes) + len(graph.pairs)
+
+
+class Numbering(dict[str, int]):
+    """A map from names to numbers from 0, in which a new name gets the next free number."""
+
+    def __missing__(self, name: str) -> int:
+        self[name] = len(self)
+        return self[name]
+
+    def numbers(self, used: Iterable[str]) -> Indices:
+        return np.fromiter(map(self.__getitem__, used), np.int64)
+
+
+class NameIndex(dict[str, Numbering]):
+    """The numberings of "labels" and "predicates". The vocabulary's names come first."""
+
+    def __init__(self, vocabulary: Vocabulary | None = None) -> None:
+        for column in NAME_COLUMNS:
+            known = vocabulary.names_of(column) if vocabulary else ()
+            self[column] = Numbering((name, number) for number, name in enumerate(known))
+
+    def sort(self, arrays: Mapping[str, Any]) -> tuple[Vocabulary, dict[str, Any]]:
+        """Return the names sorted, and the two columns of `arrays` renumbered in that order."""
+        vocabulary = Vocabulary(*(tuple(sorted(found)) for found in self.values()))
+        return vocabulary, {
+            column: new.numbers(self[column]).astype(arrays[column].dtype)[arrays[column]]
+            for column, new in NameIndex(vocabulary).items()
+        }
+
+
+class ImageInfo(NamedTuple):
+    """What the scorer knows of an image besides its objects and relations."""
+
+    id: str
+    width: int | None
+    height: int | None
+    image: Path | None
+    line: int | None = None  # in a graph file
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PackedGraphs:
     """The N objects and E relations of B images, one image after another. Names are numbers."""
 
+    source: str  # what messages call the file
+    images: Sequence[ImageInfo]  # (B,)
+    name_index: NameIndex
     object_starts: Indices  # (B + 1,)
     relation_starts: Indices  # (B + 1,)
     boxes: NDArray[np.float32]  # (N, 4)
@@ -52,174 +114,117 @@ class PackedGraphs:
     ranks: Indices  # (E,) -1 for no rank
 
     def __len__(self) -> int:
-        return len(self.object_starts) - 1
+        return len(self.images)
 
     @cached_property
     def object_images(self) -> Indices:
-        return owners_of(self.object_starts)
+        return runs_of(self.object_starts)
 
     @cached_property
     def relation_images(self) -> Indices:
-        return owners_of(self.relation_starts)
+        return runs_of(self.relation_starts)
 
     @cached_property
     def triplet_scores(self) -> NDArray[np.float32]:
         subjects, objects = self.object_scores.take(self.pairs).T
         return self.relation_scores * subjects * objects
 
+    @property
+    def sizes(self) -> NDArray[np.float64]:
+        """(B, 2) width and height; NaN where unknown."""
+        return np.array([(info.width, info.height) for info in self.images], float)
+
+    @classmethod
+    def of_graphs(cls, graphs: Sequence[SceneGraph], source: str, name_index: NameIndex) -> Self:
+        """Pack one graph or more. Names that `name_index` lacks are added to it."""
+        counts = {
+            "objects": [len(graph.boxes) for graph in graphs],
+            "relations": [len(graph.pairs) for graph in graphs],
+        }
+        arrays: dict[str, Any] = {}
+        for name, dtype in DTYPES.items():
+            values, column = [getattr(graph, name) for graph in graphs], COLUMNS[name]
+            if name in name_index:
+                arrays[name] = name_index[name].numbers(np.concatenate(values).tolist())
+            else:
+                arrays[name] = _joined(values, counts[column.axis], column.type.missing, dtype)
+        object_starts = starts_of(counts["objects"])
+        arrays["pairs"] += np.repeat(object_starts[:-1], counts["relations"])[:, None]
+        return cls(
+            source=source,
+            images=[ImageInfo(g.id, g.width, g.height, g.image) for g in graphs],
+            name_index=name_index,
+            object_starts=object_starts,
+            relation_starts=starts_of(counts["relations"]),
+            **arrays,
+        )
+
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """Return the images of one part or more, in order."""
+        """Return the images of one part or more of the same source, in order."""
+        arrays: dict[str, Any] = {name: [getattr(part, name) for part in parts] for name in DTYPES}
         firsts = starts_of([len(part.boxes) for part in parts])
-        return cls(
+        arrays["pairs"] = [part.pairs + firsts[n] for n, part in enumerate(parts)]
+        arrays = {name: np.concatenate(values) for name, values in arrays.items()}
+        return replace(
+            parts[0],
+            images=[info for part in parts for info in part.images],
             object_starts=starts_of(np.concatenate([np.diff(p.object_starts) for p in parts])),
             relation_starts=starts_of(np.concatenate([np.diff(p.relation_starts) for p in parts])),
-            pairs=np.concatenate([part.pairs + firsts[n] for n, part in enumerate(parts)]),
-            **{
-                name: np.concatenate([getattr(part, name) for part in parts])
-                for name in _OF_OBJECTS + _OF_RELATIONS
-            },
+            **arrays,
         )
 
-    def take(self, images: Indices) -> Self:
+    def select(self, images: Sequence[int]) -> Self:
         """Return these images, in this order."""
-        objects, object_starts = _runs(self.object_starts, images)
-        relations, relation_starts = _runs(self.relation_starts, images)
-        shifts = object_starts[:-1] - self.object_starts[images]
-        return type(self)(
-            object_starts=object_starts,
-            relation_starts=relation_starts,
-            pairs=self.pairs[relations] + np.repeat(shifts, np.diff(relation_starts))[:, None],
-            **{name: getattr(self, name)[objects] for name in _OF_OBJECTS},
-            **{name: getattr(self, name)[relations] for name in _OF_RELATIONS},
-        )
-
-    def with_relations(self, rows: Indices) -> Self:
-        """Return the same objects with only these relations, which must be in image order."""
+        chosen = np.asarray(images)
+        objects, object_starts = select_runs(self.object_starts, chosen)
+        relations, relation_starts = select_runs(self.relation_starts, chosen)
+        arrays = self._rows("objects", objects) | self._rows("relations", relations)
+        shifts = object_starts[:-1] - self.object_starts[chosen]
+        arrays["pairs"] += np.repeat(shifts, np.diff(relation_starts))[:, None]
         return replace(
             self,
-            relation_starts=np.searchsorted(self.relation_images[rows], np.arange(len(self) + 1)),
-            pairs=self.pairs[rows],
-            **{name: getattr(self, name)[rows] for name in _OF_RELATIONS},
+            images=[self.images[image] for image in images],
+            object_starts=object_starts,
+            relation_starts=relation_starts,
+            **arrays,
         )
 
-
-# Images wait until they have this many rows, which spreads the cost of each NumPy call.
-BATCH_ROWS = 50_000
-
-NOTHING = SceneGraph.empty("")  # stands for a prediction that is missing
-
-
-def rows_of(graph: SceneGraph) -> int:
-    """What a graph adds to a batch. An empty one still takes some room."""
-    return 10 + len(graph.boxes) + len(graph.pairs)
-
-
-class Numbering(dict[str, int]):
-    """Names to numbers from 0. A name outside the known ones gets the next free number."""
-
-    def __init__(self, known: Iterable[str]) -> None:
-        super().__init__((name, number) for number, name in enumerate(known))
-
-    def __missing__(self, name: str) -> int:
-        self[name] = len(self)
-        return self[name]
-
-    def numbers(self, spelled: Iterable[str]) -> Indices:
-        return np.fromiter(map(self.__getitem__, spelled), np.int64)
-
-
-class NameIndex:
-    """The numbers that a truth and its predictions share. The vocabulary's names come first."""
-
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self.labels = Numbering(vocabulary.objects)
-        self.predicates = Numbering(vocabulary.predicates)
-
-
-class Header(NamedTuple):
-    """What is known of an image besides its graph."""
-
-    id: str
-    width: int | None
-    height: int | None
-    photo: Path | None
-    line: int | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Chunk:
-    """Some images of one source."""
-
-    source: str
-    headers: Sequence[Header]
-    graphs: PackedGraphs
-    codebook: NameIndex
-
-    @classmethod
-    def of(cls, graphs: Sequence[SceneGraph], source: str, codebook: NameIndex) -> Self:
-        """Pack one graph or more."""
-        headers = [Header(graph.id, graph.width, graph.height, graph.image) for graph in graphs]
-        return cls(source, headers, _packed(graphs, codebook), codebook)
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        """Join one chunk or more of the same source."""
-        headers = [header for part in parts for header in part.headers]
-        graphs = PackedGraphs.joined([part.graphs for part in parts])
-        return replace(parts[0], headers=headers, graphs=graphs)
-
-    def where(self, image: int) -> str:
-        """Return the start of a message about this image."""
-        header = self.headers[image]
-        line = "" if header.line is None else f"line {header.line}, "
-        return f"{self.source}: {line}image {header.id}"
-
-    def take(self, images: Sequence[int]) -> Self:
-        headers = [self.headers[image] for image in images]
-        return replace(self, headers=headers, graphs=self.graphs.take(np.asarray(images)))
+    def select_relations(self, rows: Indices) -> Self:
+        """Return the same objects with only these relations, which must be in image order."""
+        starts = np.searchsorted(self.relation_images[rows], np.arange(len(self) + 1))
+        return replace(self, relation_starts=starts, **self._rows("relations", rows))
 
     def graph(self, image: int) -> SceneGraph:
-        header, one = self.headers[image], self.graphs.take(np.array([image]))
+        """Return one image as a `SceneGraph`."""
+        one, info = self.select([image]), self.images[image]
+        arrays = {name: getattr(one, name) for name in DTYPES}
+        arrays |= {name: names(known)[arrays[name]] for name, known in self.name_index.items()}
         return SceneGraph(
-            id=header.id,
-            image=header.photo,
-            width=header.width,
-            height=header.height,
-            boxes=one.boxes,
-            labels=names(self.codebook.labels)[one.labels],
-            object_scores=one.object_scores,
-            pairs=one.pairs,
-            predicates=names(self.codebook.predicates)[one.predicates],
-            relation_scores=one.relation_scores,
-            ranks=one.ranks,
+            id=info.id, image=info.image, width=info.width, height=info.height, **arrays
         )
 
+    def where(self, image: int) -> str:
+        """Return the start of a message about an image: its file, line and id."""
+        info = self.images[image]
+        line = "" if info.line is None else f"line {info.line}, "
+        return f"{self.source}: {line}image {info.id}"
 
-def _packed(graphs: Sequence[SceneGraph], codebook: NameIndex) -> PackedGraphs:
-    objects = [len(graph.boxes) for graph in graphs]
-    relations = [len(graph.pairs) for graph in graphs]
-    object_starts = starts_of(objects)
-    pairs = np.concatenate([graph.pairs for graph in graphs], dtype=np.int64)
-    return PackedGraphs(
-        object_starts=object_starts,
-        relation_starts=starts_of(relations),
-        boxes=np.concatenate([graph.boxes for graph in graphs], dtype=np.float32),
-        labels=codebook.labels.numbers(np.concatenate([g.labels for g in graphs]).tolist()),
-        object_scores=_joined([g.object_scores for g in graphs], objects, np.float32(1)),
-        pairs=pairs + np.repeat(object_starts[:-1], relations)[:, None],
-        predicates=codebook.predicates.numbers(
-            np.concatenate([g.predicates for g in graphs]).tolist()
-        ),
-        relation_scores=_joined([g.relation_scores for g in graphs], relations, np.float32(1)),
-        ranks=_joined([graph.ranks for graph in graphs], relations, np.int64(-1)),
-    )
+    def where_row(self, column: str, row: np.integer) -> str:
+        """Return the start of a message about the object or relation in a row of `column`."""
+        noun = COLUMNS[column].axis.removesuffix("s")
+        starts = getattr(self, f"{noun}_starts")
+        image = int(np.searchsorted(starts, row, "right")) - 1
+        return f"{self.where(image)}, {noun} {row - starts[image]}"
+
+    def _rows(self, axis: str, rows: Indices) -> dict[str, Any]:
+        return {name: getattr(self, name)[rows] for name in DTYPES if COLUMNS[name].axis == axis}
 
 
 def _joined(
-    columns: Sequence[NDArray[Any] | None], counts: Sequence[int], default: np.generic
+    values: Sequence[NDArray[Any] | None], counts: Sequence[int], missing: Any, dtype: type
 ) -> NDArray[Any]:
-    if all(column is None for column in columns):
-        return np.full(sum(counts), default)
-    filled = [np.full(n, default) if c is None else c for c, n in zip(columns, counts, strict=True)]
-    return np.concatenate(filled, dtype=default.dtype)
+    if all(value is None for value in values):
+        return np.full(sum(counts), missing, dtype)
+    filled = [np.full(n, missing) if v is None else v for v, n in zip(values, counts, strict=True)]
+    return np.concatenate(filled, dtype=dtype)

@@ -13,6 +13,7 @@ from sgg.structures.errors import DataError, list_some
 from sgg.structures.graph import SceneGraph
 
 BACKGROUND = "__background__"
+NAME_COLUMNS = ("labels", "predicates")  # the columns of a graph that hold a vocabulary's names
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Vocabulary:
             tuple(dict.fromkeys(self.predicates + other.predicates)),
             tuple(dict.fromkeys(self.attributes + other.attributes)),
         )
+
+    def names_of(self, column: str) -> tuple[str, ...]:
+        """Return the names that a graph's "labels" or "predicates" may hold."""
+        return self.objects if column == "labels" else self.predicates
 
     @cached_property
     def object_ids(self) -> Mapping[str, int]:
@@ -93,13 +98,13 @@ def named_attributes(
     probabilities: ArrayLike | None,
     vocabulary: Vocabulary,
     min_score: float = MIN_ATTRIBUTE_SCORE,
-    most: int | None = MAX_ATTRIBUTES,
+    max_count: int | None = MAX_ATTRIBUTES,
 ) -> AttributeColumns:
     """Return the fields of a `SceneGraph` for (n, A) probabilities: each object's best first."""
     if probabilities is None:
         return {}
     scores = np.asarray(probabilities)[:, 1:]
-    best = np.argsort(-scores, axis=1, kind="stable")[:, :most].tolist()
+    best = np.argsort(-scores, axis=1, kind="stable")[:, :max_count].tolist()
     rows = [
         {vocabulary.attributes[i]: round(row[i], 4) for i in columns if row[i] > min_score}
         for row, columns in zip(scores.tolist(), best, strict=True)

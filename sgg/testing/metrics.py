@@ -13,7 +13,7 @@ from sgg.evaluation.metrics import METRICS, Metric
 from sgg.evaluation.rules import Rules, Setup
 from sgg.evaluation.zero_shot import ZeroShot
 from sgg.structures.graph import SceneGraph, names
-from sgg.structures.packed import NOTHING, Chunk, NameIndex
+from sgg.structures.packed import NOTHING, NameIndex, PackedGraphs
 from sgg.structures.protocol import Protocol
 from sgg.structures.registry import is_plugged_in
 from sgg.structures.vocabulary import Vocabulary
@@ -68,10 +68,11 @@ def _check(name: str, setup: Setup, images: Sequence[Image]) -> None:
 
 
 def _matched(setup: Setup, images: Sequence[Image]) -> Matches:
-    codebook = NameIndex(_VOCABULARY)
-    truth, predicted = (Chunk.of(side, "", codebook).graphs for side in zip(*images, strict=True))
-    ids = [graph.id for graph, _ in images]
-    return Matches(setup, ids, truth, predicted, np.zeros(len(ids), bool))
+    name_index = NameIndex(_VOCABULARY)
+    truth, predicted = (
+        PackedGraphs.of_graphs(side, "", name_index) for side in zip(*images, strict=True)
+    )
+    return Matches(setup, truth, predicted, np.zeros(len(images), bool))
 
 
 def _image(image_id: str, random: np.random.Generator) -> Image:

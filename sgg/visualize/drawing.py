@@ -273,7 +273,7 @@ def _leader(spot: Area, box: Area, colour: str) -> list[Curve]:
     return [Curve(line, WHITE, 3), Curve(line, colour, 1.6)]
 
 
-MOST_TRIPLETS = 300  # Graphviz's time grows steeply beyond
+MAX_TRIPLETS = 300  # Graphviz's time grows steeply beyond
 MARGIN = 16
 ALERT = "#b3261e"
 # All dark enough for white lettering, and the least alike first.
@@ -287,9 +287,9 @@ class Drawing:
     """One graph, laid out once, to be saved in either format."""
 
     def __init__(self, graph: SceneGraph, *, top: int = 10, photo: PhotoLike | None = None) -> None:
-        if min(top, len(graph.pairs)) > MOST_TRIPLETS:
+        if min(top, len(graph.pairs)) > MAX_TRIPLETS:
             raise ConfigError(
-                f"image {graph.id}: a picture holds at most {MOST_TRIPLETS} triplets, "
+                f"image {graph.id}: a picture holds at most {MAX_TRIPLETS} triplets, "
                 f"and top is {top}. Lower it."
             )
         self._id = graph.id
@@ -298,11 +298,11 @@ class Drawing:
             for i in graph.best_first(top)
         ]
         marks = _marks(graph, arrows, top)
-        pixels, self.photo_fault = _photo_and_fault(graph, photo)
+        pixels, self.photo_error = _photo_and_fault(graph, photo)
         parts = [_both_halves(graph, marks, arrows, pixels)]
-        if self.photo_fault:
-            logger.warning("image %s: %s", graph.id, self.photo_fault)
-            parts.append(note(one_line(self.photo_fault, 130), colour=ALERT))
+        if self.photo_error:
+            logger.warning("image %s: %s", graph.id, self.photo_error)
+            parts.append(note(one_line(self.photo_error, 130), colour=ALERT))
         parts.append(note(_caption(graph, len(marks), len(arrows))))
         self._sheet = _on_white(column(parts, 12))
 

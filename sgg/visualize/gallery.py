@@ -22,8 +22,8 @@ from sgg.visualize.drawing import Drawing
 logger = logging.getLogger(__name__)
 
 PAGE_NAME = "index.html"
-MOST_EMBEDDED = 300  # at some 90 kB each; later ones are shown from their files
-MOST_LISTED = 100_000
+MAX_EMBEDDED = 300  # at some 90 kB each; later ones are shown from their files
+MAX_LISTED = 100_000
 _OWN_PAGE = b'<meta name="generator" content="sgg">'
 
 
@@ -36,7 +36,7 @@ class Gallery:
         self._format = format
         self._entries = entries
         self.count = 0
-        self.photo_faults = 0
+        self.photo_errors = 0
 
     def add(self, graph: SceneGraph, *, redraw: bool = True) -> None:
         """Draw `graph` and list it on the page.
@@ -46,15 +46,15 @@ class Gallery:
         """
         path = self._folder / picture_name(graph.id, self._format)
         needs_file = redraw or not path.exists()
-        is_embedded = self.count < MOST_EMBEDDED
+        is_embedded = self.count < MAX_EMBEDDED
         svg = None
         if needs_file or is_embedded:
             drawing = Drawing(graph, top=self._top)
-            self.photo_faults += drawing.photo_fault is not None
+            self.photo_errors += drawing.photo_error is not None
             if needs_file:
                 drawing.save(path)
             svg = drawing.svg() if is_embedded else None
-        if self.count < MOST_LISTED:
+        if self.count < MAX_LISTED:
             self._list(graph, path.name, svg)
         self.count += 1
 
@@ -80,11 +80,11 @@ def open_gallery(folder: Path, *, top: int = 10, format: str = "png") -> Iterato
         yield gallery
         entries.seek(0)
         _write_page(page, entries, gallery.count)
-    if gallery.count > MOST_LISTED:
+    if gallery.count > MAX_LISTED:
         logger.warning(
             "%s lists only the first %d of %d graphs. All are drawn; to browse the rest, "
             "draw them into another folder.",
-            *(page, MOST_LISTED, gallery.count),
+            *(page, MAX_LISTED, gallery.count),
         )
 
 
@@ -111,7 +111,7 @@ def picture_name(graph_id: str, format: str) -> str:
 def _write_page(page: Path, entries: IO[str], count: int) -> None:
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     stream = templates.get_template("gallery.html").stream(
-        entries=entries, count=count, most_embedded=MOST_EMBEDDED, most_listed=MOST_LISTED
+        entries=entries, count=count, max_embedded=MAX_EMBEDDED, max_listed=MAX_LISTED
     )
     with atomic_path(page) as partial:
         stream.dump(str(partial), encoding="utf-8")

@@ -3,22 +3,22 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
-
 from sgg.structures.errors import list_some
 from sgg.structures.graph import SceneGraph
 
 LISTED = 10  # triplets, unless the user asks for a number
 
 
-def without_guesses(graph: SceneGraph, least: float) -> SceneGraph:
-    return graph.with_relations(np.flatnonzero(graph.triplet_scores() >= least))
+def above_score(graph: SceneGraph, min_score: float) -> SceneGraph:
+    return graph.select_relations(graph.triplet_scores() >= min_score)
 
 
-def listing(graph: SceneGraph, top: int | None, least: float = 0.0) -> str:
+def listing(graph: SceneGraph, top: int | None, min_score: float = 0.0) -> str:
     """If not all fit, triplets with the same three names share the line of the best of them."""
-    nothing = f"  no relation scores {least:g} or more" if len(graph.pairs) else "  no relations"
-    graph = without_guesses(graph, least)
+    nothing = (
+        f"  no relation scores {min_score:g} or more" if len(graph.pairs) else "  no relations"
+    )
+    graph = above_score(graph, min_score)
     triplets, scores = graph.triplets(), graph.triplet_scores()[graph.best_first()]
     keys: Sequence[object] = range(len(triplets)) if len(triplets) <= (top or 0) else triplets
     counts = Counter(keys)

@@ -11,6 +11,7 @@ import pytest
 import sgg
 from sgg.cli.main import main
 from sgg.data.tools.splitting import hold_out
+from sgg.structures.vocabulary import Vocabulary
 from tests.formats import samples
 from tests.formats.samples import record, save_json, save_lines, save_photo, write_sample
 
@@ -292,10 +293,29 @@ def test_convert_writes_no_graph_file_under_another_format_s_name(tmp_path, caps
     assert not (tmp_path / name).exists()
 
 
-def test_convert_counts_the_declared_names_that_it_loses(tmp_path, capsys):
-    path = save_lines(tmp_path / "g.jsonl", [record("a", PAIR)])
-    save_json(tmp_path / "g.vocabulary.json", {"objects": ["cat", "mat"], "predicates": ["on"]})
-    assert data("convert", path, tmp_path / "out.jsonl") == 0
-    assert capsys.readouterr().err == (
-        "predicates that nothing uses, which a graph file does not list: 1 (on)\n"
-    )
+@pytest.mark.parametrize(
+    ("arguments", "written"),
+    [
+        ("out.jsonl.gz", "out.jsonl.gz"),
+        ("out --test-fraction 0.5", "out/test.jsonl"),
+        ("out/", "out"),
+    ],
+)
+@pytest.mark.parametrize("declared", [False, True])
+def test_convert_keeps_a_declared_vocabulary(declared, arguments, written, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_lines(Path("g.jsonl"), [record(name, PAIR) for name in "ab"])
+    if declared:
+        save_json(Path("g.vocabulary.json"), {"objects": ["mat", "cat"], "predicates": ["on"]})
+    assert data("convert", "g.jsonl", *arguments.split(), "--rename", "cat=dog") == 0
+    expected = Vocabulary(("mat", "dog"), ("on",)) if declared else None
+    assert sgg.read(written).vocabulary == expected
+
+
+def test_convert_changes_no_vocabulary_that_its_input_needs(tmp_path, capsys):
+    path, out = save_lines(tmp_path / "g.jsonl", [record("a", PAIR)]), tmp_path / "g.jsonl.gz"
+    save_json(tmp_path / "g.vocabulary.json", {"objects": ["mat", "cat"], "predicates": ["on"]})
+    assert data("convert", path, out, "--rename", "cat=dog") == 2
+    assert "g.vocabulary.json: is part of the input" in capsys.readouterr().err
+    assert data("convert", path, out) == 0
+    assert sgg.read(out).vocabulary.objects == ("mat", "cat")

@@ -137,6 +137,14 @@ def test_boxes_bring_their_photos_order_and_ids(predict, untrained, labels):
     assert content(graph).items() < records[0].items()
 
 
+def test_boxes_bring_their_frame_but_not_the_keys_of_their_relations(predict):
+    relations = [{"subject": 0, "predicate": "on", "object": 1, "by": "me"}]
+    frame = {"video": "clip", "frame": 3, "lens": 50}
+    _, (record, _), _ = predict("--boxes", boxes_file(LABELS[:2], relations=relations, **frame))
+    assert frame.items() < record.items()
+    assert record["relations"] and not any("by" in keys for keys in record["relations"])
+
+
 @pytest.mark.parametrize("more", [{}, {"image": None}], ids=["by file", "by id"])
 def test_named_photos_find_their_boxes(predict, more):
     _, (record,), _ = predict("photos/0000.png", "--boxes", boxes_file(LABELS[:2], **more))

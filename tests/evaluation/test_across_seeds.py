@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sgg.evaluation.api import Scorer
-from sgg.evaluation.statistics.across_seeds import Run, intervals, students_t
+from sgg.evaluation.statistics.across_seeds import SeedRun, intervals, students_t
 from sgg.evaluation.statistics.bootstrap import Bootstrap
 from sgg.evaluation.statistics.influence import Influences
 from tests.evaluation.scenes import VOCABULARY
@@ -24,7 +24,7 @@ def test_students_t(freedom, confidence, tabled):
 def runs(random, seeds, mean, by_image, by_seed):
     own = random.normal(mean, by_image, IMAGES)
     values = {s: own + random.normal(0, by_seed) + random.normal(0, 0.02, IMAGES) for s in seeds}
-    return {s: Run({"R": v.mean()}, {"R": (v - v.mean()) / IMAGES}) for s, v in values.items()}
+    return {s: SeedRun({"R": v.mean()}, {"R": (v - v.mean()) / IMAGES}) for s, v in values.items()}
 
 
 @pytest.mark.parametrize("other_seeds", [(0, 1, 2), (1, 2, 3, 4)])
@@ -45,7 +45,7 @@ def test_the_interval_holds_the_true_difference(by_image, by_seed, other_seeds):
 def test_it_says_what_it_covers():
     random = np.random.default_rng(0)
     one, three = (runs(random, range(n), 0.5, 0.1, 0.1) for n in (1, 3))
-    bare = {seed: Run(run.figures, {}) for seed, run in three.items()}
+    bare = {seed: SeedRun(run.metrics, {}) for seed, run in three.items()}
     pairs = [(one, one), (one, three), (three, three), (bare, bare), ({0: bare[0]}, {0: bare[1]})]
     found = [intervals(*pair, ["R", "absent"], Bootstrap()) for pair in pairs]
     assert [each["R"].covers for each in found] == [
@@ -70,11 +70,11 @@ def test_the_groups_influences_add_up_to_mean_recalls():
         f"{g}@20": len(m["predicates"]) / len(VOCABULARY.predicates)
         for g, m in scores.groups.items()
     }
-    groups, whole = watcher.of_groups(scores), watcher.of_figures(evaluator, scores)["mR@20"]
+    groups, whole = watcher.of_groups(scores), watcher.of_metrics(evaluator, scores)["mR@20"]
     assert whole.any() and np.allclose(
         sum(share * groups[key] for key, share in shares.items()), whole
     )
     assert not np.allclose(groups["head@20"], whole)
-    assert sum(s * scores.group_figures[k] for k, s in shares.items()) == pytest.approx(
+    assert sum(s * scores.group_metrics[k] for k, s in shares.items()) == pytest.approx(
         scores["mR@20"]
     )

@@ -62,8 +62,8 @@ def test_influences_foretell_what_a_resample_scores(rules):
     watcher = Influences(scorer)
     evaluator = scorer.run(predictions, [watcher.watch])
     scores = evaluator.compute()
-    influences = watcher.of_figures(evaluator, scores)
-    assert list(influences) == list(scores.figures)
+    influences = watcher.of_metrics(evaluator, scores)
+    assert list(influences) == list(scores.metrics)
 
     foretold, real = [], []
     for seed in range(12):

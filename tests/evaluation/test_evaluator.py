@@ -41,7 +41,7 @@ def test_agrees_with_brute_force(protocol, rules, data, threshold):
     expected = brute_force.score(
         images, protocol, rules, VOCABULARY.predicates, SEEN, KS, threshold
     )
-    figures = {key: value for key, value in scores.figures.items() if key != "mAP50"}
+    figures = {key: value for key, value in scores.metrics.items() if key != "mAP50"}
     assert figures == pytest.approx(expected, abs=1e-12)
     assert sum(scores.get("outcomes", {}).values()) == sum(scores["true_relations"].values())
 

@@ -30,7 +30,7 @@ def test_matches_the_original(protocol, native, monkeypatch):
         assert scores["per_predicate"][key] == pytest.approx(recalls, abs=1e-9)
     if protocol == "predcls":
         expected["mAP50"] = 1  # the original miscounts the first true box
-    figures = {key: value for key, value in scores.figures.items() if not key.startswith("F@")}
+    figures = {key: value for key, value in scores.metrics.items() if not key.startswith("F@")}
     assert figures == pytest.approx(expected, abs=1e-9)
 
 

@@ -29,8 +29,8 @@ def edit(path, change):
 @pytest.mark.parametrize("test_size", [(600, 1000), (800, 900), (0, 0)])
 def test_the_truth_gives_the_ids_and_sizes(tmp_path, graphs, test_size):
     path = write_custom(tmp_path, graphs[1], PHOTOS, test_size)
-    expected = sgg.score(*graphs, "sgdet").figures
-    assert sgg.score(graphs[0], path, "sgdet", test_size=test_size).figures == expected
+    expected = sgg.score(*graphs, "sgdet").metrics
+    assert sgg.score(graphs[0], path, "sgdet", test_size=test_size).metrics == expected
     assert expected["R@100"] > 0
 
 

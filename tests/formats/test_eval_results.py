@@ -20,14 +20,14 @@ def sgdet():
 
 
 def scored(truth, predictions, protocol="sgdet", **options):
-    return sgg.score(truth, predictions, protocol, vocabulary=vg150(), **options).figures
+    return sgg.score(truth, predictions, protocol, vocabulary=vg150(), **options).metrics
 
 
 @pytest.mark.parametrize(("protocol", "zipped"), [("sgdet", False), ("predcls", True)])
 def test_scores_as_the_graphs_that_it_was_made_from(tmp_path, protocol, zipped):
     truths, predictions = reference(protocol)
     path = save(eval_results(truths, predictions), tmp_path / "eval_results.pytorch", zipped)
-    assert sgg.score(path, path, protocol).figures == scored(truths, predictions, protocol)
+    assert sgg.score(path, path, protocol).metrics == scored(truths, predictions, protocol)
 
 
 def test_images_are_joined_by_position_or_by_visual_info(tmp_path, sgdet):

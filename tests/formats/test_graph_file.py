@@ -110,6 +110,42 @@ def test_a_vocabulary_beside_the_file_is_declared(tmp_path):
     )
 
 
+@pytest.mark.parametrize("opened", [sgg.read, lambda path: sgg.read(path).table()[:1]])
+def test_a_copy_declares_what_its_source_does_and_scores_the_same(opened, tmp_path):
+    path = save_lines(tmp_path / "g.jsonl", [record("1", [("a", BOX)] * 2, [(0, "on", 1)])])
+    sgg.write(tmp_path / "open.jsonl", opened(path))
+    assert sgg.read(tmp_path / "open.jsonl").vocabulary is None
+    save_json(tmp_path / "g.vocabulary.json", {"objects": ["a"], "predicates": ["on", *"xyz"]})
+    sgg.write(tmp_path / "copy.jsonl.gz", opened(path))
+    assert sgg.score(tmp_path / "copy.jsonl.gz", path, "sgdet")["mR@50"] == 0.25
+
+
+def test_a_table_is_scored_as_its_reader_is(tmp_path, caplog):
+    path, predicted = (
+        save_lines(tmp_path / f"{name}.jsonl", [record("1", [("a", BOX)] * 2, [(0, name, 1)])])
+        for name in ("on", "by")
+    )
+    for truth in (sgg.read(path), sgg.read(path).table(), sgg.read(path).table()[:1]):
+        caplog.clear()
+        assert sgg.score(truth, predicted, "sgdet")["R@50"] == 0
+        assert "'by' never occurs" in caplog.text
+    save_json(tmp_path / "on.vocabulary.json", {"objects": ["a"], "predicates": ["on"]})
+    for truth in (sgg.read(path), sgg.read(path).table()):
+        with pytest.raises(DataError, match="'by' is not in the vocabulary"):
+            sgg.score(truth, predicted, "sgdet")
+
+
+def test_a_default_label_fills_in_for_missing_ones_whatever_is_declared(tmp_path):
+    objects = [{"box": BOX} | keys for keys in ({}, {"label": ""}, {"Label": None}, {"label": 0})]
+    path = save_lines(tmp_path / "g.jsonl", [{"id": "1", "objects": objects}])
+    save_json(tmp_path / "g.vocabulary.json", {"objects": ["0"], "predicates": []})
+    assert sgg.read(path, default_label="?").table()[0].labels.tolist() == [*"???0"]
+    with pytest.raises(DataError, match="missing required field `label`"):
+        sgg.read(path).table()
+    with pytest.raises(DataError, match="line 1, image 1: Expected `object`"):
+        list(sgg.read(save_lines(path, [{"id": "1", "objects": [3]}]), default_label="?"))
+
+
 def test_photos_nearby_move_with_the_file_and_others_stay(tmp_path):
     lines = [record("1", image="photos/1.jpg"), record("2", image="/far/away/2.jpg")]
     sgg.write(tmp_path / "a/out/g.jsonl", sgg.read(save_lines(tmp_path / "a/g.jsonl", lines)))

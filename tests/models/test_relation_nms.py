@@ -60,7 +60,7 @@ def test_the_ranked_triplets_are_those_of_a_brute_force_search(
     prediction = crowd(seed, count, predicates)
     vocabulary = Vocabulary(("a", "b"), tuple(str(n + 1) for n in range(predicates)))
     graph = relation_nms(prediction, threshold, protocol).to_graph("1", vocabulary, top=100)
-    ranked = graph.with_relations(np.flatnonzero(graph.ranks >= 0))
+    ranked = graph.select_relations(np.flatnonzero(graph.ranks >= 0))
     assert ranked.ranks.tolist() == list(range(len(ranked.pairs)))
     found = np.column_stack([ranked.pairs, ranked.predicates.astype(int)]).tolist()
     assert found == brute_force(prediction, threshold, protocol)

@@ -7,7 +7,7 @@ from hypothesis import given
 from sgg.evaluation import reference_kernels
 from sgg.native import library, triplets
 from sgg.native.triplets import Assignment
-from sgg.structures.packed import Chunk, NameIndex
+from sgg.structures.packed import NameIndex, PackedGraphs
 from tests.evaluation.scenes import VOCABULARY, couples, graph, line
 from tests.evaluation.simulation import World
 
@@ -15,8 +15,10 @@ pytestmark = pytest.mark.skipif(not library.load("cpu").handle, reason="needs th
 
 
 def assert_same(images):
-    codebook = NameIndex(VOCABULARY)
-    truth, predicted = (Chunk.of(side, "", codebook).graphs for side in zip(*images, strict=True))
+    name_index = NameIndex(VOCABULARY)
+    truth, predicted = (
+        PackedGraphs.of_graphs(side, "", name_index) for side in zip(*images, strict=True)
+    )
 
     def same(kernel, *arguments):
         result = getattr(triplets, kernel)(*arguments)

@@ -50,8 +50,8 @@ def test_the_page_alone_shows_and_searches_the_graphs(tmp_path):
 
 
 def test_past_its_limits_the_page_uses_the_files_and_says_so(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(gallery, "MOST_EMBEDDED", 2)
-    monkeypatch.setattr(gallery, "MOST_LISTED", 22)
+    monkeypatch.setattr(gallery, "MAX_EMBEDDED", 2)
+    monkeypatch.setattr(gallery, "MAX_LISTED", 22)
     path = fill(tmp_path, [scene([], [], id=f"猫 #{number}?") for number in range(23)])
     assert len(list(tmp_path.glob("*.svg"))) == 23
     assert "only the first 22 of 23" in caplog.text
@@ -66,7 +66,7 @@ def test_past_its_limits_the_page_uses_the_files_and_says_so(tmp_path, monkeypat
 
 
 def test_a_resumed_run_ends_like_one_left_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(gallery, "MOST_EMBEDDED", 1)
+    monkeypatch.setattr(gallery, "MAX_EMBEDDED", 1)
     graphs = [scene(id=name) for name in "abcd"]
     fill(tmp_path / "whole", graphs)
 
@@ -107,7 +107,7 @@ def test_every_id_gets_a_plain_file_name_of_its_own(ids):
 
 @pytest.mark.slow
 def test_a_hundred_thousand_graphs(tmp_path, monkeypatch):
-    monkeypatch.setattr(gallery, "MOST_EMBEDDED", 0)
+    monkeypatch.setattr(gallery, "MAX_EMBEDDED", 0)
     monkeypatch.setattr(gallery, "picture_name", lambda *_: "shared.svg")
     graph = scene(list("abcdefghijk"), [(i, "standing next to", i + 1) for i in range(10)])
     with open_gallery(tmp_path) as pictures:

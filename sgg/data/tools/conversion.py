@@ -4,22 +4,18 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from sgg.data.checks import name_counts
 from sgg.formats.api import writer
 from sgg.formats.autodetect import split_files
-from sgg.formats.table import GraphTable
-from sgg.io.atomic import atomic_path
-from sgg.structures.errors import DataError, OutputError, list_some, suggest
-from sgg.structures.graph import Extras, SceneGraph, names
+from sgg.formats.builtin.graph_file import vocabulary_outputs, write_graph_files
+from sgg.formats.table import GraphTable, declared_vocabulary
+from sgg.structures.errors import DataError, OutputError, suggest
+from sgg.structures.graph import SceneGraph, names
 from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -43,7 +39,7 @@ def edit(table: GraphTable, edits: Edits) -> GraphTable:
     for name in edits.renames.keys() - {*known.objects, *known.predicates}:
         hint = suggest(name, known.objects + known.predicates)
         raise DataError(f"Cannot rename {name!r}: no label or predicate has that name.{hint}")
-    labels = _new_names(known.objects, name_counts(table, "labels"), edits, edits.top_objects)
+    labels = _new_names(known.objects, table.name_counts("labels"), edits, edits.top_objects)
     # Predicates are ranked by the relations that still have both of their objects.
     ends, predicates = table.triplet_positions()[:, ::2], table.column("predicates")
     survives = np.array([name in labels for name in known.objects], bool)[ends].all(axis=1)
@@ -54,6 +50,7 @@ def edit(table: GraphTable, edits: Edits) -> GraphTable:
         (_with_names(graph, labels, kept) for graph in table),
         replace(Vocabulary(*lists), attributes=known.attributes),
     )
+    edited.is_declared = table.is_declared
     for noun, column in (("objects", "boxes"), ("relations", "pairs")):
         if lost := table.counts(column).sum() - edited.counts(column).sum():
             logger.info("%s left out with the rarer classes: %s", noun, f"{lost:,}")
@@ -77,44 +74,22 @@ def _new_names(
 def _with_names(
     graph: SceneGraph, labels: Mapping[str, str], predicates: Mapping[str, str]
 ) -> SceneGraph:
-    stays = np.array([name in labels for name in graph.labels], bool)
-    named = np.array([name in predicates for name in graph.predicates], bool)
-    objects, relations = np.flatnonzero(stays), np.flatnonzero(named & stays[graph.pairs].all(1))
+    graph = graph.select_objects([name in labels for name in graph.labels])
+    graph = graph.select_relations([name in predicates for name in graph.predicates])
     return replace(
         graph,
-        boxes=graph.boxes[objects],
-        labels=names(map(labels.__getitem__, graph.labels[objects])),
-        pairs=(stays.cumsum() - 1)[graph.pairs[relations]],
-        predicates=names(map(predicates.__getitem__, graph.predicates[relations])),
-        object_scores=_rows(graph.object_scores, objects),
-        relation_scores=_rows(graph.relation_scores, relations),
-        ranks=_rows(graph.ranks, relations),
-        attributes=_rows(graph.attributes, objects),
-        attribute_scores=_rows(graph.attribute_scores, objects),
-        object_ids=_rows(graph.object_ids, objects),
-        extras=graph.extras
-        and Extras(
-            graph.extras.graph,
-            _renumbered(graph.extras.objects, objects.tolist()),
-            _renumbered(graph.extras.relations, relations.tolist()),
-        ),
+        labels=names(map(labels.__getitem__, graph.labels)),
+        predicates=names(map(predicates.__getitem__, graph.predicates)),
     )
-
-
-def _rows(column: NDArray[Any] | tuple[Any, ...] | None, rows: NDArray[np.int64]) -> Any:
-    if isinstance(column, tuple):
-        return tuple(column[row] for row in rows)
-    return None if column is None else column[rows]
-
-
-def _renumbered(by_row: Mapping[int, Any], rows: Iterable[int]) -> dict[int, Any]:
-    return {new: by_row[old] for new, old in enumerate(rows) if old in by_row}
 
 
 def save(
     splits: Mapping[str, GraphTable], out: Path, to: str, inputs: Collection[Path]
 ) -> tuple[Path, ...]:
-    """Write all splits to one file, or set of files, and return their paths."""
+    """Write the splits in the format `to`, and return the files' paths. A graph file holds one."""
+    if to == "graphs":
+        (whole,) = splits.values()
+        return _save_graph_files({out: whole}, inputs)
     chosen = writer(to)
     _require_no_input(chosen.outputs(out), inputs)
     vocabulary = reduce(Vocabulary.union, (table.vocabulary for table in splits.values()))
@@ -128,25 +103,20 @@ def save_by_split(
     """Write a graph file for each split: all of them, or none."""
     if folder.suffix.lower() in (".jsonl", ".gz", ".json"):
         raise OutputError(f"{folder}: splits go in a folder, a file each. Name a folder instead.")
-    paths = {split: folder / f"{split}.jsonl" for split in splits}
-    _require_no_input(paths.values(), inputs)
-    for stale in sorted(set(split_files(folder).values()) - set(paths.values())):
+    files = {folder / f"{split}.jsonl": table for split, table in splits.items()}
+    for stale in sorted(set(split_files(folder).values()) - set(files)):
         raise OutputError(f"{stale}: would be taken for part of the new split. Remove it first.")
-    with ExitStack() as stack:
-        for split, path in paths.items():
-            partial = stack.enter_context(atomic_path(path))
-            writer("graphs").write(partial, {split: splits[split]}, None)
-    return tuple(paths.values())
+    return _save_graph_files(files, inputs)
 
 
-def count_unused_names(table: GraphTable) -> None:
-    """A graph file lists no classes, and mean recall divides by how many predicates there are."""
-    known = table.vocabulary
-    for column, listed in (("labels", known.objects), ("predicates", known.predicates)):
-        used = name_counts(table, column)
-        if unused := [name for name in listed if name not in used]:
-            message = "%s that nothing uses, which a graph file does not list: %d (%s)"
-            logger.info(message, column, len(unused), list_some(unused))
+def _save_graph_files(
+    files: Mapping[Path, GraphTable], inputs: Collection[Path]
+) -> tuple[Path, ...]:
+    declared = declared_vocabulary(next(iter(files.values())))  # the splits share it
+    outputs = (*files, *(vocabulary_outputs(files, declared) if declared else ()))
+    _require_no_input(outputs, inputs)
+    write_graph_files(files, declared)
+    return outputs
 
 
 def _require_no_input(outputs: Iterable[Path], inputs: Collection[Path]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from sgg.formats.table import GraphTable
 from sgg.io.hashing import text_digest
 from sgg.structures.errors import DataError, list_some
+from sgg.structures.graph import file_keys
 
 
 def hold_out(table: GraphTable, fraction: float, seed: int) -> tuple[GraphTable, GraphTable]:
@@ -60,8 +61,8 @@ def groups_by_id(table: GraphTable, pattern: str) -> list[str]:
 
 
 def groups_by_key(table: GraphTable, key: str) -> list[str]:
-    """Return each image's value under a key of the user's own in the graph file."""
-    values = (graph.extras and graph.extras.graph.get(key) for graph in table)
+    """Return each image's value under a key of the graph file, such as "video"."""
+    values = (file_keys(graph, "image")[0].get(key) for graph in table)
     groups = [None if value is None else str(value) for value in values]
     return _complete(groups, table, f"The key {key!r} is missing from")
 

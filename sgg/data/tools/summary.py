@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.data.checks import name_counts
 from sgg.data.statistics import unrelated_pairs
 from sgg.data.tools.splitting import hold_out
 from sgg.evaluation.evaluator import Evaluator
@@ -24,7 +23,7 @@ def summarise(splits: Mapping[str, GraphTable], seed: int) -> dict[str, Any]:
     """`splits` has either a "train" and others, or one entry of any name."""
     counts = {split: _counts(table) for split, table in splits.items()}
     labels, predicates = (
-        sum((name_counts(table, column) for table in splits.values()), Counter[str]())
+        sum((table.name_counts(column) for table in splits.values()), Counter[str]())
         for column in ("labels", "predicates")
     )
     totals = {

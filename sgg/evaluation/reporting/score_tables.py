@@ -75,7 +75,7 @@ def overview(scores: Scores, wanted: Sequence[str] = ()) -> Table:
     ks = scores.setup.ks if scores.setup.protocol else ()
     meanings = _MEANINGS | {"R": _RECALL_MEANINGS.get(scores.setup.rules, _MEANINGS["R"])}
     rows: list[list[Cell]] = []
-    for name in dict.fromkeys(map(_family, chosen_keys(scores.figures, wanted))):
+    for name in dict.fromkeys(map(_family, chosen_keys(scores.metrics, wanted))):
         if name in scores:
             rows.append([name, *[""] * (len(ks) - 1), scores[name], meanings.get(name, "")])
         else:
@@ -88,7 +88,7 @@ def overview(scores: Scores, wanted: Sequence[str] = ()) -> Table:
 def models(scores: Mapping[str, Scores], wanted: Sequence[str] = ()) -> Table:
     """A row for each model, as papers print it."""
     first = next(iter(scores.values()))
-    keys = chosen_keys(first.figures, wanted)
+    keys = chosen_keys(first.metrics, wanted)
     rows = ([name, *(own[key] for key in keys)] for name, own in scores.items())
     return _table(first, "Scores", ["model", *keys], rows)
 
@@ -166,7 +166,7 @@ def _verdict(difference: Difference) -> str:
 def differences(comparison: Comparison, wanted: Sequence[str] = ()) -> Table:
     scores = comparison.scores
     first = next(iter(scores.values()))
-    keys = chosen_keys(first.figures, wanted)
+    keys = chosen_keys(first.metrics, wanted)
     rows: list[list[Cell]] = []
     for d in comparison.differences:
         if d.metric in keys:

@@ -8,7 +8,6 @@ from sgg.evaluation.matching import Matches
 from sgg.evaluation.metrics.average_precision import id_order
 from sgg.evaluation.metrics.misses import Outcome, outcomes
 from sgg.structures.graph import SceneGraph
-from sgg.structures.packed import Chunk
 
 
 @dataclass(frozen=True)
@@ -33,20 +32,18 @@ class WorstImages:
         self._count = count
         self.images: list[WorstImage] = []
 
-    def watch(self, truth: Chunk, predicted: Chunk, matches: Matches) -> None:
+    def watch(self, matches: Matches) -> None:
         starts, fates = matches.truth.relation_starts, outcomes(matches)
         true = np.diff(starts)
         found = np.bincount(matches.truth.relation_images, fates == Outcome.FOUND, len(true))
         failing = np.flatnonzero((found < true) & ~matches.is_unanswered).tolist()
         badness = list(map(_badness, found, np.maximum(true, 1), matches.ids))
         failing.sort(key=badness.__getitem__)
-        truth = replace(truth, graphs=matches.truth)
-        ranked = matches.predicted.with_relations(matches.ranking.rows)
-        ranked = replace(ranked, ranks=matches.ranking.places())
-        predicted = replace(predicted, headers=truth.headers, graphs=ranked)
+        ranked = matches.predicted.select_relations(matches.ranking.rows)
+        ranked = replace(ranked, images=matches.truth.images, ranks=matches.ranking.places())
         for image in failing[: self._count]:
             own = [Outcome(fate) for fate in fates[starts[image] : starts[image + 1]]]
-            self.images.append(WorstImage(truth.graph(image), predicted.graph(image), own))
+            self.images.append(WorstImage(matches.truth.graph(image), ranked.graph(image), own))
         self.images.sort(key=lambda kept: _badness(kept.found, len(kept.outcomes), kept.truth.id))
         del self.images[self._count :]
 

@@ -12,12 +12,12 @@ from sgg.evaluation.statistics.influence import Influence
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
-    figures: Mapping[str, float]
+class SeedRun:
+    metrics: Mapping[str, float]
     influences: Mapping[str, Influence]  # a plug-in's figures have none
 
 
-Runs = Mapping[int, Run]  # by seed
+Runs = Mapping[int, SeedRun]  # by seed
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def intervals(
     interact is in both, so the sum errs on the wide side.
     """
     runs = [*baseline.values(), *model.values()]
-    keys = [key for key in keys if all(key in run.figures for run in runs)]
+    keys = [key for key in keys if all(key in run.metrics for run in runs)]
     pulled = [key for key in keys if all(key in run.influences for run in runs)]
     of_images: dict[str, float] = {}
     if pulled:
@@ -53,7 +53,7 @@ def intervals(
 
     found = {}
     for key in keys:
-        before, after = ({s: r.figures[key] for s, r in each.items()} for each in (baseline, model))
+        before, after = ({s: r.metrics[key] for s, r in each.items()} for each in (baseline, model))
         samples = [list(before.values()), list(after.values())]
         difference = fmean(samples[1]) - fmean(samples[0])
         if before.keys() == after.keys():  # rows with one seed share a data order, or a whole model

@@ -86,7 +86,7 @@ class Comparison:
             "rules": first["rules"],
             **asdict(self.bootstrap),
             "models": {
-                name: {**s.figures, "images": s["images"]} for name, s in self.scores.items()
+                name: {**s.metrics, "images": s["images"]} for name, s in self.scores.items()
             },
             "differences": [{**asdict(d), "significant": d.significant} for d in self.differences],
         }
@@ -102,14 +102,14 @@ def compare(scorer: Scorer, models: Mapping[str, Graphs], bootstrap: Bootstrap) 
         evaluator = scorer.run(predictions, [watcher.watch])
         scores[name] = evaluator.compute()
         influences |= {
-            (name, key): row for key, row in watcher.of_figures(evaluator, scores[name]).items()
+            (name, key): row for key, row in watcher.of_metrics(evaluator, scores[name]).items()
         }
     shifts = dict(
         zip(influences, bootstrap.shifts(np.stack([*influences.values()], 1)).T, strict=True)
     )
     differences = []
     for baseline, model in combinations(models, 2):
-        for key, figure in scores[model].figures.items():
+        for key, figure in scores[model].metrics.items():
             if (model, key) in shifts:  # a metric from outside has no influences
                 difference = figure - scores[baseline][key]
                 # Equal columns of a matrix product can differ in their last bit.
@@ -121,8 +121,8 @@ def compare(scorer: Scorer, models: Mapping[str, Graphs], bootstrap: Bootstrap) 
 
 
 def check_size(scorer: Scorer) -> None:
-    truth = scorer.truth.images
-    starts = truth.graphs.relation_starts if scorer.setup.protocol else truth.graphs.object_starts
+    truth = scorer.truth.graphs
+    starts = truth.relation_starts if scorer.setup.protocol else truth.object_starts
     images = np.count_nonzero(np.diff(starts))
     if images < 2:
         raise DataError(

@@ -20,7 +20,6 @@ from sgg.evaluation.metrics.detection import DetectionAP
 from sgg.evaluation.metrics.open_images import RelationAP, weighted_score
 from sgg.evaluation.metrics.recall import RecallKind, Tally, recall_kinds
 from sgg.evaluation.rules import OPEN_IMAGES_K
-from sgg.structures.packed import Chunk
 
 Influence = NDArray[np.float64]  # (images,)
 
@@ -37,13 +36,13 @@ class Influences:
         self._numbers = {name: n for n, name in enumerate(sorted(scorer.truth.rows, key=id_order))}
         self._tallies: dict[str, list[Tally]] = defaultdict(list)
 
-    def watch(self, truth: Chunk, predicted: Chunk, matches: Matches) -> None:
+    def watch(self, matches: Matches) -> None:
         numbers = np.array([self._numbers[image_id] for image_id in matches.ids])
         for kind in recall_kinds(self._setup):
             tally = kind.tally(matches)
             self._tallies[kind.name].append(tally._replace(images=numbers[tally.images]))
 
-    def of_figures(self, evaluator: Evaluator, scores: Scores) -> dict[str, Influence]:
+    def of_metrics(self, evaluator: Evaluator, scores: Scores) -> dict[str, Influence]:
         found: dict[str, Influence] = {}
         for kind in recall_kinds(self._setup):
             found |= self._of_recall(kind)
@@ -59,10 +58,10 @@ class Influences:
                 found[f"mAP_{name}"], found[f"wmAP_{name}"] = self._of_precision(curves, classes)
             parts = f"R@{OPEN_IMAGES_K}", "wmAP_rel", "wmAP_phr"
             found["score_wtd"] = weighted_score(*(found[part] for part in parts))
-        return {key: found[key] for key in scores.figures if key in found}
+        return {key: found[key] for key in scores.metrics if key in found}
 
     def of_groups(self, scores: Scores) -> dict[str, Influence]:
-        """Return the influences on `scores.group_figures`."""
+        """Return the influences on `scores.group_metrics`."""
         (kind,) = (kind for kind in recall_kinds(self._setup) if kind.name == "mR")
         return {
             key.replace(kind.name, group): influence

@@ -9,9 +9,9 @@ import msgspec
 from sgg.formats.base import FORMATS, Contents, Format, Source
 from sgg.formats.graph_builder import GraphBuilder, declared, decode_entry, from_corner_and_size
 from sgg.formats.image_files import PhotoFinder
-from sgg.formats.records import Box, Id, ObjectRecord, Score, Side
+from sgg.formats.records import ObjectRecord
 from sgg.structures.errors import DataError
-from sgg.structures.graph import SceneGraph
+from sgg.structures.graph import Box, Id, SceneGraph, Score, Side
 
 
 class _Image(msgspec.Struct):
@@ -74,7 +74,9 @@ class CocoBoxes:
         for part, draft, entry in self.entries(self.file.annotations, _Annotation, "annotations"):
             label = draft.name(self.labels, _key(entry.category_id), "category_id", part)
             key = len(draft.record.objects) if by_position else _key(entry.id)
-            draft.add(key, ObjectRecord(label, from_corner_and_size(*entry.bbox), entry.score))
+            draft.add(
+                key, ObjectRecord(label, from_corner_and_size(*entry.bbox), score=entry.score)
+            )
 
     def entries(
         self, raws: list[msgspec.Raw], kind: type, listed: str

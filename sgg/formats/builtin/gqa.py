@@ -7,9 +7,9 @@ import msgspec
 from sgg.formats.base import FORMATS, Contents, Format, Source
 from sgg.formats.graph_builder import GraphBuilder, decode_entry, from_corner_and_size
 from sgg.formats.image_files import PhotoFinder
-from sgg.formats.records import Id, ObjectRecord, Side
+from sgg.formats.records import ObjectRecord
 from sgg.io.text import Key
-from sgg.structures.graph import SceneGraph
+from sgg.structures.graph import Id, SceneGraph, Side
 
 
 class _Relation(msgspec.Struct):

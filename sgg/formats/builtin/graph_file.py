@@ -2,8 +2,8 @@
 
 import gzip
 import re
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
@@ -14,11 +14,12 @@ import numpy as np
 from sgg.formats.base import FORMATS, Contents, Source, Splits, WritableFormat
 from sgg.formats.image_files import PhotoFinder, name_from
 from sgg.formats.records import ImageRecord, ObjectRecord, RelationRecord, to_graph
-from sgg.formats.vocabulary_file import read_vocabulary
+from sgg.formats.table import declared_vocabulary
+from sgg.formats.vocabulary_file import read_vocabulary, write_vocabulary
 from sgg.io.atomic import atomic_path
 from sgg.io.text import explain_bad_json, open_text
 from sgg.structures.errors import DataError
-from sgg.structures.graph import Extras, SceneGraph, to_record
+from sgg.structures.graph import Extras, SceneGraph
 from sgg.structures.vocabulary import Vocabulary
 
 MAX_RECORD = 2**28  # characters for one image
@@ -48,27 +49,59 @@ class GraphFile(WritableFormat):
         return named_so and source.head.startswith("{") and source.outline.error is not None
 
     def read(self, source: Source) -> Contents:
-        stem = Path(source.path.name.removesuffix(".gz")).stem
-        declared = source.beside(f"{stem}.vocabulary.json")
+        # No vocabulary has the default label.
+        closed = source.options.default_label is None
+        declared = source.beside(_vocabulary_path(source.path).name) if closed else None
         vocabulary = read_vocabulary(declared, source.options.encoding) if declared else None
         return Contents(_graphs(source), vocabulary)
 
     def write(self, path: Path, splits: Splits, vocabulary: Vocabulary | None) -> None:
-        with atomic_path(path) as partial, partial.open("wb") as plain:
-            zipped = path.suffix.lower() == ".gz"
-            with gzip.GzipFile("", "wb", 6, plain, 0) if zipped else nullcontext(plain) as stream:
-                for graph in chain.from_iterable(splits.values()):
-                    stream.write(encode_line(graph, path.parent))
+        declared = vocabulary if any(map(declared_vocabulary, splits.values())) else None
+        write_graph_files({path: chain.from_iterable(splits.values())}, declared)
+
+
+def write_graph_files(
+    files: Mapping[Path, Iterable[SceneGraph]], declared: Vocabulary | None
+) -> None:
+    """Write graph files, each with the `declared` vocabulary beside it: all of them, or none."""
+    with ExitStack() as stack:
+        for path, graphs in files.items():
+            with stack.enter_context(atomic_path(path)).open("wb") as plain:
+                zipped = path.suffix.lower() == ".gz"
+                with gzip.GzipFile("", "wb", 6, plain, 0) if zipped else plain as stream:
+                    for graph in graphs:
+                        stream.write(encode_line(graph, path.parent))
+        if declared:
+            for path in vocabulary_outputs(files, declared):
+                write_vocabulary(stack.enter_context(atomic_path(path)), declared)
+
+
+def vocabulary_outputs(paths: Iterable[Path], declared: Vocabulary) -> Iterator[Path]:
+    """Yield the vocabulary files of these graph files that do not hold `declared` yet."""
+    for path in map(_vocabulary_path, paths):
+        with suppress(DataError):
+            if read_vocabulary(path) == declared:
+                continue
+        yield path
+
+
+def _vocabulary_path(path: Path) -> Path:
+    return path.with_name(f"{Path(path.name.removesuffix('.gz')).stem}.vocabulary.json")
 
 
 def _graphs(source: Source) -> Iterator[SceneGraph]:
     photos = PhotoFinder(source)
+    for line, record, extras in read_records(source):
+        photo = photo_of(record, photos, source)
+        yield to_graph(record, source, photo=photo, place=f"line {line}", extras=extras)
+
+
+def read_records(source: Source) -> Iterator[tuple[int, ImageRecord, Extras | None]]:
+    """Yield each well-formed record with its line and unknown keys, and report the others."""
     with open_text(source.path, source.options.encoding) as stream:
-        for line, text in record_texts(stream, source.path):
-            place = f"line {line}"
-            for record, extras in decode_record(text, source, place):
-                photo = photo_of(record, photos, source)
-                yield to_graph(record, source, photo=photo, place=place, extras=extras)
+        for line, text in _record_texts(stream, source.path):
+            for record, extras in _decode(text, source, f"line {line}"):
+                yield line, record, extras
 
 
 def photo_of(record: ImageRecord, photos: PhotoFinder, source: Source) -> Path | None:
@@ -77,7 +110,7 @@ def photo_of(record: ImageRecord, photos: PhotoFinder, source: Source) -> Path |
     return photos.find_by_id(str(record.id)) if source.options.images else None
 
 
-def record_texts(stream: TextIO, path: Path) -> Iterator[tuple[int, str]]:
+def _record_texts(stream: TextIO, path: Path) -> Iterator[tuple[int, str]]:
     """Yield each record with its first line's number. One typed by hand may span several."""
     parts: list[str] = []
     first = length = 0
@@ -100,12 +133,15 @@ def record_texts(stream: TextIO, path: Path) -> Iterator[tuple[int, str]]:
         yield first, "".join(parts)
 
 
-def decode_record(text: str, source: Source, place: str) -> list[tuple[ImageRecord, Extras | None]]:
+def _decode(text: str, source: Source, place: str) -> list[tuple[ImageRecord, Extras | None]]:
+    """Return the records in `text`, each with its unknown keys, and report malformed ones."""
     try:
-        try:
-            return [(_DECODER.decode(text), None)]
-        except msgspec.ValidationError:
-            value = msgspec.json.decode(text)
+        if source.options.default_label is None:
+            try:
+                return [(_DECODER.decode(text), None)]
+            except msgspec.ValidationError:
+                pass
+        value = msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError) as error:
         named = re.match(r'\{\s*"id"\s*:\s*"?([^",]{1,200})', text)
         record = f"{place}, image {named[1]}" if named else place
@@ -127,6 +163,11 @@ def _decode_loosely(
         _part_rows(known, "objects", ObjectRecord),
         _part_rows(known, "relations", RelationRecord),
     )
+    if (label := source.options.default_label) is not None:
+        with suppress(AttributeError, KeyError, TypeError):  # `convert` reports what is malformed
+            for keys in known["objects"]:
+                if keys.get("label") in (None, ""):
+                    keys["label"] = label
     try:
         record = msgspec.convert(known, ImageRecord, strict=False)
     except msgspec.ValidationError as error:
@@ -142,28 +183,28 @@ def _decode_loosely(
     return record, extras if any(kept) else None
 
 
-def _part_keys(entry: Any, kind: type[msgspec.Struct]) -> tuple[Any, dict[str, Any]]:
-    """Return the keys that `kind` knows, in whatever case they were typed, and the others."""
+def _part_keys(entry: Any, cls: type[msgspec.Struct]) -> tuple[Any, dict[str, Any]]:
+    """Return the keys that `cls` knows, in whatever case they were typed, and the others."""
     if not isinstance(entry, dict):
         return entry, {}
     known, unknown = {}, {}
     for key, value in entry.items():
         folded = key.strip().lower()
-        if folded in kind.__struct_fields__ and (folded == key or folded not in entry):
+        if folded in cls.__struct_fields__ and (folded == key or folded not in entry):
             known[folded] = value
         else:
             unknown[key] = value
     return known, unknown
 
 
-def _part_rows(known: Any, key: str, kind: type[msgspec.Struct]) -> dict[int, dict[str, Any]]:
+def _part_rows(known: Any, key: str, cls: type[msgspec.Struct]) -> dict[int, dict[str, Any]]:
     """Take the unknown keys out of the rows of `known[key]`, and return them by row."""
     if not isinstance(known, dict) or key not in known:
         return {}
     rows = [] if known[key] is None else known[key]
     if not isinstance(rows, list):
         return {}
-    parted = [_part_keys(row, kind) for row in rows]
+    parted = [_part_keys(row, cls) for row in rows]
     known[key] = [row for row, _ in parted]
     return {position: unknown for position, (_, unknown) in enumerate(parted) if unknown}
 
@@ -177,8 +218,8 @@ def _deeper_than(value: Any, depth: int) -> bool:
 
 def encode_line(graph: SceneGraph, folder: Path) -> bytes:
     """Return the graph's line, newline included, for a file that lies in `folder`."""
-    image = name_from(folder, graph.image) if graph.image else None
-    return _ENCODER.encode(to_record(graph, image)) + b"\n"
+    image = {"image": name_from(folder, graph.image)} if graph.image else {}
+    return _ENCODER.encode(graph.to_dict() | image) + b"\n"
 
 
 def _plain_value(value: Any) -> Any:

@@ -16,11 +16,11 @@ import msgspec
 from sgg.formats.base import FORMATS, Contents, Source, Splits, WritableFormat
 from sgg.formats.graph_builder import GraphBuilder, decode_entry
 from sgg.formats.image_files import PhotoFinder, portable
-from sgg.formats.records import Box, Id, ObjectRecord, Score, Side
+from sgg.formats.records import ObjectRecord
 from sgg.formats.spreadsheet import find_header
 from sgg.io.atomic import atomic_path, write_text
 from sgg.structures.errors import DataError, list_some
-from sgg.structures.graph import SceneGraph, shortest_floats
+from sgg.structures.graph import Box, Id, SceneGraph, Score, Side, file_keys
 from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -73,8 +73,8 @@ def _task(graph: SceneGraph) -> dict[str, Any]:
 def _rectangles(
     graph: SceneGraph, regions: Sequence[str], width: int, height: int
 ) -> Iterator[dict[str, Any]]:
-    scores = shortest_floats(graph.object_scores, graph.id)
-    for row, (x1, y1, x2, y2) in enumerate(shortest_floats(graph.boxes, graph.id)):
+    for row, keys in enumerate(file_keys(graph, "objects")):
+        x1, y1, x2, y2 = keys["box"]
         shape = {
             "x": 100 * x1 / width,
             "y": 100 * y1 / height,
@@ -87,7 +87,7 @@ def _rectangles(
             "to_name": "image",
             "original_width": width,
             "original_height": height,
-        } | ({"score": scores[row]} if scores else {})
+        } | ({"score": keys["score"]} if "score" in keys else {})
         value = shape | {"rectanglelabels": [graph.labels[row]]}
         yield region | {"type": "rectanglelabels", "from_name": "label", "value": value}
         if graph.attributes and graph.attributes[row]:
@@ -256,7 +256,12 @@ def _add_objects(draft: GraphBuilder, results: list[_Result]) -> None:
             attributes = [name for part in parts for name in part.value.choices or ()]
             own_id = OWN_ID.fullmatch(str(key))
             label, user_id = next(iter(labels), ""), unquote(own_id[1]) if own_id else None
-            draft.add(key, ObjectRecord(label, box, shape.score, attributes or None, user_id))
+            draft.add(
+                key,
+                ObjectRecord(
+                    label, box, id=user_id, score=shape.score, attributes=attributes or None
+                ),
+            )
 
 
 def _kind(result: _Result) -> str:

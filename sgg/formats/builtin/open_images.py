@@ -8,11 +8,10 @@ from pathlib import Path
 from sgg.formats.base import FORMATS, Contents, Format, Source
 from sgg.formats.graph_builder import GraphBuilder
 from sgg.formats.image_files import PhotoFinder, size_from_photo
-from sgg.formats.records import Box
 from sgg.formats.spreadsheet import Header, find_header, heading_key, parse_number, rows_below
 from sgg.io.text import open_text
 from sgg.structures.errors import DataError
-from sgg.structures.graph import SceneGraph
+from sgg.structures.graph import Box, SceneGraph
 
 _CORNERS = ("XMin", "YMin", "XMax", "YMax")
 _COLUMNS = (

@@ -8,8 +8,8 @@ import msgspec
 from sgg.formats.base import FORMATS, Contents, Format, Source
 from sgg.formats.graph_builder import GraphBuilder, declared, decode_entry, from_corner_and_size
 from sgg.formats.image_files import PhotoFinder
-from sgg.formats.records import Box, Id, ObjectRecord, Side
-from sgg.structures.graph import SceneGraph
+from sgg.formats.records import ObjectRecord
+from sgg.structures.graph import Box, Id, SceneGraph, Side
 
 
 class _Annotation(msgspec.Struct):

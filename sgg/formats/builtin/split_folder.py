@@ -18,11 +18,11 @@ class SplitFolder(Format):
         return tuple(split_files(source.path))
 
     def read(self, source: Source) -> Contents:
-        parts = []
+        parts, options = [], replace(source.options, default_label=None)  # for one file only
         for split, path in split_files(source.path).items():
             if source.options.split in (None, split):
                 source.watch(path)
-                part = replace(source, path=path)  # shares the faults and the counts
+                part = replace(source, path=path, options=options)  # shares faults and counts
                 parts.append(FORMATS[detect(part)]().read(part))
         graphs = chain.from_iterable(part.graphs for part in parts)
         declared = [part.vocabulary for part in parts if part.vocabulary]

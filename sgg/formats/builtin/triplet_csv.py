@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from sgg.formats.base import FORMATS, Contents, Format, Source
 from sgg.formats.graph_builder import GraphBuilder, from_corner_and_size
 from sgg.formats.image_files import PhotoFinder, has_photo_suffix, portable
-from sgg.formats.records import MAX_SIDE, Box, clean_name
+from sgg.formats.records import clean_name
 from sgg.formats.spreadsheet import (
     Header,
     decimal_mark,
@@ -19,7 +19,7 @@ from sgg.formats.spreadsheet import (
     rows_below,
 )
 from sgg.structures.errors import DataError
-from sgg.structures.graph import SceneGraph
+from sgg.structures.graph import MAX_SIDE, Box, SceneGraph
 
 _ENDS = {"subject": "(subject|subj|sub|s)", "object": "(object|obj|o)"}
 _SIDES = {

@@ -161,9 +161,9 @@ def _arrays(table: GraphTable) -> dict[str, NDArray[Any]]:
         arrays[name] = table.column(name).astype(np.int64)[:, None] + 1
     boxes = table.column("boxes")
     if (unsound := np.flatnonzero(~(boxes[:, 2:] >= boxes[:, :2]).all(axis=1))).size:
-        images = [table.ids[image] for image in np.unique(table.owners("boxes")[unsound])]
+        images = [table.ids[image] for image in np.unique(table.images_of("boxes")[unsound])]
         raise DataError(f"VG150 files cannot hold inverted boxes. Correct {list_some(images)}.")
-    sizes = table.sizes[table.owners("boxes")]
+    sizes = table.sizes[table.images_of("boxes")]
     inside = np.clip(boxes, 0, np.tile(sizes, 2))
     if clipped := np.count_nonzero((inside != boxes).any(axis=1)):
         logger.info("boxes clipped to their photo: %d", clipped)

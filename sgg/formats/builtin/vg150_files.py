@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from sgg.formats.base import VG_VAL_IMAGES, Source
 from sgg.formats.catalog import dictionary_name
-from sgg.formats.records import MAX_OBJECTS, Id, Side
+from sgg.formats.records import MAX_OBJECTS
 from sgg.formats.vocabulary_file import read_vocabulary
 from sgg.structures.errors import DataError
+from sgg.structures.graph import Id, Side
 from sgg.structures.vocabulary import Vocabulary
 
 FRAME = 1024  # boxes are stored as if the photo's longer side were this

@@ -10,9 +10,9 @@ from sgg.formats.builtin.vg150 import PHOTO_FOLDERS
 from sgg.formats.builtin.vg150_files import IMAGE_INDEX, IndexEntry
 from sgg.formats.graph_builder import GraphBuilder, decode_entry, from_corner_and_size
 from sgg.formats.image_files import PhotoFinder
-from sgg.formats.records import Id, ObjectRecord, clean_name
+from sgg.formats.records import ObjectRecord, clean_name
 from sgg.structures.errors import DataError
-from sgg.structures.graph import SceneGraph
+from sgg.structures.graph import Id, SceneGraph
 
 _PARTS = ("objects", "attributes", "relationships")  # each is a key, and the name of a file
 

@@ -8,10 +8,9 @@ import msgspec
 from sgg.formats.base import FORMATS, Contents, Format, Source
 from sgg.formats.graph_builder import GraphBuilder, declared, decode_entry
 from sgg.formats.image_files import PhotoFinder, portable
-from sgg.formats.records import Box
 from sgg.io.text import Key
 from sgg.structures.errors import DataError
-from sgg.structures.graph import SceneGraph
+from sgg.structures.graph import Box, SceneGraph
 
 
 class _End(msgspec.Struct):

@@ -17,7 +17,7 @@ from sgg.models.outputs import Objects
 from sgg.structures.batch import Annotation, Batch, Size
 from sgg.structures.boxes import clip, is_empty
 from sgg.structures.errors import DataError, list_some, suggest
-from sgg.structures.graph import OBJECT_COLUMNS, SceneGraph, names
+from sgg.structures.graph import SceneGraph, names
 from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -116,19 +116,6 @@ def check_corners(graph: SceneGraph) -> None:
             f"image {graph.id}, object {row}: the box {boxes[row].tolist()} is inverted. "
             "Give x1, y1, x2, y2 with the top left first, not a width and height."
         )
-
-
-def only_objects(graph: SceneGraph, rows: NDArray[np.int64]) -> SceneGraph:
-    """Return these detections in this order, with the relations among them."""
-    new_rows = np.full(len(graph.boxes), -1)
-    new_rows[rows] = np.arange(len(rows))
-    graph = graph.with_relations(np.flatnonzero((new_rows[graph.pairs] >= 0).all(1)))
-    chosen: dict[str, Any] = {
-        name: tuple(column[row] for row in rows) if isinstance(column, tuple) else column[rows]
-        for name in OBJECT_COLUMNS
-        if (column := getattr(graph, name)) is not None
-    }
-    return replace(graph, pairs=new_rows[graph.pairs], **chosen)
 
 
 def _numbers(graph: SceneGraph, name: str, values: Any) -> NDArray[np.float32]:

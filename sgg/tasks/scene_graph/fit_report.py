@@ -90,7 +90,7 @@ class FrequencyTable:
             ranks=None,
             extras=None,
         )
-        return related.with_relations(related.best_first(max(_KS)))
+        return related.select_relations(related.best_first(max(_KS)))
 
     def _ids(self, labels: Iterable[str]) -> NDArray[np.int64]:
         """A label that training lacks takes the background's id, which has no counts."""

@@ -68,7 +68,7 @@ def score_and_report(
         return scores
 
     write_text(folder / "metrics.json", json.dumps(scores.to_dict(), indent=1) + "\n")
-    lines = [f"{name}: {value:.4f}" for name, value in scores.plugin_figures.items()]
+    lines = [f"{name}: {value:.4f}" for name, value in scores.plugin_metrics.items()]
     lines += [_truth(dataset), *_method(eval_loop), *caveats(eval_loop), *notes(scores)]
     report = original_report(scores) + "\n".join(lines)
     if saves and eval_loop.model.protocol is None:

@@ -51,7 +51,7 @@ def ours(images):
     for truth, prediction in images:
         evaluator.update(graph(truth), graph(prediction))
     scores = evaluator.compute()
-    assert set(scores.figures) <= {"mAP50"}
+    assert set(scores.metrics) <= {"mAP50"}
     return scores.get("mAP50", -1)
 
 
