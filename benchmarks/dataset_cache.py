@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from sgg.config.build.datasets import open_dataset
+from sgg.formats.api import read
 from sgg.formats.table import GraphTable
 from sgg.formats.vocabulary_file import vg150
 
@@ -81,7 +81,7 @@ def main() -> int:
         write_scene_graphs(path, images)
 
         def opened() -> GraphTable:
-            return open_dataset(str(path), split="train", relations=True)
+            return read(path, split="train").table(sized=True)
 
         decoding = cpu_seconds(lambda: len(json.loads(path.read_bytes())))[0]
         first = cpu_seconds(opened)[0]

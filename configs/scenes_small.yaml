@@ -1,4 +1,4 @@
-# Causal MOTIFS on a narrow Faster R-CNN, for the drawn scenes of `sgg demo`, on a CPU.
+# Causal MOTIFS on a narrow Faster R-CNN, for the synthetic scenes of `sgg demo`, on a CPU.
 # As it stands it trains SGDet on a detector; with MODEL.RELATION_ON False, that detector.
 DATASETS:
   VG_VAL_IMAGES: 50

@@ -1,4 +1,4 @@
-# The example head and loss against MOTIFS, on drawn scenes: sgg table examples/experiment.yaml
+# The example head and loss against MOTIFS, on synthetic scenes: sgg table examples/experiment.yaml
 plugins: [product_head.py, balanced_focal_loss.py]
 config: scenes_predcls_small.yaml
 data:

@@ -1,5 +1,9 @@
+import shutil
+
 import pytest
 from hypothesis import HealthCheck, settings
+
+from sgg.io import hashing
 
 pytest_plugins = ["tests.installing", "tests.inference.fixtures", "tests.reference.fixtures"]
 
@@ -27,3 +31,19 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("needs a GPU")
+
+
+@pytest.fixture
+def edit_sgg(tmp_path, monkeypatch):
+    """Append a line to a module, in a copy of sgg's source that its digests are then made from."""
+    only_source = shutil.ignore_patterns("*.pth", "*.so", "__pycache__")
+    copy = shutil.copytree(hashing._ROOT / "sgg", tmp_path / "clone/sgg", ignore=only_source)
+    monkeypatch.setattr(hashing, "_ROOT", copy.parent)
+
+    def edit(module, line):
+        with (copy / module).open("a", encoding="utf-8") as file:
+            file.write(f"{line}\n")
+        hashing.source_digests.cache_clear()  # as in a new process
+
+    yield edit
+    hashing.source_digests.cache_clear()

@@ -1,4 +1,4 @@
-# Three heads, three debiasing settings and three seeds on drawn scenes, in minutes on a CPU:
+# Three heads, three debiasing settings and three seeds on synthetic scenes, in minutes on a CPU:
 #   sgg table scenes.yaml
 config: scenes_predcls_small.yaml
 data:

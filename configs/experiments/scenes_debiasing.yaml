@@ -1,4 +1,4 @@
-# What each debiasing method does for the rarest third of the predicates, on vague drawn scenes.
+# What each debiasing method does for the rarest third of the predicates, on vague synthetic scenes.
 config: scenes_predcls_small.yaml
 data:
   scenes: {train: 2000, test: 400, vague: true}

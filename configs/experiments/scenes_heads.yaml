@@ -1,4 +1,4 @@
-# Each head against the frequency baseline, on drawn scenes, in minutes on a CPU:
+# Each head against the frequency baseline, on synthetic scenes, in minutes on a CPU:
 #   sgg table scenes_heads.yaml
 config: scenes_predcls_small.yaml
 data:

@@ -1,7 +1,6 @@
 """Reading and writing checkpoint files, ours and the original's, and the plug-ins they need."""
 
 import zipfile
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sgg.compat.tensor_names import is_attribute_head, never_labelled
+from sgg.compat.tensor_names import is_attribute_head, is_relation_tensor, never_labelled
 from sgg.config.build.debias import METHOD
 from sgg.config.build.detector import DETECTORS
 from sgg.config.build.heads import HEADS
@@ -21,7 +20,7 @@ from sgg.io.atomic import atomic_path
 from sgg.io.torch_files import load_torch_file
 from sgg.structures.errors import CheckpointError
 from sgg.structures.protocol import Protocol
-from sgg.structures.registry import Registry, plugin_source
+from sgg.structures.registry import Registry, is_plugged_in, plugin_source
 from sgg.structures.vocabulary import Vocabulary
 
 _REGISTRIES: dict[str, Registry[Any]] = {
@@ -31,27 +30,15 @@ _REGISTRIES: dict[str, Registry[Any]] = {
 }
 
 
+def named_parts(settings: Settings) -> dict[str, type]:
+    """Return the classes of the head, the debiasing method and the detector, by their keys."""
+    names = DEFAULTS | settings
+    return {key: parts[names[key]] for key, parts in _REGISTRIES.items() if names[key] in parts}
+
+
 def plugged_parts(settings: Settings) -> dict[str, type]:
-    """Return the plug-ins' classes, by the key that names each."""
-    named = {
-        key: registry.plugged_in().get((DEFAULTS | settings)[key])
-        for key, registry in _REGISTRIES.items()
-    }
-    return {key: part for key, part in named.items() if part is not None}
-
-
-def require_plugins(path: Path, settings: Settings, plugins: Mapping[str, str]) -> None:
-    """`plugins` names, by key, where each part came from. Nothing is imported on its word."""
-    absent = [
-        f"the {registry.kind} {settings[key]!r} of the plug-in {plugins[key]}"
-        for key, registry in _REGISTRIES.items()
-        if key in plugins and settings[key] not in registry
-    ]
-    if absent:
-        raise CheckpointError(
-            f"{path}: needs {' and '.join(absent)}. Add --plugin with its file, or install its "
-            "package. In Python, call sgg.plugins.load_plugin(file) first."
-        )
+    """Return those of `named_parts` that come from plug-ins."""
+    return {key: part for key, part in named_parts(settings).items() if is_plugged_in(part)}
 
 
 FORMAT = "sgg-checkpoint"
@@ -61,7 +48,7 @@ ALL_TASKS = (DETECTION, *map(str, Protocol))
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """The original's checkpoints hold neither `settings` nor a `vocabulary`."""
+    """The content of a checkpoint file. The original's have no `settings` and no `vocabulary`."""
 
     path: Path
     tensors: dict[str, Tensor]
@@ -70,7 +57,7 @@ class Checkpoint:
     tasks: tuple[str, ...] = ALL_TASKS  # those for which every layer has been trained
     training: dict[str, Any] = field(default_factory=dict)  # what resuming needs
     predicate_counts: tuple[float, ...] | None = None  # training pairs of each predicate
-    plugins: dict[str, str] = field(default_factory=dict)  # where outside parts came from, by key
+    plugins: dict[str, str] = field(default_factory=dict)  # the source of each plug-in part, by key
 
     @property
     def is_original(self) -> bool:
@@ -82,11 +69,27 @@ class Checkpoint:
             return any(map(is_attribute_head, self.tensors))
         return bool(self.settings.get("MODEL.ATTRIBUTE_ON"))
 
+    def is_detector_tensor(self, name: str) -> bool:
+        """Return whether a name of `tensors` is the detector's."""
+        return not is_relation_tensor(name) if self.is_original else name.startswith("detector.")
+
     def require_plugins(self) -> None:
-        require_plugins(self.path, self.settings or {}, self.plugins)
+        """Raise a `CheckpointError` unless the plug-ins that it names are loaded already."""
+        names = self.settings or {}
+        absent = [
+            f"the {registry.kind} {names[key]!r} of the plug-in {self.plugins[key]}"
+            for key, registry in _REGISTRIES.items()
+            if key in self.plugins and names[key] not in registry
+        ]
+        if absent:
+            raise CheckpointError(
+                f"{self.path}: needs {' and '.join(absent)}. Add --plugin with its file, or "
+                "install its package. In Python, call sgg.plugins.load_plugin(file) first."
+            )
 
 
 def write_checkpoint(checkpoint: Checkpoint) -> None:
+    """Write a checkpoint to its `path`, atomically."""
     assert checkpoint.vocabulary is not None
     parts = plugged_parts(checkpoint.settings or {})
     content = {
@@ -109,6 +112,11 @@ def write_checkpoint(checkpoint: Checkpoint) -> None:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    """Return the content of a checkpoint file, ours or the original's. No code in it is run.
+
+    Raises:
+        CheckpointError: if the file is damaged, is no checkpoint, or has a newer format.
+    """
     content = load_torch_file(path)
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         return _original(path, content)
@@ -143,7 +151,7 @@ def _original(path: Path, content: Any) -> Checkpoint:
 
 
 def _check_sums(path: Path) -> None:
-    """`torch.load` reads a tensor with damaged bytes without complaint."""
+    """Verify the archive's checksums, which `torch.load` ignores."""
     with zipfile.ZipFile(path) as archive:
         if archive.testzip() is not None:
             raise CheckpointError(

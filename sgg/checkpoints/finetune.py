@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import get_args
 
@@ -11,30 +12,34 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sgg.checkpoints.file import DETECTION, Checkpoint, read_checkpoint
-from sgg.checkpoints.load_model import check_attributes, is_detector_tensor, merge_checkpoint_config
-from sgg.checkpoints.priors import start_detector, start_frequencies, start_word_vectors
+from sgg.checkpoints.load_model import check_attributes, merge_checkpoint_config
 from sgg.checkpoints.remap import rows_by_name, undeclared_tensors, vocabulary_of
 from sgg.checkpoints.resolve import resolve_checkpoint
-from sgg.checkpoints.state_dict import Matched, load_tensors, match_tensors, running_means
+from sgg.checkpoints.state_dict import MatchedTensors, load_tensors, match_tensors, running_means
 from sgg.compat import imagenet
 from sgg.compat.tensor_names import is_attribute_head, is_backbone_body
 from sgg.config.build.datasets import Datasets
-from sgg.config.build.detector import head_protocol, is_outside
+from sgg.config.build.detector import head_protocol, is_external
 from sgg.config.build.faster_rcnn import VGG
 from sgg.config.build.model import needs_detectors_attributes
 from sgg.config.load import Config, Section
 from sgg.config.roles import without
 from sgg.config.schema import HEAD, Settings
+from sgg.data.statistics import label_counts
 from sgg.models.base import Model
+from sgg.models.detectors.open_vocab import OpenVocabDetector
+from sgg.models.features.frequency import FrequencyBias, log_prior
+from sgg.models.features.words import OpenWords, WordEmbedding, glove_vectors, text_model_vectors
 from sgg.models.layers.common import NameKind
 from sgg.models.relation.model import RelationModel
 from sgg.structures.errors import ConfigError, list_some
 from sgg.structures.protocol import Protocol
 from sgg.structures.registry import is_plugged_in
-from sgg.structures.vocabulary import Vocabulary
+from sgg.structures.vocabulary import BACKGROUND, Vocabulary
 
 logger = logging.getLogger(__name__)
 
+_ATTRIBUTE_ON = "MODEL.ATTRIBUTE_ON"
 _BODY = "detector.backbone.body."
 _BOX_HEAD = "detector.box_head."
 _COPIED_FROM = {
@@ -44,26 +49,125 @@ _COPIED_FROM = {
 }
 
 
-def backbone_tensors(model: Model, matched: Matched) -> dict[str, Tensor]:
+@dataclass(frozen=True)
+class InitWeights:
+    """The weights that a new run starts from (None is random), and the config that suits them."""
+
+    config: Config
+    checkpoint: Checkpoint | None = None
+
+    @property
+    def is_backbone_only(self) -> bool:
+        return self.checkpoint is not None and self.checkpoint.tasks == ()
+
+    def tasks(self) -> tuple[str, ...]:
+        """Return the protocols, and detection, that the model can be tested on once trained."""
+        protocol = head_protocol(self.config)
+        if protocol is None:
+            return (DETECTION,)
+        trained = self.checkpoint is not None and DETECTION in self.checkpoint.tasks
+        detects = trained or is_external(self.config)
+        protocols = [Protocol.PREDCLS]
+        if not protocol.gives_labels:
+            protocols += [Protocol.SGCLS, Protocol.SGDET] if detects else [Protocol.SGCLS]
+        return (*([DETECTION] if detects else []), *map(str, protocols))
+
+
+def resolve_init_weights(
+    config: Config, *, needs_detector: bool, has_attributes: bool = False
+) -> InitWeights:
+    """Read the initial weights that `config` names, downloading them if need be.
+
+    Args:
+        config: the settings.
+        needs_detector: whether the model runs a detector.
+        has_attributes: whether the data has attributes. If so, weights with attributes switch
+            them on, unless the user set MODEL.ATTRIBUTE_ON False.
+
+    Raises:
+        CheckpointError: if the weights cannot be read.
+        ConfigError: if they contradict an override, or the run needs a trained detector.
+    """
+    model = config.MODEL
+    source = (model.RELATION_ON and model.PRETRAINED_DETECTOR_CKPT) or model.WEIGHT
+    if source != model.WEIGHT and model.WEIGHT and not imagenet.is_imagenet_source(model.WEIGHT):
+        logger.warning("MODEL.WEIGHT is not read, because PRETRAINED_DETECTOR_CKPT is given.")
+    has_backbone = needs_detector and not is_external(config)
+    if not has_backbone and imagenet.is_imagenet_source(source):
+        if needs_detector:
+            logger.info("MODEL.WEIGHT is not read: %s brings its own.", model.DETECTOR.NAME)
+        source = ""
+    if not source or imagenet.is_imagenet_source(source):
+        _check_untrained_detector(config)
+    if not source:
+        if has_backbone:
+            _warn_of_random_backbone(model)
+        return InitWeights(config)
+
+    checkpoint, expected = _read(source, config)
+    if (
+        expected
+        and not model.ATTRIBUTE_ON
+        and (_ATTRIBUTE_ON in config.overrides or not has_attributes)
+    ):
+        expected = expected | {_ATTRIBUTE_ON: False}
+    start = InitWeights(merge_checkpoint_config(config, expected, checkpoint.path), checkpoint)
+    if DETECTION not in checkpoint.tasks:
+        _check_untrained_detector(start.config)
+    if model.ATTRIBUTE_ON and not start.is_backbone_only:
+        check_attributes(start.config, checkpoint)
+    return start
+
+
+def initialise(model: Model, start: InitWeights, datasets: Datasets) -> None:
+    """Give a new model its initial weights, matching classes by name where the lists differ.
+
+    Raises:
+        CheckpointError: if the detector or the backbone of `start` does not fit the model.
+    """
+    for dataset in datasets.train:
+        model.detector.check_images(dataset.table.ids)
+    if start.checkpoint is None:
+        _init_priors(model, start.config, datasets, given=())
+        return
+    matched = match_tensors(model, start.checkpoint)
+    if start.checkpoint.has_attributes and not model.vocabulary.attributes:
+        matched = _without_attributes(matched)
+    if start.is_backbone_only:
+        tensors = _backbone_tensors(model, matched)
+        _init_priors(model, start.config, datasets, tensors)
+        load_tensors(model, tensors)
+        return
+
+    old, new = vocabulary_of(start.checkpoint, start.config), model.vocabulary
+    old = old if new.attributes else replace(old, attributes=())
+    _init_priors(
+        model, start.config, datasets, matched.fitting(model.state_dict()) if old == new else ()
+    )
+    if old != new:
+        matched = _with_new_names(model, matched, old)
+    load_tensors(model, _trained_tensors(model, matched))
+
+
+def _backbone_tensors(model: Model, matched: MatchedTensors) -> dict[str, Tensor]:
+    """Return the tensors of an ImageNet backbone, which must fit the model's whole."""
     matched.require(
         {name: own for name, own in model.state_dict().items() if name.startswith(_BODY)},
         extra=[n for n in matched.extra if is_backbone_body(n) and "num_batches_tracked" not in n],
-        cure="Set MODEL.BACKBONE and MODEL.RESNETS to the network that these weights are for.",
+        hint="Set MODEL.BACKBONE and MODEL.RESNETS to the network that these weights are for.",
     )
     path = matched.checkpoint.path
     logger.info("The backbone starts from %s; all other layers start fresh.", path)
     return matched.tensors
 
 
-def trained_tensors(model: Model, matched: Matched) -> dict[str, Tensor]:
-    """The detector must fit whole. Of a relation head, what fits is used, and the log says so."""
+def _trained_tensors(model: Model, matched: MatchedTensors) -> dict[str, Tensor]:
+    """Return the tensors to fine-tune from: the whole detector, and what fits of the head."""
     own, checkpoint = model.state_dict(), matched.checkpoint
     matched.require(
         {name: tensor for name, tensor in own.items() if name.startswith("detector.")},
-        extra=[
-            n for n in matched.extra if model.needs_pixels and is_detector_tensor(checkpoint, n)
-        ],
-        cure="Use the backbone, RPN and MODEL.ROI_BOX_HEAD settings that this detector was "
+        extra=[n for n in matched.extra if model.needs_pixels and checkpoint.is_detector_tensor(n)],
+        hint="Use the backbone, RPN and MODEL.ROI_BOX_HEAD settings that this detector was "
         "trained with; MLP_HEAD_DIM is the one that most often differs.",
     )
     # Mean features and a method's state are those of the new data, from its first step.
@@ -81,10 +185,11 @@ def trained_tensors(model: Model, matched: Matched) -> dict[str, Tensor]:
     return _copies(fitting, own) | fitting if DETECTION in checkpoint.tasks else fitting
 
 
-def without_attributes(matched: Matched) -> Matched:
-    """Beside an attribute head, the box head has half the width. It gets the other half back.
+def _without_attributes(matched: MatchedTensors) -> MatchedTensors:
+    """Return the tensors without the attribute head, and with the box head at its full width.
 
-    That half is a copy which its last layers give no weight, so the detections stay the same.
+    Beside an attribute head, the box head has half the width. The added half is a copy to which
+    its last layers give no weight, so the detections stay the same.
     """
     logger.info(
         "%s was trained with attributes. This run has none, so their layers are left out.",
@@ -100,8 +205,8 @@ def without_attributes(matched: Matched) -> Matched:
     return replace(matched, tensors=tensors, extra=extra)
 
 
-def with_new_names(model: Model, matched: Matched, old: Vocabulary) -> Matched:
-    """Give each class that `old` has too its own rows, and report the others."""
+def _with_new_names(model: Model, matched: MatchedTensors, old: Vocabulary) -> MatchedTensors:
+    """Return the tensors with their rows matched to the model's classes by name, and log it."""
     tensors = rows_by_name(model, matched.tensors, old, model.vocabulary)
     has_head = any(name.startswith("head.") for name in tensors)
     is_own = model.detector.outside_source is None
@@ -146,7 +251,7 @@ def _unnamed(model: Model, kind: NameKind, old: Vocabulary) -> set[str]:
 
 
 def _copies(tensors: Mapping[str, Tensor], wanted: Collection[str]) -> dict[str, Tensor]:
-    """The relation head's own features start as copies of the detector's."""
+    """Return copies of the detector's box MLP, which the head's feature extractors start from."""
     return {
         name: tensors[source].clone()
         for name in wanted
@@ -155,102 +260,70 @@ def _copies(tensors: Mapping[str, Tensor], wanted: Collection[str]) -> dict[str,
     }
 
 
-_ATTRIBUTE_ON = "MODEL.ATTRIBUTE_ON"
+def _init_priors(model: Model, config: Config, datasets: Datasets, given: Collection[str]) -> None:
+    """Initialise what needs no training: word vectors, frequency tables and label counts.
 
-
-@dataclass(frozen=True)
-class InitWeights:
-    """No checkpoint means random weights."""
-
-    config: Config
-    checkpoint: Checkpoint | None = None
-
-    @property
-    def is_backbone_only(self) -> bool:
-        checkpoint = self.checkpoint
-        return checkpoint is not None and checkpoint.tasks == ()
-
-    def tasks(self) -> tuple[str, ...]:
-        """Return what the model can do once it is trained."""
-        protocol = head_protocol(self.config)
-        if protocol is None:
-            return (DETECTION,)
-        trained = self.checkpoint is not None and DETECTION in self.checkpoint.tasks
-        detects = trained or is_outside(self.config)
-        protocols = [Protocol.PREDCLS]
-        if not protocol.gives_labels:
-            protocols += [Protocol.SGCLS, Protocol.SGDET] if detects else [Protocol.SGCLS]
-        return (*([DETECTION] if detects else []), *map(str, protocols))
-
-
-def resolve_init_weights(
-    config: Config, *, needs_detector: bool, has_attributes: bool = False
-) -> InitWeights:
-    """Read, and if need be download, the weights that `config` names.
-
-    Weights with attributes switch them on where the data `has_attributes`, unless the user set
-    MODEL.ATTRIBUTE_ON False.
+    `given` names the tensors that a checkpoint is about to fill.
     """
-    model = config.MODEL
-    source = (model.RELATION_ON and model.PRETRAINED_DETECTOR_CKPT) or model.WEIGHT
-    if source != model.WEIGHT and model.WEIGHT and not imagenet.is_imagenet_source(model.WEIGHT):
-        logger.warning("MODEL.WEIGHT is not read, because PRETRAINED_DETECTOR_CKPT is given.")
-    has_backbone = needs_detector and not is_outside(config)
-    if not has_backbone and imagenet.is_imagenet_source(source):
-        if needs_detector:
-            logger.info("MODEL.WEIGHT is not read: %s brings its own.", model.DETECTOR.NAME)
-        source = ""
-    if not source or imagenet.is_imagenet_source(source):
-        _check_untrained_detector(config)
-    if not source:
-        if has_backbone:
-            _warn_of_random_backbone(model)
-        return InitWeights(config)
-
-    checkpoint, expected = _read(source, config)
-    if (
-        expected
-        and not model.ATTRIBUTE_ON
-        and (_ATTRIBUTE_ON in config.overrides or not has_attributes)
-    ):
-        expected = expected | {_ATTRIBUTE_ON: False}
-    start = InitWeights(merge_checkpoint_config(config, expected, checkpoint.path), checkpoint)
-    if DETECTION not in checkpoint.tasks:
-        _check_untrained_detector(start.config)
-    if model.ATTRIBUTE_ON and not start.is_backbone_only:
-        check_attributes(start.config, checkpoint)
-    return start
+    init_word_vectors(model, config, given)
+    for name, module in model.named_modules():
+        if isinstance(module, FrequencyBias) and f"{name}.table" not in given:
+            counts = torch.from_numpy(datasets.frequency_counts(model.vocabulary))
+            module.start_from(log_prior(counts, config.MODEL.ROI_RELATION_HEAD.FREQUENCY_SMOOTHING))
+    if isinstance(model.detector, OpenVocabDetector) and "detector.digest" not in given:
+        tables = [dataset.table for dataset in datasets.train]
+        labels = [torch.from_numpy(label_counts(table, model.vocabulary)) for table in tables]
+        objects, relations = torch.stack(labels).sum(0)
+        model.detector.start(objects, relations, sum(map(len, tables)))
 
 
-def initialise(model: Model, start: InitWeights, datasets: Datasets) -> None:
-    for dataset in datasets.train:
-        model.detector.check_images(dataset.table.ids)
-    if start.checkpoint is None:
-        _start_priors(model, start, datasets, given=())
-        return
-    matched = match_tensors(model, start.checkpoint)
-    if start.checkpoint.has_attributes and not model.vocabulary.attributes:
-        matched = without_attributes(matched)
-    if start.is_backbone_only:
-        tensors = backbone_tensors(model, matched)
-        _start_priors(model, start, datasets, tensors)
-        load_tensors(model, tensors)
-        return
-
-    old, new = vocabulary_of(start.checkpoint, start.config), model.vocabulary
-    old = old if new.attributes else replace(old, attributes=())
-    _start_priors(model, start, datasets, matched.fitting(model.state_dict()) if old == new else ())
-    if old != new:
-        matched = with_new_names(model, matched, old)
-    load_tensors(model, trained_tensors(model, matched))
+def init_word_vectors(model: Model, config: Config, given: Collection[str]) -> None:
+    """Fill the word embeddings that are not `given`: from GloVe, a text model, or at random."""
+    for name, module in model.named_modules():
+        if isinstance(module, OpenWords) and f"{name}.stored" not in given:
+            module.start()
+    tables = [
+        module
+        for name, module in model.named_modules()
+        if isinstance(module, WordEmbedding) and f"{name}.weight" not in given
+    ]
+    for width in sorted({table.embedding_dim for table in tables}):
+        of_width = [table for table in tables if table.embedding_dim == width]
+        words = list(dict.fromkeys(word for table in of_width for word in table.words))
+        predicates = {word for t in of_width if t.kind == "predicates" for word in t.words}
+        vectors = dict(zip(words, torch.randn(len(words), width), strict=True))
+        named = [word for word in words if word != BACKGROUND]
+        vectors |= _known_vectors(named, predicates, width, config)
+        for table in of_width:
+            table.start_from(vectors)
 
 
-def _start_priors(
-    model: Model, start: InitWeights, datasets: Datasets, given: Collection[str]
-) -> None:
-    start_word_vectors(model, start.config, given)
-    start_frequencies(model, start.config, datasets, given)
-    start_detector(model, datasets, given)
+def _known_vectors(
+    words: list[str], predicates: Collection[str], width: int, config: Config
+) -> dict[str, Tensor]:
+    glove = Path(config.GLOVE_DIR).expanduser() / f"glove.6B.{width}d.txt"
+    if glove.is_file():
+        # The longest word would make "standing on" and "standing in" one, so these take the mean.
+        phrases = {name: name.split(" ") for name in words if name in predicates}
+        found = glove_vectors(glove, [*words, *chain(*phrases.values())], width)
+        vectors = {name: found[name] for name in words if name in found}
+        for name, parts in phrases.items():
+            if known := [found[part] for part in parts if part in found]:
+                vectors[name] = torch.stack(known).mean(0)
+        logger.info(
+            "Word vectors come from %s; the %d words that it lacks start at random.",
+            *(glove, len(words) - len(vectors)),
+        )
+        return vectors
+    if text_model := config.MODEL.ROI_RELATION_HEAD.TEXT_MODEL:
+        logger.info("Word vectors come from the text model %s.", text_model)
+        return text_model_vectors(text_model, words, width)
+    logger.log(
+        logging.INFO if config.GLOVE_DIR == "." else logging.WARNING,
+        "Word vectors start at random: there is no %s, and %s.TEXT_MODEL names no hub model.",
+        *(glove, HEAD),
+    )
+    return {}
 
 
 def _read(source: str, config: Config) -> tuple[Checkpoint, Settings | None]:
@@ -291,15 +364,15 @@ def _warn_of_random_backbone(model: Section) -> None:
 
 
 def _check_untrained_detector(config: Config) -> None:
-    """Refuse the runs that would read a frozen layer which nothing has trained."""
-    cure = "Give one as MODEL.PRETRAINED_DETECTOR_CKPT (tools/detector_pretrain_net.py makes one)"
+    """Raise a `ConfigError` if the run would read a frozen layer that nothing has trained."""
+    hint = "Give one as MODEL.PRETRAINED_DETECTOR_CKPT (tools/detector_pretrain_net.py makes one)"
     if head_protocol(config) is Protocol.SGDET:
         raise ConfigError(
-            f"SGDet training needs a trained detector. {cure}, or use MODEL.DETECTOR.NAME Hub or "
+            f"SGDet training needs a trained detector. {hint}, or use MODEL.DETECTOR.NAME Hub or "
             f"DATASETS.DETECTIONS, or set {HEAD}.USE_GT_BOX True."
         )
-    if config.MODEL.RELATION_ON and not is_outside(config) and needs_detectors_attributes(config):
+    if config.MODEL.RELATION_ON and not is_external(config) and needs_detectors_attributes(config):
         raise ConfigError(
-            f"This head predicts no attributes, so they need a trained detector. {cure}, or use "
+            f"This head predicts no attributes, so they need a trained detector. {hint}, or use "
             f"the {HEAD}.PREDICTOR MotifPredictor in SGCls."
         )

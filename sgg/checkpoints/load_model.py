@@ -1,4 +1,4 @@
-"""From a checkpoint to a model that is ready to test."""
+"""Loading a checkpoint as a model that is ready to test, with the settings that it stores."""
 
 import logging
 from pathlib import Path
@@ -7,11 +7,11 @@ from typing import NamedTuple
 import torch
 
 from sgg.checkpoints.file import DETECTION, Checkpoint
-from sgg.checkpoints.priors import predicate_counts_of
 from sgg.checkpoints.remap import vocabulary_of
 from sgg.checkpoints.resolve import open_checkpoint
-from sgg.checkpoints.state_dict import load_strictly
-from sgg.compat.tensor_names import is_relation_tensor
+from sgg.checkpoints.state_dict import load_weights
+from sgg.config.build.datasets import Datasets
+from sgg.config.build.debias import debiases_at_test_time
 from sgg.config.build.detector import DETECTOR, head_protocol
 from sgg.config.build.model import build_model
 from sgg.config.load import (
@@ -27,6 +27,7 @@ from sgg.models.optimize import optimize_for_cpu
 from sgg.models.relation.model import RelationModel
 from sgg.runtime.devices import Precision, friendly_oom, resolve_device
 from sgg.structures.errors import CheckpointError, ConfigError
+from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ def load_model(source: str | Path | Checkpoint, config: Config | None = None) ->
         config,
         vocabulary,
         on_meta=True,
-        predicate_counts=predicate_counts_of(checkpoint, config, vocabulary),
+        predicate_counts=_predicate_counts(checkpoint, config, vocabulary),
         trained_with=checkpoint.settings or {},
     )
     load_weights(model, config, checkpoint, head_is_spare=model.protocol is None)
@@ -81,7 +82,8 @@ def load_model(source: str | Path | Checkpoint, config: Config | None = None) ->
 def stored_settings(checkpoint: Checkpoint, config_file: str | Path | None = None) -> Settings:
     """Return a checkpoint's own settings, less its device and paths.
 
-    Those of the original's checkpoints come from `config_file`, or the `config.yml` beside them.
+    The original's checkpoints hold none, so theirs come from `config_file`, or from the
+    `config.yml` beside them.
     """
     settings = checkpoint.settings
     if config_file is not None:
@@ -125,20 +127,8 @@ def merge_checkpoint_config(config: Config, stored: Settings | None, source: obj
     return Config(merge_settings(options, current, changes), config.overrides)
 
 
-def load_weights(
-    model: Model, config: Config, checkpoint: Checkpoint, *, head_is_spare: bool = False
-) -> None:
-    load_strictly(
-        model,
-        checkpoint,
-        means_optional=not config.MODEL.ROI_RELATION_HEAD.CAUSAL.EFFECT_ANALYSIS,
-        spare=lambda name: (
-            not model.needs_pixels if is_detector_tensor(checkpoint, name) else head_is_spare
-        ),
-    )
-
-
 def to_device(model: Model, device: torch.device) -> Model:
+    """Move a model to `device`, with its trainable convolutions in channels-last order."""
     with friendly_oom(f"The weights alone do not fit on {device}. Free it, or use another."):
         model.to(device)
         # A frozen convolution prepares its own weights, so a copy of those would only take memory.
@@ -148,12 +138,8 @@ def to_device(model: Model, device: torch.device) -> Model:
     return model
 
 
-def is_detector_tensor(checkpoint: Checkpoint, name: str) -> bool:
-    return not is_relation_tensor(name) if checkpoint.is_original else name.startswith("detector.")
-
-
 def check_attributes(config: Config, checkpoint: Checkpoint) -> None:
-    """The original's checkpoints hold no settings that `merge_checkpoint_config` could compare."""
+    """Raise unless MODEL.ATTRIBUTE_ON suits a checkpoint of the original, which has no config."""
     has_them = checkpoint.has_attributes
     if checkpoint.is_original and has_them != config.MODEL.ATTRIBUTE_ON:
         raise CheckpointError(
@@ -162,9 +148,24 @@ def check_attributes(config: Config, checkpoint: Checkpoint) -> None:
         )
 
 
+def _predicate_counts(
+    checkpoint: Checkpoint, config: Config, vocabulary: Vocabulary
+) -> tuple[float, ...] | None:
+    """Return a checkpoint's counts or, if it has none and a method needs them, its data's."""
+    datasets, wanted = Datasets(config), debiases_at_test_time(config)
+    if checkpoint.predicate_counts or not wanted or not datasets.has_training_files:
+        return checkpoint.predicate_counts
+    logger.info(
+        "%s holds no predicate counts, so debiasing takes those of %s.",
+        *(checkpoint.path, ", ".join(config.DATASETS.TRAIN)),
+    )
+    return datasets.predicate_counts(vocabulary)
+
+
 def _check_task(config: Config, checkpoint: Checkpoint) -> None:
+    """Raise unless the checkpoint has the config's head, and was trained for its protocol."""
     protocol, path = head_protocol(config), checkpoint.path
-    if protocol and all(is_detector_tensor(checkpoint, name) for name in checkpoint.tensors):
+    if protocol and all(map(checkpoint.is_detector_tensor, checkpoint.tensors)):
         raise CheckpointError(
             f"{path}: holds a detector and no relation head. Give the checkpoint of a relation "
             "run, or test the detector alone with MODEL.RELATION_ON False."

@@ -1,4 +1,4 @@
-"""Which class each row of a checkpoint's tensors stands for."""
+"""Class names: finding a checkpoint's, and moving its rows by name to another class list."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,7 +33,13 @@ _DECLARED = (FrequencyBias, OpenWords, PerClassLinear, WordEmbedding)  # `rows_b
 
 
 def vocabulary_of(checkpoint: Checkpoint, config: Config) -> Vocabulary:
-    """Our checkpoints hold their names. The original's take the first list of the right length."""
+    """Return a checkpoint's class names.
+
+    The original's checkpoints hold none, so they take the first list at hand of the right length.
+
+    Raises:
+        CheckpointError: if no list has that length.
+    """
     if checkpoint.vocabulary is not None:
         return checkpoint.vocabulary
     counts = _class_counts(checkpoint)
@@ -55,7 +61,7 @@ _CLASSIFIER = original_name("detector.box_head.classify.weight")
 
 
 def _class_counts(checkpoint: Checkpoint) -> list[int | None]:
-    """Return how many objects, predicates and attributes its layers tell apart."""
+    """Return the numbers of object, predicate and attribute classes of its classifiers."""
     stored = by_canonical_name(checkpoint.tensors)
 
     def rows(*layers: str) -> int | None:
@@ -70,6 +76,7 @@ def _class_counts(checkpoint: Checkpoint) -> list[int | None]:
 
 
 def _candidates(folder: Path, config: Config) -> Iterator[tuple[object, Vocabulary]]:
+    """Yield each list of names at hand with its source, the most trusted first."""
     datasets = config.DATASETS
     if datasets.VOCABULARY:
         yield datasets.VOCABULARY, read_vocabulary(datasets.VOCABULARY)

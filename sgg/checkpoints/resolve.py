@@ -1,4 +1,4 @@
-"""From what a user names as a model to a checkpoint file."""
+"""Resolving a model's name, a path, a run folder, a URL or a hub id to a checkpoint file."""
 
 import logging
 import re
@@ -23,7 +23,7 @@ _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*(?<!\.pth)", re.ASCI
 
 
 def numbered_checkpoints(folder: Path) -> list[Path]:
-    """Oldest first."""
+    """Return a run folder's periodic checkpoints, oldest first."""
     return sorted(folder.glob(f"model_{'[0-9]' * 7}.pth"))
 
 
@@ -91,7 +91,7 @@ def resolve_checkpoint(source: str | Path) -> Path:
 
 
 def _hub_checkpoint(repo: str) -> Path:
-    """A repository is laid out as a run folder, or holds one checkpoint under any name."""
+    """Download the checkpoint of a repository that is a run folder, or holds just one."""
     from huggingface_hub import snapshot_download
 
     def fetch(*patterns: str) -> Path:
@@ -122,8 +122,8 @@ def newest_checkpoint(folder: Path) -> Checkpoint | None:
         except CheckpointError as error:
             if path == candidates[-1]:
                 raise CheckpointError(
-                    f"{error}\nThere is no earlier checkpoint to go on from. To start again, "
+                    f"{error}\nThere is no earlier checkpoint to resume from. To start again, "
                     "choose another OUTPUT_DIR."
                 ) from error
-            logger.warning("%s Going back to the checkpoint before it.", error)
+            logger.warning("%s Falling back to the checkpoint before it.", error)
     return None

@@ -1,7 +1,7 @@
-"""Putting a checkpoint's tensors into a model, with nothing missing and nothing left over."""
+"""Strict loading: matching a checkpoint's tensors to a model's by name and shape."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from sgg.checkpoints.file import Checkpoint
 from sgg.compat.tensor_names import NEVER_READ, by_canonical_name, canonical_name, original_name
+from sgg.config.load import Config
+from sgg.models.base import Model
 from sgg.models.layers.common import RunningMean
 from sgg.structures.errors import CheckpointError, list_some
 
@@ -18,7 +20,7 @@ _ORDER_MARK = "head.context.input_order.flag"
 
 
 @dataclass(frozen=True, eq=False)
-class Matched:
+class MatchedTensors:
     """A checkpoint's tensors under the names of a model."""
 
     checkpoint: Checkpoint
@@ -32,32 +34,33 @@ class Matched:
         """Return the tensors that have a name and a shape of `wanted`."""
         return {n: t for n, t in self.tensors.items() if n in wanted and t.shape == wanted[n].shape}
 
-    def require(self, wanted: Mapping[str, Tensor], *, extra: list[str], cure: str) -> None:
-        """Raise one error for all that is missing from `wanted`, misshapen or `extra`."""
+    def require(self, wanted: Mapping[str, Tensor], *, extra: list[str], hint: str) -> None:
+        """Raise one `CheckpointError` that lists the missing, misshapen and `extra` tensors."""
         missing = [self.stored_name(name) for name in wanted if name not in self.tensors]
         misshapen = [
             f"{self.stored_name(name)} is {list(found.shape)} where the model has {list(own.shape)}"
             for name, own in wanted.items()
             if (found := self.tensors.get(name)) is not None and found.shape != own.shape
         ]
-        faults = [
+        problems = [
             f"\n  {len(names)} {kind}: {list_some(names, 4, '; ')}"
             for kind, names in (("missing", missing), ("extra", extra), ("misshapen", misshapen))
             if names
         ]
-        if faults:
+        if problems:
             raise CheckpointError(
-                f"{self.checkpoint.path}: does not fit this model.{''.join(faults)}\n{cure}"
+                f"{self.checkpoint.path}: does not fit this model.{''.join(problems)}\n{hint}"
             )
 
 
-def match_tensors(model: nn.Module, checkpoint: Checkpoint) -> Matched:
+def match_tensors(model: nn.Module, checkpoint: Checkpoint) -> MatchedTensors:
+    """Return a checkpoint's tensors under the model's names, translating the original's."""
     names = model.state_dict().keys()
     if not checkpoint.is_original:
         found = {name: tensor for name, tensor in checkpoint.tensors.items() if name in names}
         if _ORDER_MARK in names and "head.context.object_encoder.project.weight" in found:
             found.setdefault(_ORDER_MARK, torch.tensor(1))  # older MOTIFS kept the input order
-        return Matched(
+        return MatchedTensors(
             checkpoint, found, [name for name in checkpoint.tensors if name not in names]
         )
 
@@ -68,35 +71,44 @@ def match_tensors(model: nn.Module, checkpoint: Checkpoint) -> Matched:
         if f"{prefix}.total" in found:  # the original keeps no count; its runs are long
             found[f"{prefix}.updates"] = torch.tensor(RunningMean.CONVERGED)
     unread = NEVER_READ | _unread_by(model, stored)
-    return Matched(checkpoint, found, [n for n in stored if n not in wanted and n not in unread])
+    return MatchedTensors(
+        checkpoint, found, [n for n in stored if n not in wanted and n not in unread]
+    )
 
 
-def load_strictly(
-    model: nn.Module,
-    checkpoint: Checkpoint,
-    *,
-    means_optional: bool = False,
-    spare: Callable[[str], bool] = lambda name: False,
+def load_weights(
+    model: Model, config: Config, checkpoint: Checkpoint, *, head_is_spare: bool = False
 ) -> None:
-    """Fill all of `model`. The file may hold tensors besides only where `spare` says so."""
-    own = model.state_dict()
-    matched = match_tensors(model, checkpoint)
-    for prefix in running_means(model) if means_optional and checkpoint.is_original else ():
+    """Fill every tensor of `model` from a checkpoint.
+
+    The checkpoint may also hold a detector that the model does not run and, with `head_is_spare`,
+    a relation head.
+
+    Raises:
+        CheckpointError: if any other tensor is missing, left over or of the wrong shape.
+    """
+    own, matched = model.state_dict(), match_tensors(model, checkpoint)
+    needs_means = config.MODEL.ROI_RELATION_HEAD.CAUSAL.EFFECT_ANALYSIS
+    for prefix in running_means(model) if checkpoint.is_original and not needs_means else ():
         for name in (f"{prefix}.total", f"{prefix}.updates"):
             matched.tensors.setdefault(name, own[name])
     # The original's files have no update counts, so only a total can be called missing.
     wanted = {name: own[name] for name in own if not name.endswith("_mean.updates")}
+
+    def is_unexpected(name: str) -> bool:
+        return model.needs_pixels if checkpoint.is_detector_tensor(name) else not head_is_spare
+
     matched.require(
         wanted if checkpoint.is_original else own,
-        extra=[name for name in matched.extra if not spare(name)],
-        cure="Use the config that these weights were trained with: its PREDICTOR, fusion, backbone "
+        extra=[name for name in matched.extra if is_unexpected(name)],
+        hint="Use the config that these weights were trained with: its PREDICTOR, fusion, backbone "
         "and widths.",
     )
     load_tensors(model, matched.tensors)
 
 
 def load_tensors(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
-    """Give `model` these tensors. A blank model takes them over, and needs no second copy."""
+    """Load these tensors into `model`. A model on the meta device takes them without a copy."""
     own = model.state_dict()
     cast = {name: tensor.to(own[name].dtype) for name, tensor in tensors.items()}
     anchors = [name for name in cast if ".anchors." in name]
@@ -110,11 +122,12 @@ def load_tensors(model: nn.Module, tensors: Mapping[str, Tensor]) -> None:
 
 
 def running_means(model: nn.Module) -> list[str]:
+    """Return the names of the model's `RunningMean` layers."""
     return [name for name, module in model.named_modules() if isinstance(module, RunningMean)]
 
 
 def _unread_by(model: nn.Module, stored: Mapping[str, Tensor]) -> set[str]:
-    """With one pooling level, the original stores a channel reduction that it never applies."""
+    """Return the channel reduction that the original stores, but never applies with one level."""
     union = getattr(model, "union_features", None)
     if union is None or len(union.pooler.scales) > 1:
         return set()

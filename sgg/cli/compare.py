@@ -2,24 +2,15 @@
 
 import argparse
 import json
-import logging
 from collections import Counter
 from collections.abc import Sequence
 
-from sgg.cli.options import (
-    DATA_HELP,
-    add_scoring_arguments,
-    open_graphs,
-    open_scorer,
-    truth_note,
-)
+from sgg.cli.options import DATA_HELP, add_scoring_arguments, open_graphs, open_scorer, print_notes
 from sgg.evaluation.reporting import score_tables
 from sgg.evaluation.reporting.render import STYLES
 from sgg.evaluation.reporting.text import notes
 from sgg.evaluation.statistics.bootstrap import RESAMPLES, Bootstrap, Comparison, compare
 from sgg.structures.errors import ConfigError
-
-logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     bootstrap = Bootstrap(args.resamples, args.confidence, args.seed)
     if args.json and args.metrics:
-        raise ConfigError("--metrics shapes tables, and --json prints none. Try --format csv.")
+        raise ConfigError("--metrics cannot be used with --json. Try --format csv.")
     paths = [args.baseline, *args.others]
     if args.names and len(args.names) != len(paths):
         raise ConfigError(
@@ -55,11 +46,7 @@ def run(args: argparse.Namespace) -> int:
         print(STYLES[args.format](score_tables.models(comparison.scores, args.metrics)))
     else:
         print(STYLES[args.format](score_tables.differences(comparison, args.metrics)))
-    remarks = [truth_note(args), *_notes(comparison)]
-    if args.format == "text" and not args.json:
-        print("", *remarks, sep="\n")
-    else:
-        logger.info("%s", "\n".join(remarks))
+    print_notes(args, _notes(comparison))
     return 0
 
 
@@ -78,8 +65,8 @@ def _notes(comparison: Comparison) -> list[str]:
     bootstrap = comparison.bootstrap
     method = (
         f"Intervals: a paired bootstrap over images, {bootstrap.resamples:,} resamples, seed "
-        f"{bootstrap.seed}. They allow for the luck of the test images, not of the training seed."
+        f"{bootstrap.seed}. They cover the sampling of the test images, not the training seed."
     )
     if added := next(iter(comparison.scores.values())).plugin_metrics:
-        method += f" A plug-in's figures ({', '.join(added)}) have none; --table scores shows them."
+        method += f" A plug-in's metrics ({', '.join(added)}) have none; --table scores shows them."
     return [*shared, *own, method]

@@ -1,4 +1,4 @@
-"""The arguments that the training and test commands share."""
+"""The arguments of the commands that read a config. Importing this loads torch."""
 
 import argparse
 import logging
@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 # The readers' errors name these flags, so they work here too.
 _DATA_FLAGS = {
-    "images": ("DIR", "the folder of the photos"),
+    "images": ("DIR", "the folder of the images"),
     "encoding": ("NAME", "of text files, such as cp1252 (default: UTF-8)"),
     "decimal": ("MARK", ". or , where a CSV's 1,234 may mean either"),
 }
@@ -51,7 +51,7 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
     parser.add_argument("--config-file", metavar="YAML", help="a file, or a shipped config's name")
     parser.add_argument("--local_rank", "--local-rank", type=int, help=argparse.SUPPRESS)
-    parser.add_argument("settings", nargs="*", metavar="KEY VALUE", help="settings to override")
+    parser.add_argument("settings", nargs="*", metavar="KEY VALUE", help="config overrides")
 
 
 def config_of(args: argparse.Namespace) -> Config:

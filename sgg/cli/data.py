@@ -36,7 +36,7 @@ _BAR_WIDTH = 30
 def _add_report_arguments(parser: argparse.ArgumentParser) -> None:
     for split in SPLITS[1:]:
         parser.add_argument(
-            f"--{split}", metavar="DATA", help=f"the {split} split, if it lies apart"
+            f"--{split}", metavar="DATA", help=f"the {split} split, if it is a separate file"
         )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -96,7 +96,7 @@ def stats(args: argparse.Namespace) -> int:
     tables = {split: source.table() for split, source in sources.items()}
     for split, table in tables.items():
         warn_of_spellings(table, sources[split].name)
-    summary = summarise(occupied(tables, args.data), args.seed)
+    summary = summarise(_non_empty(tables, args.data), args.seed)
     tails = {"predicates": summary["predicate_counts"], "labels": summary["label_counts"]}
     if args.plot:
         from sgg.visualize.plots import plot_long_tails  # matplotlib takes a second to load
@@ -112,7 +112,8 @@ def stats(args: argparse.Namespace) -> int:
     return 0
 
 
-def occupied(tables: Mapping[str, GraphTable], data: str) -> dict[str, GraphTable]:
+def _non_empty(tables: Mapping[str, GraphTable], data: str) -> dict[str, GraphTable]:
+    """Return the splits that have images, or raise a `DataError` if none does."""
     if not any(tables.values()):
         raise DataError(f"{data}: holds no images. Check the path and the split.")
     return {split: table for split, table in tables.items() if table}
@@ -121,9 +122,9 @@ def occupied(tables: Mapping[str, GraphTable], data: str) -> dict[str, GraphTabl
 def _bars(kind: str, counts: Mapping[str, int]) -> str:
     if not counts:
         return f"No {kind}."
-    total, most = sum(counts.values()), max(counts.values())
+    total, largest = sum(counts.values()), max(counts.values())
     rows = [
-        (name, f"{count:,}", f"{count / total:.1%}", "#" * round(_BAR_WIDTH * count / most))
+        (name, f"{count:,}", f"{count / total:.1%}", "#" * round(_BAR_WIDTH * count / largest))
         for name, count in list(counts.items())[:_LISTED_CLASSES]
     ]
     aligned = ("left", "right", "right", "left")
@@ -208,7 +209,7 @@ def convert(args: argparse.Namespace) -> int:
         tables = {WHOLE: whole}
     if source.splits[1:] and not source.options.split and (dividing or WHOLE in tables):
         logger.info("Its splits (%s) were joined. --split picks one.", ", ".join(source.splits))
-    tables = occupied(tables, args.data)
+    tables = _non_empty(tables, args.data)
     if by_split:
         written = conversion.save_by_split(tables, out, source.files)
     else:
@@ -254,7 +255,7 @@ def _divided(
 
 
 def _own_splits(table: GraphTable, source: GraphSource) -> dict[str, GraphTable]:
-    """Part the table, which may have been edited, as its source is parted."""
+    """Return the table, which may have been edited, divided into its source's splits."""
     if source.options.split or not source.splits:
         return {source.options.split or "train": table}
     positions = {image_id: position for position, image_id in enumerate(table.ids)}

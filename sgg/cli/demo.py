@@ -1,4 +1,4 @@
-"""`sgg demo`: train and test on synthetic scenes, then show the graph of a real photo."""
+"""`sgg demo`: train and test on synthetic scenes, then show the graph of a real image."""
 
 import argparse
 import io
@@ -51,15 +51,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--vague", action="store_true", help="often label a precise predicate as a common one"
     )
-    parser.add_argument("--data-only", action="store_true", help="draw the scenes, and stop")
-    parser.add_argument("settings", nargs="*", metavar="KEY VALUE", help="settings to override")
+    parser.add_argument("--data-only", action="store_true", help="only generate the scenes")
+    parser.add_argument("settings", nargs="*", metavar="KEY VALUE", help="config overrides")
 
 
 def run(args: argparse.Namespace) -> int:
     out, overrides = args.out, read_overrides(args.settings)
     base = read_config_file("scenes_small.yaml") | overrides
     scenes = max(args.scenes, 1)
-    logger.info("%sDrawing scenes into %s.", "" if args.data_only else "[1/4] ", out / "data/vg")
+    logger.info(
+        "%sGenerating synthetic scenes in %s.", "" if args.data_only else "[1/4] ", out / "data/vg"
+    )
     train = scenes + base["DATASETS.VG_VAL_IMAGES"]
     write_scenes(out / "data/vg", train=train, test=max(scenes // 5, 1), vague=args.vague)
     data = (str(out / "data/vg/VG-SGG-with-attri.h5"),)
@@ -117,7 +119,7 @@ def _row(name: str, task: str, scores: list[Scores]) -> list[object]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The table says all that five full reports would."""
+    """Silence the logs and reports of the five tests, which the table replaces."""
     logging.disable(logging.INFO)
     try:
         with redirect_stdout(io.StringIO()):

@@ -1,4 +1,4 @@
-"""`sgg draw`: pictures of saved predictions or of the truth, and a page to browse them."""
+"""`sgg draw`: pictures of saved predictions or ground truth, and a page to browse them."""
 
 import argparse
 import itertools
@@ -24,13 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("data", metavar="DATA", help="a file in any known format, or a catalog name")
     add("--out", type=Path, required=True, metavar="DIR", help=f"for the pictures and {PAGE_NAME}")
     add("--format", type=str.lower, choices=("png", "svg"), default="png", help="(default: png)")
-    add("--top", type=positive, default=10, metavar="K", help="triplets a picture (default: 10)")
+    add("--top", type=positive, default=10, metavar="K", help="triplets per picture (default: 10)")
     add(
         "--show-from",
         type=float,
         default=0.0,
         metavar="X",
-        help="the least score of a triplet that is drawn (default: 0)",
+        help="the minimum score of a triplet that is drawn (default: 0)",
     )
     many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add("--without", **many, metavar="PREDICATE", help="leave out these predicates")
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
     print(args.out / PAGE_NAME)
     if gallery.photo_errors:
         logger.warning(
-            "The photos of %d graphs are missing, unreadable or of another shape. "
+            "The images of %d graphs are missing, unreadable or of another shape. "
             "If they lie elsewhere, name their folder with --images.",
             gallery.photo_errors,
         )

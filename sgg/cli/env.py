@@ -1,4 +1,4 @@
-"""`sgg env`: what a bug report needs."""
+"""`sgg env`: show the versions, devices and kernels that a bug report needs."""
 
 import argparse
 import os
@@ -18,7 +18,7 @@ _EXTRAS = {"heic": "pillow-heif", "tensorboard": "tensorboard"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has none."""
+    """Add nothing: the command has no arguments."""
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""`sgg fetch`: downloads ahead of time, for machines that run offline."""
+"""`sgg fetch`: download data or models in advance, for offline machines."""
 
 import argparse
 import logging
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--verify", action="store_true", help="also SigLIP, for predict --verify")
     parser.add_argument("--mirror", metavar="URL", help="an address that serves vg150's files")
     parser.add_argument(
-        "--no-photos", action="store_true", help="leave out vg150's 14 GB of photos"
+        "--no-photos", action="store_true", help="leave out vg150's 14 GB of images"
     )
 
 

@@ -1,4 +1,4 @@
-"""`sgg fit`"""
+"""`sgg fit`: train a model on a data set, with no config to write."""
 
 import argparse
 from pathlib import Path
@@ -23,18 +23,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     objects.add_argument(
         "--model",
         metavar="MODEL",
-        help="fine-tune open-vocab, or a model fitted from it; the best choice for real photos",
+        help="fine-tune open-vocab, or a model fitted from it; the best choice for real images",
     )
     objects.add_argument(
         "--detector",
         metavar="HUB_ID",
-        help="train no detector, and use this one of the hub, such as facebook/detr-resnet-50",
+        help="train no detector, and use this one from the hub, such as facebook/detr-resnet-50",
     )
     objects.add_argument(
         "--detections", metavar="GRAPHS", help="train no detector, and use this file's objects"
     )
     parser.add_argument("--attributes", action="store_true", help="learn the objects' attributes")
-    parser.add_argument("--epochs", type=int, help="passes over the data in each stage")
+    parser.add_argument("--epochs", type=int, help="how many to train in each stage")
     parser.add_argument("--device", default="auto", help="default: a GPU if there is one")
     add_set_argument(parser, "override a config key")
 

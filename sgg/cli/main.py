@@ -15,17 +15,17 @@ from sgg.structures.registry import load_plugin
 # Each is a module of this package with `add_arguments(parser)` and `run(args) -> int`.
 # Only the chosen one is imported, so that `sgg --help` and `sgg score` never load torch.
 COMMANDS = {
-    "predict": "turn photos into scene graphs",
-    "draw": "draw saved predictions or the truth, with a page to browse them",
+    "predict": "predict the scene graphs of images",
+    "draw": "draw saved predictions or ground truth, with a page to browse them",
     "train": "train a relation model, or a detector",
     "test": "test a trained model",
-    "fit": "go from a data set to a model, with no config to write",
+    "fit": "train a model on a data set, with no config to write",
     "table": "train, test and tabulate an experiment's heads, methods and seeds",
-    "demo": "train and test a small model on drawn scenes",
-    "score": "score any model's predictions against the truth",
-    "compare": "tell whether models really differ, with confidence intervals",
+    "demo": "train and test a small model on synthetic scenes",
+    "score": "score any model's predictions against the ground truth",
+    "compare": "compare models' scores, with confidence intervals",
     "data": "check a data set, summarise it, or convert it",
-    "fetch": "download ahead, for machines that run offline",
+    "fetch": "download data or models in advance, for offline machines",
     "env": "show versions, devices, and which native kernels are loaded",
 }
 _PLUGINS = (
@@ -38,6 +38,7 @@ INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, by default that of `sys.argv`, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file or pipe gets UTF-8 on any system; a terminal gets escapes for what it cannot show.
         encoding = None if sys.stdout.isatty() else "utf-8"
@@ -66,6 +67,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def plugin_parser() -> argparse.ArgumentParser:
+    """Return the parser of the plug-in options, which every command takes."""
     parser = argparse.ArgumentParser(prog="sgg", add_help=False, allow_abbrev=False)
     parser.add_argument("--plugin", action="append", default=[], metavar="FILE")
     parser.add_argument(
@@ -75,7 +77,7 @@ def plugin_parser() -> argparse.ArgumentParser:
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
-    """Plug-ins load first, since a command's arguments and settings may name their parts."""
+    """Parse the command line. Plug-ins load first, since the arguments may name their parts."""
     plugged, argv = plugin_parser().parse_known_args(argv)
     for source in plugged.plugin:
         load_plugin(source)

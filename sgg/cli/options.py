@@ -4,7 +4,8 @@ A reader's errors name the reading options.
 """
 
 import argparse
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> argparse._Argument
     group = parser.add_argument_group("reading")
     add = group.add_argument
     add("--split", choices=SPLITS, help="one split of a DATA that holds several")
-    add("--images", metavar="DIR", help="the folder of the photos")
+    add("--images", metavar="DIR", help="the folder of the images")
     add("--encoding", default=UTF8, help="of text files, such as cp1252 (default: UTF-8)")
     add(
         "--decimal",
@@ -46,7 +47,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> argparse._Argument
         type=positive,
         nargs=2,
         metavar=("W", "H"),
-        help="read Open Images without its photos, as if all had this size",
+        help="read Open Images without its images, as if all had this size",
     )
     return group
 
@@ -54,6 +55,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> argparse._Argument
 def open_data(
     args: argparse.Namespace, data: str, split: str | None, **options: Any
 ) -> GraphSource:
+    """Open a data set with the reading options of the command line."""
     return read(
         data,
         split=split,
@@ -72,7 +74,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-DATA_HELP = "the truth: a file in any known format, or a catalog name"
+DATA_HELP = "the ground truth: a file in any known format, or a catalog name"
 
 
 def add_scoring_arguments(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None:
@@ -89,7 +91,7 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, formats: Sequence[str
         default="vg150",
         type=str.lower,
         choices=list(map(str, Rules)),
-        help="the rule set (default: vg150, that of the published figures)",
+        help="the rule set (default: vg150, which published results use)",
     )
     add(
         "--k",
@@ -100,7 +102,7 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, formats: Sequence[str
         metavar="K",
         help="how many triplets count (default: 20 50 100)",
     )
-    add("--iou", type=float, default=0.5, metavar="T", help="the least IoU of a hit (default: 0.5)")
+    add("--iou", type=float, default=0.5, metavar="T", help="minimum IoU of a match (default: 0.5)")
     add(
         "--train",
         metavar="DATA",
@@ -120,7 +122,7 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, formats: Sequence[str
         nargs=2,
         default=TEST_SIZE,
         metavar=("MIN", "MAX"),
-        help="how custom_prediction.json's photos were resized (default: 600 1000; none: 0 0)",
+        help="how custom_prediction.json's images were resized (default: 600 1000; none: 0 0)",
     )
 
     output = parser.add_argument_group("output")
@@ -137,6 +139,7 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, formats: Sequence[str
 
 
 def open_scorer(args: argparse.Namespace) -> Scorer:
+    """Return a scorer of the ground truth DATA, with the scoring options of the command line."""
     if args.no_map and args.protocol == DETECTION:
         raise ConfigError(f"--protocol {DETECTION} measures only mAP50. Leave --no-map out.")
     truth = open_graphs(args, args.data, args.split)
@@ -165,13 +168,18 @@ def open_scorer(args: argparse.Namespace) -> Scorer:
     )
 
 
-def truth_note(args: argparse.Namespace) -> str:
-    return f"Truth: {args.data}{f', split {args.split}' if args.split else ''}."
+def print_notes(args: argparse.Namespace, notes: Iterable[str]) -> None:
+    """Print the notes on some scores below a text table, or log them beside any other format."""
+    lines = [f"Ground truth: {args.data}{f', split {args.split}' if args.split else ''}.", *notes]
+    if args.format == "text" and not args.json:
+        print("", *lines, sep="\n")
+    else:
+        logging.getLogger(__name__).info("%s", "\n".join(lines))
 
 
 def open_graphs(args: argparse.Namespace, name: str, split: str | None) -> GraphSource:
-    # A detector is tested on the images without relations too.
-    relations = args.protocol != DETECTION
+    """Open ground truth or predictions for scoring."""
+    relations = args.protocol != DETECTION  # a detector is tested on images without relations too
     return open_data(args, name, split, vocabulary=_vocabulary(args), relations=relations)
 
 

@@ -1,4 +1,4 @@
-"""`sgg predict`: photos to graphs."""
+"""`sgg predict`: predict the scene graphs of images."""
 
 import argparse
 import dataclasses
@@ -46,7 +46,7 @@ _DETECTOR_THRESHOLDS = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="*", metavar="PATH", help="photos, folders, or a graph file")
+    parser.add_argument("paths", nargs="*", metavar="PATH", help="images, folders, or a graph file")
     _add_model_arguments(parser.add_argument_group("the model"))
     _add_object_arguments(parser.add_argument_group("your own boxes or detector"))
     _add_output_arguments(parser.add_argument_group("output"))
@@ -65,10 +65,10 @@ def _add_model_arguments(group: Any) -> None:
         "--verify-budget",
         type=positive,
         metavar="K",
-        help=f"the most pairs of a photo that it looks at (default: {BUDGET})",
+        help=f"how many pairs of an image it may look at (default: {BUDGET})",
     )
     add("--config-file", metavar="YAML", help="for a checkpoint with no config in or beside it")
-    add("--set", **_pairs("KEY", "VALUE"), help="override a setting of the config")
+    add("--set", **_pairs("KEY", "VALUE"), help="override a config key")
     add("--device", metavar="D", help="cpu, cuda, cuda:1 or mps (default: CUDA if there is one)")
 
 
@@ -82,17 +82,17 @@ def _add_object_arguments(group: Any) -> None:
 
 def _add_output_arguments(group: Any) -> None:
     add = group.add_argument
-    add("--out", type=Path, metavar="GRAPHS", help="the graph file; a stopped run goes on in it")
+    add("--out", type=Path, metavar="GRAPHS", help="the graph file; a stopped run resumes in it")
     add("--overwrite", action="store_true", help="start again, whatever the files hold")
     add("--features", type=Path, metavar="FILE.h5", help="object and relation features")
     add("--draw", type=Path, metavar="DIR", help=f"for pictures, and {PAGE_NAME} to browse them")
     add("--draw-format", type=str.lower, choices=("png", "svg"), default="png")
-    add("--draw-top", type=int, default=LISTED, metavar="K", help="triplets a picture")
+    add("--draw-top", type=int, default=LISTED, metavar="K", help="triplets per picture")
     add(
         "--show-from",
         type=float,
         metavar="X",
-        help="the least score that is listed or drawn (default: 0; "
+        help="the minimum score that is listed or drawn (default: 0; "
         f"{read_shipped_config('starter.yaml')['PREDICT.SHOW_FROM']} for starter with DETR)",
     )
 
@@ -104,28 +104,28 @@ def _add_selection_arguments(group: Any) -> None:
         return f"(default: {getattr(usual, name)} for open-vocab; {otherwise})"
 
     top = default_of("top", f"{PostprocessOptions.top} with --min-score, --boxes or another model")
-    least = default_of("min_score", "0 with --boxes, --detector or another model")
+    of_triplets = default_of("min_score", "0 with --boxes, --detector or another model")
     parts = default_of("max_parts", "all with --min-score 0 or another model")
     of_objects = default_of("min_object_score", _DETECTOR_THRESHOLDS)
     of_attributes = default_of("min_attribute_score", f"{MIN_ATTRIBUTE_SCORE} for other models")
-    for name, kind, summary in (
-        ("top", _count, f"triplets a photo {top}"),
-        ("min_score", float, f"of a triplet {least}"),
+    for name, cls, summary in (
+        ("top", _count, f"triplets per image {top}"),
+        ("min_score", float, f"minimum score of a triplet {of_triplets}"),
         ("max_parts", _count, f"triplets such as 'leg of elephant' {parts}"),
         ("max_repeats", _count, "triplets of detections with the same three names"),
-        ("min_object_score", float, f"of a detection {of_objects}"),
-        ("max_objects", _count, "detections a photo"),
+        ("min_object_score", float, f"minimum score of a detection {of_objects}"),
+        ("max_objects", _count, "detections per image"),
         ("same_label_iou", float, "detections that overlap by more are one"),
         ("any_label_iou", float, "likewise, whatever their labels"),
-        ("min_attribute_score", float, f"of an attribute {of_attributes}"),
-        ("max_attributes", _count, "attributes an object"),
+        ("min_attribute_score", float, f"minimum score of an attribute {of_attributes}"),
+        ("max_attributes", _count, "attributes per object"),
     ):
         default = getattr(PostprocessOptions, name)
         group.add_argument(
             f"--{name.replace('_', '-')}",
-            type=kind,
+            type=cls,
             default=argparse.SUPPRESS,
-            metavar="X" if kind is float else "K",
+            metavar="X" if cls is float else "K",
             help=summary if "(default" in summary else f"{summary} (default: {default})",
         )
     group.add_argument(
@@ -170,11 +170,17 @@ def run(args: argparse.Namespace) -> int:
         settings=read_overrides([word for pair in args.set for word in pair]),
     ).pipeline
     selection = pipeline.thresholds.selection(chosen, detected=not args.boxes)
-    least = _least_shown(args, pipeline.thresholds.show_from)
-    pictures = Pictures(args.draw, args.draw_format, args.draw_top, least) if args.draw else None
+    cutoff = _min_shown_score(args, pipeline.thresholds.show_from)
+    pictures = Pictures(args.draw, args.draw_format, args.draw_top, cutoff) if args.draw else None
     is_shown = pictures or (not args.out and sys.stdout.isatty())
     job = Run(
-        pipeline, work, selection, pictures, args.features, args.overwrite, least if is_shown else 0
+        pipeline,
+        work,
+        selection,
+        pictures,
+        args.features,
+        args.overwrite,
+        cutoff if is_shown else 0,
     )
     with join_world(pipeline.precision.device) as world:
         if args.out:
@@ -182,17 +188,17 @@ def run(args: argparse.Namespace) -> int:
         elif world.size > 1:
             raise ConfigError("Several processes cannot share standard output. Add --out GRAPHS.")
         else:
-            listed = partial(_list, top=getattr(args, "top", LISTED), least=least)
+            listed = partial(_list, top=getattr(args, "top", LISTED), min_score=cutoff)
             failures = job.stream(listed if sys.stdout.isatty() else _write_line)
     if pictures:
         logger.info("To browse the pictures, open %s", pictures.folder / PAGE_NAME)
     if failures:
-        logger.warning("Skipped %d of %d photos.", len(failures), len(work.photos))
+        logger.warning("Skipped %d of %d images.", len(failures), len(work.photos))
     return 1 if failures else 0
 
 
 def _earlier_model(args: argparse.Namespace) -> str | None:
-    """A stopped run resumes with the model that it began with, whatever the default is now."""
+    """Return the model that a stopped run began with. It resumes with it, whatever the default."""
     if args.overwrite or args.names or args.detector:
         return None
     model = model_begun_with(args.out, args.features)
@@ -203,7 +209,7 @@ def _earlier_model(args: argparse.Namespace) -> str | None:
     return model
 
 
-def _least_shown(args: argparse.Namespace, default: float) -> float:
+def _min_shown_score(args: argparse.Namespace, default: float) -> float:
     if args.show_from is not None:
         return args.show_from
     return 0.0 if args.boxes or "min_score" in args else default
@@ -211,7 +217,7 @@ def _least_shown(args: argparse.Namespace, default: float) -> float:
 
 def _check_arguments(args: argparse.Namespace) -> None:
     if not args.paths and not args.boxes:
-        raise ConfigError("Name a photo, a folder or a graph file, or give --boxes.")
+        raise ConfigError("Name an image, a folder or a graph file, or give --boxes.")
     if args.boxes and args.detector:
         raise ConfigError("--boxes and --detector both give the objects. Leave one out.")
     if not 1 <= args.draw_top <= MAX_TRIPLETS:
@@ -239,7 +245,7 @@ def _work(args: argparse.Namespace) -> InputList:
         photos = dict(zip(table.ids, table.photos(), strict=True))
     if not photos:
         named = ", ".join(args.paths) or args.boxes
-        raise PhotoError(f"{named}: has no photos. Name JPEG, PNG, WebP, TIFF or BMP files.")
+        raise PhotoError(f"{named}: has no images. Name JPEG, PNG, WebP, TIFF or BMP files.")
     boxes = boxes_of(photos, boxes) if args.paths and boxes is not None else boxes
     return InputList(photos, boxes, table)
 
@@ -255,16 +261,16 @@ def _is_data_file(path: Path) -> bool:
     if (suffix := path.suffix.lower()) in _DATA_SUFFIXES:
         return not path.is_dir()
     formats = FORMATS.plugged_in().values() if suffix not in PHOTO_SUFFIXES else ()
-    with suppress(SggError):  # as from a format that is shown a photo with an odd name
-        return any(path.is_file() and kind().recognises(Source(path)) for kind in formats)
+    with suppress(SggError):  # as from a format that is shown an image with an odd name
+        return any(path.is_file() and cls().recognises(Source(path)) for cls in formats)
     return False
 
 
-def _list(graph: SceneGraph, top: int | None, least: float) -> None:
-    tqdm.write(listing(graph, top, least))
+def _list(graph: SceneGraph, top: int | None, min_score: float) -> None:
+    tqdm.write(listing(graph, top, min_score))
 
 
 def _write_line(graph: SceneGraph) -> None:
-    """Where the file will lie is not known, so its photos get their absolute paths."""
+    """Write a graph to standard output, with an absolute image path, as its folder is unknown."""
     sys.stdout.buffer.write(msgspec.json.encode(without_non_utf8_path(graph).to_dict()) + b"\n")
     sys.stdout.buffer.flush()

@@ -1,17 +1,11 @@
-"""`sgg score`: the recall metrics of saved predictions, and an account of what was missed."""
+"""`sgg score`: the recall metrics of saved predictions, and a breakdown of the misses."""
 
 import argparse
 import json
 import logging
 from pathlib import Path
 
-from sgg.cli.options import (
-    DATA_HELP,
-    add_scoring_arguments,
-    open_graphs,
-    open_scorer,
-    truth_note,
-)
+from sgg.cli.options import DATA_HELP, add_scoring_arguments, open_graphs, open_scorer, print_notes
 from sgg.evaluation.api import DETECTION
 from sgg.evaluation.evaluator import Scores
 from sgg.evaluation.reporting import score_tables
@@ -54,11 +48,7 @@ def run(args: argparse.Namespace) -> int:
         print(original_report(scores), end="")
     else:
         print("\n\n".join(map(STYLES[args.format], _tables(args, scores))))
-    remarks = [truth_note(args), *notes(scores)]
-    if args.format == "text" and not args.json:
-        print("", *remarks, sep="\n")
-    else:
-        logger.info("%s", "\n".join(remarks))
+    print_notes(args, notes(scores))
     if args.report:
         # Drawing takes longer to import than a small file takes to score.
         from sgg.visualize.report import write_report
@@ -73,16 +63,17 @@ def run(args: argparse.Namespace) -> int:
 def _check(args: argparse.Namespace) -> None:
     if args.protocol == DETECTION and (args.report or args.table in score_tables.DETAILS):
         raise ConfigError(
-            f"--report and --table tell of relations, which --protocol {DETECTION} ignores. "
+            f"--report and --table describe relations, which --protocol {DETECTION} ignores. "
             "Name another protocol."
         )
     if (args.json or args.format == "original") and (args.table or args.metrics):
         raise ConfigError(
-            "--table and --metrics shape tables, and this output is none. Try --format csv."
+            "--table and --metrics cannot be used with --json or --format original. "
+            "Try --format csv."
         )
     if args.format == "original" and args.rules != Rules.VG150:
         raise ConfigError(
-            "--format original would pass these for the original's figures. "
+            "--format original would present these as the original's metrics. "
             "Use --rules vg150, or another format."
         )
     if args.report and args.report.suffix.lower() not in (".html", ".htm"):

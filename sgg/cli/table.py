@@ -9,7 +9,7 @@ from sgg.cli.config_options import add_data_arguments, add_set_argument, overrid
 from sgg.config.schema import flatten
 from sgg.experiments.aggregate import Aggregator
 from sgg.experiments.grid import make_plan
-from sgg.experiments.report import write_report
+from sgg.experiments.report import write_tables
 from sgg.experiments.runner import Runner, locked, open_benchmark
 from sgg.experiments.spec import read_experiment, resolve_relative
 
@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("experiment", metavar="EXPERIMENT.yaml", help="a file, or a shipped experiment's name")
     add("--out", type=Path, metavar="DIR", help="default: output/ and the experiment's name")
-    add("--data", metavar="DATA", help="in place of the experiment's data")
-    add("--detector", metavar="MODEL", help="a trained detector, in place of the experiment's")
+    add("--data", metavar="DATA", help="data to use instead of the experiment's")
+    add("--detector", metavar="MODEL", help="a trained detector to use instead of the experiment's")
     add_set_argument(parser, "override a config key in all rows")
     add("--no-run", action="store_true", help="check the file, and tabulate only what is finished")
     add_data_arguments(parser)
@@ -43,19 +43,21 @@ def run(args: argparse.Namespace) -> int:
     plan = make_plan(file, experiment, out, overrides_of(args))
     benchmark = open_benchmark(plan)
     aggregator, runner = Aggregator(plan, benchmark), Runner(plan, benchmark)
+    for note in runner.code_changes():
+        logger.warning("%s", note)
     if not args.no_run:
         runner.run()
     if os.environ.get("RANK", "0") != "0":
         return 0
     rows = aggregator.rows(runner.results())
     with locked(out):
-        print(write_report(plan, benchmark, aggregator, rows))
+        print(write_tables(plan, benchmark, aggregator, rows, runner.code_changes()))
     logger.info("Wrote %s, with the LaTeX, the CSV files and the plot beside it.", out / "table.md")
     return int(any(each.failure for own in rows.values() for row in own for each in row.results))
 
 
 def _shorten_console() -> None:
-    """Each run's folder has its whole log. The console gets progress, and each warning once."""
+    """Show only progress, and each warning once. Each run's folder has its whole log."""
     warned = set()
 
     def is_shown(record: logging.LogRecord) -> bool:

@@ -1,4 +1,4 @@
-"""`sgg test`"""
+"""`sgg test`: evaluate a trained model on a data set."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""`sgg train`"""
+"""`sgg train`: train a relation model or a detector, or resume a run."""
 
 import argparse
 

@@ -11,11 +11,11 @@ DATASETS:
   TEST: []  # [data] tested on after training, and by `sgg test`
   TO_TEST: null  # [data] train, val or test: the list that the test tools use
   HOLD_OUT: 0.0  # [data] when TEST is empty, this share of TRAIN is tested on and not trained on
-  IMAGES: ""  # [data] the folder of photos, if it is not where the annotations say
+  IMAGES: ""  # [data] the folder of images, if it is not where the annotations say
   ENCODING: utf-8-sig  # [data] of text files; also --encoding
   DECIMAL: null  # [data] "." or ",", where a CSV's 1,234 may mean either; also --decimal
   VOCABULARY: ""  # [data] a vocabulary file; by default the names come from the checkpoint or the data
-  WITHOUT_PREDICATES: []  # [data] relations that are left out of training and of the truth
+  WITHOUT_PREDICATES: []  # [data] relations that are left out of training and of the ground truth
   ALLOW_INVERTED_BOXES: false  # [data] true takes a box that ends before it starts as an empty one
   DETECTIONS: []  # [data] graph files of boxes, labels and scores that stand in for the detector's in SGDet
   VG_VAL_IMAGES: 5000  # [data] validation images cut from the front of Visual Genome's training pool
@@ -30,15 +30,15 @@ DATALOADER:
   ASPECT_RATIO_GROUPING: true  # [training] a training batch is all landscape or all portrait
 
 INPUT:
-  MIN_SIZE_TRAIN: [800]  # [training] the shorter side; one is drawn for each image
+  MIN_SIZE_TRAIN: [800]  # [training] the shorter side; one is sampled for each image
   MAX_SIZE_TRAIN: 1333  # [training] the limit on the longer side
   MIN_SIZE_TEST: 800  # [testing] the shorter side in a test or a prediction
   MAX_SIZE_TEST: 1333  # [testing] the limit on the longer side
   TO_BGR255: true  # [detector] blue, green, red from 0 to 255; otherwise red, green, blue from 0 to 1
-  PIXEL_MEAN: [102.9801, 115.9465, 122.7717]  # [detector] taken from each channel
+  PIXEL_MEAN: [102.9801, 115.9465, 122.7717]  # [detector] subtracted from each channel
   PIXEL_STD: [1.0, 1.0, 1.0]  # [detector] each channel is then divided by this
   HORIZONTAL_FLIP_PROB_TRAIN: 0.5  # [training] set 0 if predicates tell left from right
-  VERTICAL_FLIP_PROB_TRAIN: 0.0  # [training] the share of training photos that are turned upside down
+  VERTICAL_FLIP_PROB_TRAIN: 0.0  # [training] the share of training images that are flipped vertically
   BRIGHTNESS: 0.0  # [training] the strength of brightness jitter
   CONTRAST: 0.0  # [training] the strength of contrast jitter
   SATURATION: 0.0  # [training] the strength of saturation jitter
@@ -55,8 +55,8 @@ MODEL:
   DETECTOR:
     NAME: FasterRCNN  # [detector] the detector's registered name
     OPTIONS: {}  # [detector] the detector's own options
-    RELABEL: false  # [detector] the relation head names outside detections itself, and their scores weigh its own
-    RENAME: {}  # [detector] an outside detector's class names to the data's, as in {person: man}
+    RELABEL: false  # [detector] the relation head classifies external detections itself, and their scores weigh its own
+    RENAME: {}  # [detector] an external detector's class names to the data's, as in {person: man}
   BACKBONE:
     CONV_BODY: R-50-FPN  # [detector] R-<depth>-FPN, with depth 10, 18, 34, 50, 101 or 152; or VGG-16
     NORM: frozen  # [detector] frozen batch norm, or group for a backbone that starts from random weights
@@ -82,10 +82,10 @@ MODEL:
     RPN_MID_CHANNEL: 512  # [detector] the width of the RPN's hidden layer
     PRE_NMS_TOP_N_TRAIN: 12000  # [detector] proposals of each level that enter NMS in training
     PRE_NMS_TOP_N_TEST: 6000  # [detector] proposals of each level that enter NMS in a test
-    POST_NMS_TOP_N_TRAIN: 2000  # [detector] those of each level that stay after it
-    POST_NMS_TOP_N_TEST: 1000  # [detector] those of each level that stay after it
-    FPN_POST_NMS_TOP_N_TRAIN: 2000  # [detector] those of all levels together
-    FPN_POST_NMS_TOP_N_TEST: 2000  # [detector] those of all levels together
+    POST_NMS_TOP_N_TRAIN: 2000  # [detector] proposals of each level kept after NMS in training
+    POST_NMS_TOP_N_TEST: 1000  # [detector] proposals of each level kept after NMS in a test
+    FPN_POST_NMS_TOP_N_TRAIN: 2000  # [detector] proposals of all levels together in training
+    FPN_POST_NMS_TOP_N_TEST: 2000  # [detector] proposals of all levels together in a test
     FPN_POST_NMS_PER_BATCH: true  # [detector] FPN_POST_NMS_TOP_N_TRAIN is for the whole batch
     NMS_THRESH: 0.7  # [detector] the IoU of the proposals' NMS
     MIN_SIZE: 0  # [detector] proposals with a shorter side are dropped
@@ -93,12 +93,12 @@ MODEL:
     BG_IOU_THRESHOLD: 0.3  # [detector] an anchor is background below this IoU
     STRADDLE_THRESH: 0  # [detector] anchors further out of the image are not trained on; -1 keeps all
     BATCH_SIZE_PER_IMAGE: 256  # [detector] anchors sampled from a training image
-    POSITIVE_FRACTION: 0.5  # [detector] the most of them that are objects
+    POSITIVE_FRACTION: 0.5  # [detector] the largest share of them that are objects
   ROI_HEADS:
     FG_IOU_THRESHOLD: 0.5  # [detector] a proposal is an object from this IoU on
     BG_IOU_THRESHOLD: 0.3  # [detector] a proposal is background below this IoU
     BATCH_SIZE_PER_IMAGE: 256  # [detector] proposals sampled from a training image
-    POSITIVE_FRACTION: 0.25  # [detector] the most of them that are objects
+    POSITIVE_FRACTION: 0.25  # [detector] the largest share of them that are objects
     BBOX_REG_WEIGHTS: [10.0, 10.0, 5.0, 5.0]  # [detector] scale the offsets of x, y, width and height
     SCORE_THRESH: 0.01  # [detector] a detection must score above this
     NMS: 0.3  # [detector] the IoU of NMS within a class
@@ -131,13 +131,13 @@ MODEL:
     POOLING_ALL_LEVELS: true  # [model] pool union boxes from every pyramid level
     PREDICT_USE_VISION: true  # [model] use the appearance of a pair's union box
     PREDICT_USE_BIAS: true  # [model] add the frequency table's logits
-    FREQUENCY_SMOOTHING: 0.0  # [training] imaginary pairs added to each row of the frequency table
+    FREQUENCY_SMOOTHING: 0.0  # [training] pseudo-counts added to each row of the frequency table
     LABEL_SMOOTHING_LOSS: false  # [training] smooth the predicate loss, as the original does
     BATCH_SIZE_PER_IMAGE: 64  # [training] pairs sampled from a training image
-    POSITIVE_FRACTION: 0.25  # [training] the most of them that have a relation
-    NUM_SAMPLE_PER_GT_REL: 4  # [training] in SGDet, the most pairs that stand for one true relation
+    POSITIVE_FRACTION: 0.25  # [training] the largest share of them that have a relation
+    NUM_SAMPLE_PER_GT_REL: 4  # [training] in SGDet, the most pairs that are sampled for one ground-truth relation
     REQUIRE_BOX_OVERLAP: true  # [training] SGDet trains only on pairs that overlap
-    ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: false  # [detector] true boxes join the proposals, in detector training too
+    ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: false  # [detector] ground-truth boxes join the proposals, in detector training too
     DEBIAS:
       METHOD: none  # [model] the debiasing method's registered name
       OPTIONS: {}  # [model] the method's own options
@@ -161,8 +161,8 @@ SOLVER:
   OPTIMIZER: SGD  # [training] SGD or AdamW
   IMS_PER_BATCH: 16  # [training] of all processes together
   ACCUMULATION_STEPS: 1  # [runtime] each process takes its share of a batch in this many parts
-  BASE_LR: 0.002  # [training] for one image: the rate is this times IMS_PER_BATCH
-  BIAS_LR_FACTOR: 2.0  # [training] multiplies the rate of biases
+  BASE_LR: 0.002  # [training] for one image: the learning rate is this times IMS_PER_BATCH
+  BIAS_LR_FACTOR: 2.0  # [training] multiplies the learning rate of biases
   MOMENTUM: 0.9  # [training] of SGD
   WEIGHT_DECAY: 0.0005  # [training] of all but biases
   WEIGHT_DECAY_BIAS: 0.0  # [training] of biases
@@ -170,16 +170,16 @@ SOLVER:
   DETECTOR_GRAD_NORM_CLIP: 0.0  # [training] the same in detector training
   MAX_ITER: 40000  # [training] training steps
   WARMUP_ITERS: 500  # [training] steps of warm-up
-  WARMUP_FACTOR: 0.3333333333333333  # [training] the share of the rate that warm-up begins with
+  WARMUP_FACTOR: 0.3333333333333333  # [training] the share of the learning rate that warm-up begins with
   WARMUP_METHOD: linear  # [training] linear or constant
-  STEPS: [30000]  # [training] where WarmupMultiStepLR multiplies the rate by GAMMA
+  STEPS: [30000]  # [training] where WarmupMultiStepLR multiplies the learning rate by GAMMA
   GAMMA: 0.1  # [training] see STEPS
   SCHEDULE:
     TYPE: WarmupMultiStepLR  # [training] or WarmupReduceLROnPlateau, or WarmupCosineLR
-    PATIENCE: 2  # [training] validations without a gain before the plateau schedule lowers the rate
-    THRESHOLD: 0.0001  # [training] the least rise of the validation score that is a gain
+    PATIENCE: 2  # [training] validations without a gain before the plateau schedule lowers the learning rate
+    THRESHOLD: 0.0001  # [training] the minimum rise in the validation score that is a gain
     COOLDOWN: 1  # [training] validations that do not count after a reduction
-    FACTOR: 0.5  # [training] each reduction multiplies the rate by this
+    FACTOR: 0.5  # [training] each reduction multiplies the learning rate by this
     MAX_DECAY_STEP: 7  # [training] training stops at this many reductions
   TO_VAL: true  # [training] validate during training
   PRE_VAL: true  # [training] validate once before the first step
@@ -194,10 +194,10 @@ TEST:
   IMS_PER_BATCH: 8  # [runtime] of all processes together
   SAVE_PREDICTIONS: true  # [runtime] false writes only metrics.json, and no predictions.jsonl
   ZERO_SHOT_TRIPLETS: ""  # [testing] a fixed zero-shot list; by default it is derived from DATASETS.TRAIN
-  CUSTUM_EVAL: false  # [testing] write custom_prediction.json for the photos of CUSTUM_PATH
+  CUSTUM_EVAL: false  # [testing] write custom_prediction.json for the images of CUSTUM_PATH
   CUSTUM_PATH: .  # [testing] a folder, or a JSON list of paths
   RELATION:
-    IOU_THRESHOLD: 0.5  # [testing] the least IoU of a hit
+    IOU_THRESHOLD: 0.5  # [testing] the minimum IoU of a match
     LATER_NMS_PREDICTION_THRES: 0.3  # [testing] in SGDet, boxes that overlap this much get different labels
     REQUIRE_OVERLAP: true  # [testing] SGDet scores only pairs that overlap
     NMS: 0.0  # [testing] above 0, the IoU at which duplicate pairs must take different predicates
@@ -205,11 +205,11 @@ TEST:
 
 PREDICT:  # the defaults of `sgg predict` and `sgg.load` for detections, and not for given boxes
   DETECTOR: ""  # [predict] finds the objects for a model that reads no pixels and takes any label; "" is the head's default, which is DETR for LabelGeometryPredictor
-  DETECTOR_SIZE: 512  # [predict] the shorter side at which that detector sees a photo; null is its own
-  MIN_SCORE: 0.0  # [predict] the least score of a triplet that is kept; also --min-score
-  MIN_OBJECT_SCORE: null  # [predict] the least score of an object; null is the detector's own; also --min-object-score
-  SHOW_FROM: 0.0  # [predict] the least score of a triplet that `sgg predict` lists or draws; also --show-from
+  DETECTOR_SIZE: 512  # [predict] the shorter side at which that detector sees an image; null is its own
+  MIN_SCORE: 0.0  # [predict] the minimum score of a triplet that is kept; also --min-score
+  MIN_OBJECT_SCORE: null  # [predict] the minimum score of an object; null is the detector's own; also --min-object-score
+  SHOW_FROM: 0.0  # [predict] the minimum score of a triplet that `sgg predict` lists or draws; also --show-from
   MIN_ATTRIBUTE_SCORE: 0.5  # [predict] an attribute must score above this, on given boxes too; also --min-attribute-score
-  TOP: 100  # [predict] the most triplets of a photo, unless --top or --min-score is given
-  MAX_PARTS: null  # [predict] the most triplets of a photo that only name a part; null is no limit; also --max-parts
-  PARTS: []  # [predict] the labels and predicates that make a triplet such, as in "leg of elephant"
+  TOP: 100  # [predict] the maximum number of triplets of an image, unless --top or --min-score is given
+  MAX_PARTS: null  # [predict] the maximum number of triplets of an image that only name a part; null is no limit; also --max-parts
+  PARTS: []  # [predict] the labels and predicates that mark a triplet as naming a part, as in "leg of elephant"

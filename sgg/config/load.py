@@ -1,4 +1,4 @@
-"""From defaults, a YAML file and KEY VALUE pairs to one checked config."""
+"""The `Config` object, and reading settings from YAML files and KEY VALUE overrides."""
 
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,8 +18,8 @@ _SHIPPED = (_PACKAGE / "configs", _PACKAGE.parent / "configs")
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()  # what text pasted from a web page is indented with
 _BELOW_OPEN_NODES = tuple(f"{key}." for key in OPEN_NODES)
 _BASE = "_BASE_"
-_MOST_BYTES = 1 << 20
-_MOST_KEYS = 2000  # far more than exist, so a file with more is refused for its unknown ones
+_MAX_BYTES = 1 << 20
+_MAX_KEYS = 2000  # far more than exist, so a file with more is refused for its unknown ones
 
 
 class Section(dict[str, Any]):
@@ -71,7 +71,7 @@ class Config(Section):
 
 
 def make_config(*layers: Mapping[str, Any], overrides: Settings | None = None) -> Config:
-    """Return the defaults with layers of checked settings on top.
+    """Return the deerrors with layers of checked settings on top.
 
     Args:
         layers: settings by dotted key, such as a config file's. Later layers win.
@@ -81,11 +81,14 @@ def make_config(*layers: Mapping[str, Any], overrides: Settings | None = None) -
 
 
 def merge_settings(*layers: Mapping[str, Any]) -> Settings:
-    """Later layers win. One that names another head, method or detector drops the old options."""
+    """Return layers of settings as one, with later layers winning.
+
+    A layer that names another head, method or detector drops the options of the earlier one.
+    """
     merged: Settings = {}
     for layer in layers:
-        for node, owner in OPEN_NODES.items():
-            if owner in layer and merged.get(owner, layer[owner]) != layer[owner]:
+        for node, name_key in OPEN_NODES.items():
+            if name_key in layer and merged.get(name_key, layer[name_key]) != layer[name_key]:
                 merged = {key: merged[key] for key in merged if not key.startswith(f"{node}.")}
         merged.update(layer)
     return merged
@@ -100,13 +103,19 @@ def find_config(name: str | Path, folder: str = "") -> Path:
     raise ConfigError(f"{name}: there is no such config file. These ship: {', '.join(shipped)}.")
 
 
-def read_config_file(name: str | Path, _built_on_it: Sequence[Path] = ()) -> Settings:
-    """A file's `_BASE_` names another, beside it or shipped, whose settings it starts from."""
+def read_config_file(name: str | Path, _children: Sequence[Path] = ()) -> Settings:
+    """Return the checked settings of a YAML file, or of the shipped config of that name.
+
+    A file's `_BASE_` names another, beside it or shipped, whose settings it starts from.
+
+    Raises:
+        ConfigError: if the file is missing or malformed, or has a bad key or value.
+    """
     path = find_config(name)
-    if path.resolve() in _built_on_it:
+    if path.resolve() in _children:
         raise ConfigError(f"{path}: is its own {_BASE}, directly or through others. Remove one.")
     try:
-        given = dict(islice(flatten(read_yaml(path)), _MOST_KEYS))
+        given = dict(islice(flatten(read_yaml(path)), _MAX_KEYS))
     except RecursionError:
         raise ConfigError(
             f"{path}: cannot be read as YAML (it holds itself). Correct it."
@@ -121,7 +130,7 @@ def read_config_file(name: str | Path, _built_on_it: Sequence[Path] = ()) -> Set
         raise ConfigError(
             f"{path}: its {_BASE}, {base}, is neither beside it nor shipped. Name one."
         )
-    return merge_settings(read_config_file(start, [*_built_on_it, path.resolve()]), settings)
+    return merge_settings(read_config_file(start, [*_children, path.resolve()]), settings)
 
 
 def read_shipped_config(name: str) -> Settings:
@@ -130,7 +139,8 @@ def read_shipped_config(name: str) -> Settings:
 
 
 def read_yaml(path: Path) -> dict[Any, Any]:
-    if path.stat().st_size > _MOST_BYTES:
+    """Return a YAML file's mapping, or raise a `ConfigError` that says what is wrong with it."""
+    if path.stat().st_size > _MAX_BYTES:
         raise ConfigError(f"{path}: is over 1 MB, so it is not a config. Give a YAML file.")
     try:
         tree = yaml.load(path.read_bytes().replace(_NO_BREAK_SPACE, b" "), _ConfigLoader)
@@ -145,7 +155,7 @@ def read_yaml(path: Path) -> dict[Any, Any]:
 
 
 def read_overrides(words: Sequence[str]) -> Settings:
-    """Read KEY VALUE KEY VALUE ..."""
+    """Return the checked settings of a command line's KEY VALUE KEY VALUE ..."""
     if len(words) % 2:
         keys = (word for word in words[::2] if not word.isupper() and "." not in word)
         raise ConfigError(
@@ -156,14 +166,18 @@ def read_overrides(words: Sequence[str]) -> Settings:
 
 
 def check_settings(given: Mapping[str, Any], source: str) -> Settings:
-    """Return the settings that have an effect, typed; or name every fault in one error."""
-    settings, faults = {}, []
+    """Return the settings that have an effect, each converted to its key's type.
+
+    Raises:
+        ConfigError: with `source`, and every unknown key and bad value.
+    """
+    settings, errors = {}, []
     for key, value in given.items():
         if key in DEFAULTS:
             try:
                 settings[key] = convert(key, value)
             except ValueError as error:
-                faults.append(f"{key} is {value!r}, but {error}")
+                errors.append(f"{key} is {value!r}, but {error}")
         elif key.startswith(_BELOW_OPEN_NODES):
             node, mark, name = key.partition(".OPTIONS.")
             option, dot, below = name.partition(".")  # so that TAU overrides tau
@@ -171,14 +185,14 @@ def check_settings(given: Mapping[str, Any], source: str) -> Settings:
         elif key in FIXED:
             accepted, hint = FIXED[key]
             if literal(value) not in accepted:
-                faults.append(
+                errors.append(
                     f"{key} is {value!r}, which sgg does not support. "
                     + (hint or f"Set it to {accepted[0]}.")
                 )
         elif key not in IGNORED and not (value is None and _is_section(key)):
-            faults.append(f"{key} is not a setting. {_nearest(key)}")
-    if faults:
-        raise ConfigError(f"{source}:" + "".join(f"\n  {fault}" for fault in faults))
+            errors.append(f"{key} is not a setting. {_nearest(key)}")
+    if errors:
+        raise ConfigError(f"{source}:" + "".join(f"\n  {each}" for each in errors))
     return settings
 
 
@@ -200,10 +214,10 @@ def _nearest(key: str) -> str:
 
 
 class _ConfigLoader(yaml.SafeLoader):
-    """Also reads the tuple tags that older versions of yacs wrote, and refuses repeated keys."""
+    """A safe loader that also reads the tuple tags of older yacs, and refuses repeated keys."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        # YAML lets a second `SOLVER:` section replace the first without a word.
+        # YAML lets a second `SOLVER:` section replace the first silently.
         keys = [key for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
         seen = set()
         for key in keys:

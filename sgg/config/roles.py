@@ -76,7 +76,7 @@ def _declared_key(key: str) -> str:
 
 
 INIT_WEIGHTS = select_keys("MODEL.WEIGHT", "MODEL.PRETRAINED_DETECTOR_CKPT")
-# A testing key that training reads too: in SGDet, some heads label their objects by it.
+# A testing key that heads are built with, so that one may read it in SGDet training too.
 LATE_NMS = "TEST.RELATION.LATER_NMS_PREDICTION_THRES"
 
 # Never taken from a checkpoint, as they belong to the machine or the command that wrote it.

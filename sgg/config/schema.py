@@ -1,4 +1,4 @@
-"""The keys, their defaults, and the values that each may take."""
+"""The config keys, their defaults, and the values that each may take."""
 
 import ast
 import math
@@ -26,6 +26,7 @@ OPEN_NODES = {
 
 
 def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each leaf of a nested mapping, with its dotted key."""
     for key, value in tree.items():
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{key}.")
@@ -34,7 +35,7 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, An
 
 
 def literal(value: Any) -> Any:
-    """Read text as a Python literal where it is one, as yacs does, and lists as tuples."""
+    """Return text as a Python literal where it is one, as in yacs, and lists as tuples."""
     if isinstance(value, str):
         if value.lower() in ("true", "false"):
             return value.lower() == "true"
@@ -120,16 +121,16 @@ def _text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _list_entry(key: str, item: Any, kind: type) -> Any:
+def _list_entry(key: str, item: Any, cls: type) -> Any:
     if key == "MODEL.RPN.ANCHOR_SIZES" and isinstance(item, tuple) and item:
-        return tuple(_number(key, size, kind) for size in item)
-    return _number(key, literal(item), kind)
+        return tuple(_number(key, size, cls) for size in item)
+    return _number(key, literal(item), cls)
 
 
-def _number(key: str, value: Any, kind: type) -> Any:
+def _number(key: str, value: Any, cls: type) -> Any:
     if isinstance(value, bool) or not isinstance(value, int | float) or not math.isfinite(value):
         raise ValueError("must be a number.")
-    if kind(value) != value:
+    if cls(value) != value:
         raise ValueError("must be a whole number.")
     for low, high, patterns in [*_BOUNDS, (0, math.inf, "*")]:
         if any(fnmatchcase(key, pattern) for pattern in patterns.split()):
@@ -137,4 +138,4 @@ def _number(key: str, value: Any, kind: type) -> Any:
                 break
             limits = f"from {low:g} to {high:g}" if high < math.inf else f"at least {low:g}"
             raise ValueError(f"must be {limits}.")
-    return kind(value)
+    return cls(value)

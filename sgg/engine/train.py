@@ -12,9 +12,10 @@ import torch
 
 from sgg.checkpoints.file import Checkpoint
 from sgg.checkpoints.finetune import initialise, resolve_init_weights
-from sgg.checkpoints.load_model import load_weights, merge_checkpoint_config, to_device
+from sgg.checkpoints.load_model import merge_checkpoint_config, to_device
 from sgg.checkpoints.remap import vocabulary_of
 from sgg.checkpoints.resolve import FINAL, newest_checkpoint
+from sgg.checkpoints.state_dict import load_weights
 from sgg.config.build.datasets import Dataset, Datasets, require_known_names
 from sgg.config.build.detector import needs_detector
 from sgg.config.build.model import build_model, validate_config

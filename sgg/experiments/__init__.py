@@ -1,1 +1,1 @@
-"""Tables of runs: from an experiment file to scores, intervals and a plot."""
+"""`sgg table`: from an experiment file to runs, and tables of scores with intervals."""

@@ -1,4 +1,4 @@
-"""Scoring every cell by one set of rules, and gathering the seeds of each row."""
+"""Scoring every trial by one set of rules, and gathering the seeds of each row."""
 
 import logging
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from sgg.evaluation.statistics.bootstrap import check_size
 from sgg.evaluation.statistics.influence import Influences
 from sgg.experiments.data import Benchmark
 from sgg.experiments.grid import Plan
-from sgg.experiments.runner import Record, Result
+from sgg.experiments.runner import TrialRecord, TrialResult
 from sgg.structures.errors import ConfigError, SggError, suggest
 from sgg.structures.protocol import Protocol
 
@@ -21,16 +21,16 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
-class Row:
-    """The dictionaries hold the finished cells, by seed."""
+class TableRow:
+    """One head and method in one protocol. The dictionaries hold its finished trials by seed."""
 
     name: str
     head: str
     debias: str
-    results: list[Result] = field(default_factory=list)
+    results: list[TrialResult] = field(default_factory=list)
     scores: dict[int, Scores] = field(default_factory=dict)
     runs: dict[int, SeedRun] = field(default_factory=dict)
-    records: dict[int, Record] = field(default_factory=dict)
+    records: dict[int, TrialRecord] = field(default_factory=dict)
 
     def values(self, key: str) -> list[float]:
         return [run.metrics[key] for run in self.runs.values() if key in run.metrics]
@@ -46,15 +46,18 @@ class Row:
 
 
 class Aggregator:
-    """It is made before any work, and so refuses what could not be scored in the end."""
+    """Scores each trial, and groups the seeds into rows.
+
+    The constructor validates the metrics' names, so that a mistake shows before training starts.
+    """
 
     def __init__(self, plan: Plan, benchmark: Benchmark) -> None:
-        protocols = dict.fromkeys(cell.protocol for cell in plan.cells)
+        protocols = dict.fromkeys(trial.protocol for trial in plan.trials)
         self._scorers = {each: benchmark.scorer(each, plan.experiment.rules) for each in protocols}
         check_size(next(iter(self._scorers.values())))
-        # The truth, scored against itself, shows which figures exist: a plug-in's too.
+        # The ground truth, scored against itself, shows which metrics exist: a plug-in's too.
         self.ideal = {each: _against_itself(s, benchmark) for each, s in self._scorers.items()}
-        known = {key: None for scores in self.ideal.values() for key in _figures(scores)}
+        known = {key: None for scores in self.ideal.values() for key in _metrics(scores)}
         added = [key for scores in self.ideal.values() for key in scores.plugin_metrics]
         published = plan.experiment.published
         try:
@@ -71,33 +74,35 @@ class Aggregator:
         ks = [int(key.partition("@")[2]) for key in self.keys if key.startswith("mR@")]
         self.k = max(ks, default=max(DEFAULT_KS))  # of the plot, and of each predicate's recall
 
-    def rows(self, results: list[Result]) -> dict[Protocol, list[Row]]:
-        rows: dict[Protocol, dict[str, Row]] = {protocol: {} for protocol in self._scorers}
+    def rows(self, results: list[TrialResult]) -> dict[Protocol, list[TableRow]]:
+        rows: dict[Protocol, dict[str, TableRow]] = {protocol: {} for protocol in self._scorers}
         for result in results:
-            cell = result.cell
-            row = rows[cell.protocol].setdefault(cell.row, Row(cell.row, cell.head, cell.debias))
+            trial = result.trial
+            row = rows[trial.protocol].setdefault(
+                trial.row, TableRow(trial.row, trial.head, trial.debias)
+            )
             try:
                 self._score(result, row)
             except SggError as error:
-                logger.error("%s cannot be scored: %s", cell.row, error)
-                result = Result(cell, result.folder, None, str(error))
+                logger.error("%s cannot be scored: %s", trial.row, error)
+                result = TrialResult(trial, result.folder, None, str(error))
             row.results.append(result)
         return {protocol: list(by_name.values()) for protocol, by_name in rows.items()}
 
-    def _score(self, result: Result, row: Row) -> None:
+    def _score(self, result: TrialResult, row: TableRow) -> None:
         if result.record is None or result.folder is None:
             return
-        scorer, seed = self._scorers[result.cell.protocol], result.cell.seed
+        scorer, seed = self._scorers[result.trial.protocol], result.trial.seed
         watcher = Influences(scorer)
         evaluator = scorer.run(result.folder / result.record.predictions, [watcher.watch])
         scores = evaluator.compute()
         influences = watcher.of_metrics(evaluator, scores) | watcher.of_groups(scores)
         kept = {key: influences[key] for key in self.keys if key in influences}
-        row.runs[seed] = SeedRun(_figures(scores), kept)
+        row.runs[seed] = SeedRun(_metrics(scores), kept)
         row.scores[seed], row.records[seed] = scores, result.record
 
 
-def _figures(scores: Scores) -> dict[str, float]:
+def _metrics(scores: Scores) -> dict[str, float]:
     return scores.metrics | scores.group_metrics
 
 

@@ -1,4 +1,4 @@
-"""An experiment's one data set: where it lies, and what it holds."""
+"""An experiment's data set: its settings, synthetic scenes, digests and scorer."""
 
 import logging
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from sgg.config.schema import Settings
 from sgg.data.synthetic import write_scenes
 from sgg.evaluation.api import Scorer
 from sgg.experiments.run_ids import content_digest, digest
-from sgg.experiments.spec import Data, Scenes, as_list, resolve_relative
+from sgg.experiments.spec import Data, ScenesSpec, as_list, resolve_relative
 from sgg.formats.api import read
 from sgg.formats.base import SPLITS
 from sgg.formats.catalog import is_catalog_name
@@ -31,14 +31,14 @@ _SCENES_FILE = "VG-SGG-with-attri.h5"
 
 
 @dataclass(frozen=True)
-class Drawing:
-    """Scenes to generate. They stay in a folder that is named after what was asked for."""
+class SyntheticData:
+    """Synthetic scenes to generate, in a folder that is named by a digest of `arguments`."""
 
     out: Path
     arguments: dict[str, Any]
 
     @classmethod
-    def of(cls, scenes: Scenes, val_images: int, out: Path) -> "Drawing":
+    def of(cls, scenes: ScenesSpec, val_images: int, out: Path) -> "SyntheticData":
         return cls(out, msgspec.structs.asdict(scenes) | {"train": scenes.train + val_images})
 
     @property
@@ -49,15 +49,15 @@ class Drawing:
     def settings(self) -> Settings:
         return {f"DATASETS.{name.upper()}": (str(self.folder / _SCENES_FILE),) for name in SPLITS}
 
-    def draw(self) -> None:
+    def generate(self) -> None:
         if not (done := self.folder / "finished").exists():
-            logger.info("Drawing scenes into %s.", self.folder)
+            logger.info("Generating synthetic scenes in %s.", self.folder)
             write_scenes(self.folder, **self.arguments)
             write_text(done, "")
 
 
-def data_settings(data: str | Data, file: Path, shared: Settings, *, trains: bool) -> Settings:
-    """With no test set, a share of the training set is held out."""
+def dataset_settings(data: str | Data, file: Path, shared: Settings, *, trains: bool) -> Settings:
+    """Return the DATASETS keys of an experiment's `data`. With no test set, a share is held out."""
     if isinstance(data, str):
         data = _splits_of(resolve_relative(file, data), shared, trains=trains)
     settings: Settings = (
@@ -83,12 +83,18 @@ def _splits_of(source: str, shared: Settings, *, trains: bool) -> Data:
 
 
 class Benchmark:
-    """What all rows are trained, tested and scored on."""
+    """The data that all rows are trained, tested and scored on.
+
+    Args:
+        config: names the data sets.
+        trains: whether any row is trained.
+        validates: whether any row is validated during training.
+        others: the vocabularies of the checkpoints that are given.
+    """
 
     def __init__(
         self, config: Config, *, trains: bool, validates: bool, others: Iterable[Vocabulary]
     ) -> None:
-        """`others` are the names of the checkpoints that are given."""
         self._config, self._datasets = config, Datasets(config)
         datasets = self._datasets
         if (trains and not config.DATASETS.TRAIN) or len(datasets.test) != 1:
@@ -134,6 +140,6 @@ class Benchmark:
         trained = {graph.image for dataset in train for graph in dataset.table} - {None}
         if shared := [graph.id for graph in self.test.table if graph.image in trained]:
             raise DataError(
-                f"{self.test.source}: {len(shared):,} of its photos are also trained on "
-                f"({list_some(shared)}). Give a test set of other photos."
+                f"{self.test.source}: {len(shared):,} of its images are also trained on "
+                f"({list_some(shared)}). Give a test set of other images."
             )

@@ -10,7 +10,7 @@ from sgg.checkpoints.remap import vocabulary_of
 from sgg.checkpoints.resolve import open_checkpoint, resolve_checkpoint
 from sgg.compat.imagenet import is_imagenet_source
 from sgg.config.build.debias import METHOD, build_debiasing
-from sgg.config.build.detector import head_protocol, is_outside, needs_detector
+from sgg.config.build.detector import head_protocol, is_external, needs_detector
 from sgg.config.build.heads import build_head
 from sgg.config.build.model import validate_config
 from sgg.config.load import (
@@ -23,7 +23,7 @@ from sgg.config.roles import INIT_WEIGHTS, NOT_IN_TABLE_RUN, only, select_keys, 
 from sgg.config.schema import DEFAULTS, HEAD, OPTIONS, Settings, flatten
 from sgg.debias import DEBIAS_METHODS
 from sgg.evaluation.plugin_options import set_options
-from sgg.experiments.data import Drawing, data_settings
+from sgg.experiments.data import SyntheticData, dataset_settings
 from sgg.experiments.spec import (
     Data,
     DebiasEntry,
@@ -45,7 +45,7 @@ from sgg.tasks.scene_graph.detector_cache import check_cached_training
 
 logger = logging.getLogger(__name__)
 
-DETECTOR = "MODEL.PRETRAINED_DETECTOR_CKPT"
+DETECTOR_CKPT = "MODEL.PRETRAINED_DETECTOR_CKPT"
 PREDICTOR = f"{HEAD}.PREDICTOR"
 EFFECT = f"{HEAD}.CAUSAL.EFFECT_TYPE"
 _METHOD_OPTIONS = f"{HEAD}.DEBIAS.OPTIONS."
@@ -58,7 +58,7 @@ _COMMON_KEYS = _RULE_KEYS | NOT_IN_TABLE_RUN | {"DTYPE"}  # never taken from a c
 _DECIDED = {
     select_keys("SEED"): "List the seeds under `seeds`.",
     select_keys("OUTPUT_DIR"): "Give the folder with --out.",
-    select_keys(f"{HEAD}.USE_GT_*", "MODEL.RELATION_ON"): "List the tasks under `protocols`.",
+    select_keys(f"{HEAD}.USE_GT_*", "MODEL.RELATION_ON"): "List the protocols under `protocols`.",
     select_keys(PREDICTOR, OPTIONS): "List the heads, with their `options`, under `heads`.",
     _METHOD_KEYS: "List the methods, with their `options`, under `debias`.",
     select_keys("TEST.CUSTUM_*", "DATASETS.TO_TEST"): "A table scores the test set.",
@@ -77,7 +77,7 @@ class Trial:
     head: str
     debias: str
     protocol: Protocol
-    testing: Settings  # laid over the model's own
+    testing: Settings  # these override the model's own
     seed: int = 0  # of a given checkpoint, its place in the list
     needs_detector: bool = True
     training: Config | None = None
@@ -103,6 +103,7 @@ def row_name(head: str, debias: str) -> str:
 
 
 def own_settings(tree: Tree, where: str, *, of_row: bool) -> Settings:
+    """Return the checked settings of an experiment or a row, refusing those it may not set."""
     settings = check_settings(dict(flatten(tree)), where)
     for keys, hint in (_DECIDED | (_SAME_FOR_ALL if of_row else {})).items():
         for key in only(settings, keys):
@@ -112,6 +113,8 @@ def own_settings(tree: Tree, where: str, *, of_row: bool) -> Settings:
 
 @dataclass(frozen=True, eq=False)
 class GridBuilder:
+    """Makes the trials of one head, method and protocol from an experiment's settings."""
+
     file: Path
     config: Settings  # of the experiment's config file
     shared: Settings  # the experiment's own, with its data and detector
@@ -122,10 +125,10 @@ class GridBuilder:
     def base(self) -> Settings:
         return self.config | self.shared | self.overrides
 
-    def cells(self, head: HeadEntry, debias: DebiasEntry, protocol: Protocol) -> list[Trial]:
+    def trials(self, head: HeadEntry, debias: DebiasEntry, protocol: Protocol) -> list[Trial]:
         if bool(head.head) == bool(head.checkpoints):
             raise ConfigError("Give either `head`, to train one, or `checkpoints`.")
-        own = _row_settings(head, debias, protocol) | task_settings(protocol)
+        own = _row_settings(head, debias, protocol) | protocol_settings(protocol)
         start = Trial(head.label, debias.label, protocol, own)
         return self._trained(head, start) if head.head else self._given(head, start)
 
@@ -141,17 +144,17 @@ class GridBuilder:
             _check_trainable(config, start.protocol)
         else:
             later |= _METHOD_KEYS
-        cell = replace(
+        trial = replace(
             start,
             testing=only(config.settings, _TEST_TIME_KEYS | _METHOD_KEYS | _COMMON_KEYS),
             needs_detector=needs_detector(config),
         )
         # A row's test settings stay out of its training, so that rows which differ there share it.
         training = base | without(own, later) | self.overrides
-        if not cell.needs_detector:
-            training.pop(DETECTOR, None)
+        if not trial.needs_detector:
+            training.pop(DETECTOR_CKPT, None)
         config = Config(training, overrides=self.shared | own)
-        return [replace(cell, seed=s, training=config.updated({"SEED": s})) for s in self.seeds]
+        return [replace(trial, seed=s, training=config.updated({"SEED": s})) for s in self.seeds]
 
     def _given(self, head: HeadEntry, start: Trial) -> list[Trial]:
         if _acts_in_training(start.testing):
@@ -159,7 +162,7 @@ class GridBuilder:
                 f"{start.testing[METHOD]} acts in training, and a checkpoint is tested as it is. "
                 "Give this entry a `debias` list of its own."
             )
-        cells = []
+        trials = []
         for place, named in enumerate(as_list(head.checkpoints.get(start.protocol))):
             checkpoint = open_checkpoint(resolve_relative(self.file, named))
             # A checkpoint keeps its architecture, whatever the experiment says of those it trains.
@@ -171,12 +174,12 @@ class GridBuilder:
             validate_config(config := make_config(testing))
             if head_protocol(config) not in checkpoint.tasks:
                 raise ConfigError(f"{checkpoint.path}: was not trained for {start.protocol}.")
-            cell = replace(
+            trial = replace(
                 start, seed=place, testing=testing, needs_detector=needs_detector(config)
             )
             vocabulary = vocabulary_of(checkpoint, config)
-            cells.append(replace(cell, checkpoint=checkpoint.path, vocabulary=vocabulary))
-        return cells
+            trials.append(replace(trial, checkpoint=checkpoint.path, vocabulary=vocabulary))
+        return trials
 
 
 def _row_settings(head: HeadEntry, debias: DebiasEntry, protocol: Protocol) -> Settings:
@@ -207,6 +210,7 @@ def _method_of(debias: DebiasEntry) -> str:
 
 
 def whole_settings(checkpoint: Checkpoint, testing: Settings) -> Settings:
+    """Return the settings that a checkpoint is tested with."""
     stored = stored_settings(checkpoint) if _brings_config(checkpoint) else {}
     return without(stored, _METHOD_KEYS) | testing
 
@@ -215,7 +219,7 @@ def _brings_config(checkpoint: Checkpoint) -> bool:
     return not checkpoint.is_original or checkpoint.path.with_name("config.yml").is_file()
 
 
-def task_settings(protocol: Protocol) -> Settings:
+def protocol_settings(protocol: Protocol) -> Settings:
     return {
         "MODEL.RELATION_ON": True,
         f"{HEAD}.USE_GT_BOX": protocol.gives_boxes,
@@ -228,11 +232,11 @@ def _acts_in_training(settings: Settings) -> bool:
 
 
 def _check_trainable(config: Config, protocol: Protocol) -> None:
-    """Only a built head shows whether it has anything for the method to train."""
+    """Raise if the head has nothing for the method to train, which only building it shows."""
     try:
         head = build_head(config, Vocabulary(("a", "b"), ("c",), ("d",)), protocol)
     except Exception:
-        return  # its own cells will fail, and say why
+        return  # its own trials will fail, and say why
     build_debiasing(config, head, [1.0])
 
 
@@ -241,17 +245,19 @@ _MAPS_GB = 2.0
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """An experiment with all of its trials checked."""
+
     file: Path
     experiment: Experiment
     out: Path
     base: Settings  # what all rows start from
-    cells: list[Trial]
-    drawing: Drawing | None
-    detector: Settings | None  # of the one to train
+    trials: list[Trial]
+    synthetic: SyntheticData | None
+    detector: Settings | None  # the settings of the detector to train
 
     @property
     def rows(self) -> list[str]:
-        return list(dict.fromkeys(cell.row for cell in self.cells))
+        return list(dict.fromkeys(trial.row for trial in self.trials))
 
     @property
     def baseline(self) -> str:
@@ -263,11 +269,21 @@ class Plan:
         config = make_config(self.base)
         source = config.MODEL.PRETRAINED_DETECTOR_CKPT or config.MODEL.WEIGHT
         is_bare = not source or is_imagenet_source(source)
-        return self.detector is None and is_bare and not is_outside(config)
+        return self.detector is None and is_bare and not is_external(config)
 
 
 def make_plan(file: Path, experiment: Experiment, out: Path, overrides: Settings) -> Plan:
-    """`overrides` holds the settings of the command line."""
+    """Load an experiment's plug-ins, and return its plan.
+
+    Args:
+        file: the experiment's file, which its relative paths start from.
+        experiment: its content.
+        out: the output folder.
+        overrides: the settings of the command line, which apply to all rows.
+
+    Raises:
+        ConfigError: with the mistakes of all rows.
+    """
     for source in experiment.plugins:
         load_plugin(resolve_relative(file, source))
     set_options(dict(flatten(experiment.plugin_options)))
@@ -286,31 +302,33 @@ def make_plan(file: Path, experiment: Experiment, out: Path, overrides: Settings
     if "CACHE.DIR" not in so_far:
         shared |= _own_cache(so_far, experiment, out)
 
-    data, drawing = experiment.data, None
+    data, synthetic = experiment.data, None
     if isinstance(data, Data) and data.scenes:
         if data != Data(scenes=data.scenes):
             raise ConfigError(f"{file}: data has both `scenes` and files. Keep one of the two.")
-        drawing = Drawing.of(data.scenes, make_config(so_far).DATASETS.VG_VAL_IMAGES, out)
-        shared |= drawing.settings
+        synthetic = SyntheticData.of(data.scenes, make_config(so_far).DATASETS.VG_VAL_IMAGES, out)
+        shared |= synthetic.settings
     elif data is not None:
-        shared |= data_settings(data, file, so_far, trains=experiment.trains)
+        shared |= dataset_settings(data, file, so_far, trains=experiment.trains)
     detector = None
     if isinstance(experiment.detector, DetectorToTrain):
         own = check_settings(dict(flatten(experiment.detector.train)), f"{file}: detector")
         detector = config | shared | own | overrides | {"MODEL.RELATION_ON": False}
     elif experiment.detector is not None:
-        shared[DETECTOR] = str(
+        shared[DETECTOR_CKPT] = str(
             resolve_checkpoint(resolve_relative(file, experiment.detector)).absolute()
         )
 
-    maker = GridBuilder(file, config, shared, overrides, experiment.seeds)
-    plan = Plan(file, experiment, out, maker.base, _cells(experiment, maker), drawing, detector)
+    builder = GridBuilder(file, config, shared, overrides, experiment.seeds)
+    plan = Plan(
+        file, experiment, out, builder.base, _trials(experiment, builder), synthetic, detector
+    )
     _check_rows(plan)
     return plan
 
 
 def _own_cache(settings: Settings, experiment: Experiment, out: Path) -> Settings:
-    """The runs share their detector's outputs, unless those differ at every step."""
+    """Return the settings of a detector cache for all runs, unless no entry would be reused."""
     cache = {
         "CACHE.DIR": str(out / "cache"),
         "CACHE.MAPS_GB": settings.get("CACHE.MAPS_GB", _MAPS_GB),
@@ -324,34 +342,34 @@ def _own_cache(settings: Settings, experiment: Experiment, out: Path) -> Setting
     return cache
 
 
-def _cells(experiment: Experiment, maker: GridBuilder) -> list[Trial]:
-    """Make every row, so that one error names the faults of all."""
-    cells: list[Trial] = []
-    faults: dict[str, str] = {}
+def _trials(experiment: Experiment, builder: GridBuilder) -> list[Trial]:
+    """Return the trials of every row, or raise one error with the mistakes of all."""
+    trials: list[Trial] = []
+    errors: dict[str, str] = {}
     rows = [
         (head, debias)
         for head in experiment.head_entries
-        for debias in _methods_of(head, experiment, maker.file)
+        for debias in _methods_of(head, experiment, builder.file)
     ]
-    refuse_repeats((row_name(h.label, d.label) for h, d in rows), f"{maker.file}: the table")
+    refuse_repeats((row_name(h.label, d.label) for h, d in rows), f"{builder.file}: the table")
     for protocol in experiment.protocols:
         for head, debias in rows:
             try:
-                cells += maker.cells(head, debias, protocol)
+                trials += builder.trials(head, debias, protocol)
             except SggError as error:
-                faults.setdefault(str(error), row_name(head.label, debias.label))
-    if faults:
-        listed = "".join(f"\n  {row}: {fault}" for fault, row in faults.items())
+                errors.setdefault(str(error), row_name(head.label, debias.label))
+    if errors:
+        listed = "".join(f"\n  {row}: {error}" for error, row in errors.items())
         if EFFECT in listed:
             listed += "\nA head's own `debias` list says which of the methods it takes."
-        raise ConfigError(f"{maker.file}:{listed}")
+        raise ConfigError(f"{builder.file}:{listed}")
     for head in experiment.head_entries:
-        if not any(cell.head == head.label for cell in cells):
+        if not any(trial.head == head.label for trial in trials):
             raise ConfigError(
-                f"{maker.file}: {head.label} has no checkpoint for "
-                f"{', '.join(experiment.protocols)}. Add one, or add its task to `protocols`."
+                f"{builder.file}: {head.label} has no checkpoint for "
+                f"{', '.join(experiment.protocols)}. Add one, or add its protocol to `protocols`."
             )
-    return cells
+    return trials
 
 
 def _methods_of(head: HeadEntry, experiment: Experiment, file: Path) -> list[DebiasEntry]:
@@ -381,9 +399,9 @@ def _check_rows(plan: Plan) -> None:
         if published and any(len(v) != len(published.metrics) for v in by_protocol.values()):
             raise ConfigError(
                 f"{file}: published has {len(published.metrics)} metrics, and {name} another "
-                "number of figures. Write null for one that its authors do not give."
+                "number of values. Write null for one that its authors do not give."
             )
-    tasks = {head_protocol(cell.training) for cell in plan.cells if cell.training}
+    tasks = {head_protocol(trial.training) for trial in plan.trials if trial.training}
     if Protocol.SGDET in tasks and plan.starts_from_backbone:
         raise ConfigError(
             f"{file}: sgdet needs a trained detector. Give one as `detector` or with --detector, "

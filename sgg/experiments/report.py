@@ -1,6 +1,7 @@
-"""The files of a finished table, and what a reader must know beside its figures."""
+"""Writing a table's files: Markdown, LaTeX, CSV and the plot, with the notes on its scores."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 
 from sgg.evaluation.reporting.render import (
     Table,
@@ -12,7 +13,7 @@ from sgg.evaluation.reporting.render import (
     markdown_text,
 )
 from sgg.evaluation.reporting.text import notes
-from sgg.experiments.aggregate import Aggregator, Row
+from sgg.experiments.aggregate import Aggregator, TableRow
 from sgg.experiments.data import Benchmark
 from sgg.experiments.grid import Plan
 from sgg.experiments.runner import TIMED_IMAGES
@@ -25,7 +26,7 @@ from sgg.visualize.plots import TradeOffPoint, plot_recall_trade
 _PLOT = "recall"
 _LATEX_HINT = r"% For \input. With \usepackage{graphicx}, wide tables shrink to the page."
 _CSV_FILES: dict[str, Callable[[TableBuilder], Table]] = {
-    "table": lambda sections: sections.scores(plain=True),
+    "table": lambda tables: tables.scores(plain=True),
     "differences": TableBuilder.plain_differences,
     "predicates": TableBuilder.predicates,
     "settings": TableBuilder.settings,
@@ -33,16 +34,18 @@ _CSV_FILES: dict[str, Callable[[TableBuilder], Table]] = {
 }
 
 
-def write_report(
-    plan: Plan, benchmark: Benchmark, aggregator: Aggregator, rows: dict[Protocol, list[Row]]
+def write_tables(
+    plan: Plan,
+    benchmark: Benchmark,
+    aggregator: Aggregator,
+    rows: dict[Protocol, list[TableRow]],
+    warnings: list[str],
 ) -> str:
-    """Write every file, and return the main tables as text."""
+    """Write every file, and return the main tables as text. `warnings` end the notes."""
     parts = [TableBuilder(plan, aggregator, protocol, own) for protocol, own in rows.items()]
     main = [table for part in parts for table in (part.scores(), part.differences()) if table.rows]
     more = [table for part in parts for table in (part.settings(), part.predicates()) if table.rows]
-    remarks = list(
-        _remarks(plan, benchmark, aggregator, [row for own in rows.values() for row in own])
-    )
+    remarks = [*_remarks(plan, benchmark, aggregator, [*chain(*rows.values())]), *warnings]
 
     panels = {str(protocol): _points(own, aggregator.k) for protocol, own in rows.items()}
     for suffix in ("png", "pdf"):
@@ -61,7 +64,7 @@ def write_report(
     return "\n\n".join([*map(as_text, main), "\n".join(remarks)])
 
 
-def _points(rows: list[Row], k: int) -> list[TradeOffPoint]:
+def _points(rows: list[TableRow], k: int) -> list[TradeOffPoint]:
     return [
         TradeOffPoint(row.head, row.debias, row.values(f"R@{k}"), row.values(f"mR@{k}"))
         for row in rows
@@ -70,9 +73,9 @@ def _points(rows: list[Row], k: int) -> list[TradeOffPoint]:
 
 
 def _remarks(
-    plan: Plan, benchmark: Benchmark, aggregator: Aggregator, rows: list[Row]
+    plan: Plan, benchmark: Benchmark, aggregator: Aggregator, rows: list[TableRow]
 ) -> Iterator[str]:
-    source = "drawn scenes" if plan.drawing else benchmark.test.name
+    source = "synthetic scenes" if plan.synthetic else benchmark.test.name
     yield f"Data: {source}, {benchmark.describe()}."
     ideal = next(iter(aggregator.ideal.values()))
     shows_zero_shot = any("zR" in key for key in aggregator.keys)
@@ -93,12 +96,12 @@ def _remarks(
     if devices := sorted({each.device for each in profiles}):
         yield (
             "Parameters leave out the frozen detector. Time includes it: the median over up to "
-            f"{TIMED_IMAGES} photos, one at a time, on {' or '.join(devices)}."
+            f"{TIMED_IMAGES} images, one at a time, on {' or '.join(devices)}."
         )
     if len({each.detector for each in profiles} - {None}) > 1:
         yield (
             "These runs do not all have the same detector weights. A checkpoint brings its own, "
-            "and a plug-in's layers that load none are drawn anew for each seed."
+            "and a plug-in's layers that load none are initialised anew for each seed."
         )
     caveats: dict[str, dict[str, None]] = {}
     for row in rows:
@@ -106,8 +109,8 @@ def _remarks(
             caveats.setdefault(caveat, {})[row.name] = None
     yield from (f"{'; '.join(names)}: {caveat}" for caveat, names in caveats.items())
     if published := plan.experiment.published:
-        yield f"Published rows: their authors' figures, not measured here. {published.source}"
+        yield f"Published rows: their authors' results, not measured here. {published.source}"
     missing: dict[str, list[str]] = {}
     for result in (result for row in rows for result in row.results if result.failure):
-        missing.setdefault(" ".join(result.failure.split()), []).append(result.cell.title)
-    yield from (f"Missing ({list_some(cells, 3, '; ')}): {why}" for why, cells in missing.items())
+        missing.setdefault(" ".join(result.failure.split()), []).append(result.trial.title)
+    yield from (f"Missing ({list_some(trials, 3, '; ')}): {why}" for why, trials in missing.items())

@@ -1,5 +1,6 @@
-"""What makes two runs the same run. A folder's name ends in a digest of it."""
+"""The digests that name a table's folders, and the record of the code that made each run."""
 
+import json
 import os
 from contextlib import suppress
 from functools import cache
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from sgg.checkpoints.file import plugged_parts
+from sgg.checkpoints.file import named_parts, plugged_parts
 from sgg.checkpoints.resolve import resolve_checkpoint
 from sgg.config.build.datasets import Dataset
 from sgg.config.roles import INIT_WEIGHTS, NOT_IN_TABLE_RUN, Keys, only, select_keys, without
@@ -15,8 +16,9 @@ from sgg.config.schema import DEFAULTS, HEAD, Settings
 from sgg.formats.api import read
 from sgg.io.atomic import write_text
 from sgg.io.cache import cache_folder, files_named
-from sgg.io.hashing import Stamp, code_digest, file_digest, json_digest, stamp
-from sgg.structures.errors import OutputError
+from sgg.io.hashing import Stamp, code_digest, file_digest, json_digest, source_digests, stamp
+from sgg.io.text import read_json
+from sgg.structures.errors import OutputError, SggError
 
 _DIGITS = 12
 # Files count by their content, so that they may move.
@@ -24,14 +26,21 @@ _DATA_PATHS = select_keys(
     *(f"DATASETS.{k}" for k in ("TRAIN", "VAL", "TEST", "IMAGES", "VOCABULARY"))
 )
 _MAY_NAME_FILES = select_keys("*.OPTIONS", "*.TEXT_MODEL")
+_CODE_FILE = "code.json"
+_CODE = ("models", "debias", "ops", "data", "config.build", "checkpoints", "engine", "tasks")
+_ONE_PART_EACH = ("sgg.models.heads.", "sgg.debias.")  # a run depends only on those that it uses
 
 
 def digest(value: object) -> str:
+    """Return the short digest of a JSON value that ends a folder's name."""
     return json_digest(value)[:_DIGITS]
 
 
 def settings_digest(settings: Settings, *more: str, unused: Keys = frozenset()) -> str:
-    """Defaults are left out, so that a version of sgg with more keys finds the same folders."""
+    """Return a digest of settings, the files and plug-in code that they name, and `more`.
+
+    Defaults are left out, so that a version of sgg with more keys finds the same folders.
+    """
     chosen = {
         key: value
         for key, value in without(settings, NOT_IN_TABLE_RUN | _DATA_PATHS | unused).items()
@@ -53,17 +62,40 @@ def settings_digest(settings: Settings, *more: str, unused: Keys = frozenset()) 
 
 
 def content_digest(dataset: Dataset) -> str:
-    """Reading every photo takes long, so their digest is kept until one of the files is touched."""
-    photos = [graph.image for graph in dataset.table if graph.image and graph.image.is_file()]
-    kept = cache_folder() / "digests" / digest([(os.fsencode(p), stamp(p)) for p in photos])
+    """Return a digest of a data set's annotations and images.
+
+    Reading every image is slow, so their digest is cached until one of the files changes.
+    """
+    images = [graph.image for graph in dataset.table if graph.image and graph.image.is_file()]
+    kept = cache_folder() / "digests" / digest([(os.fsencode(p), stamp(p)) for p in images])
     if kept.is_file():
         pixels = kept.read_text("ascii")
     else:
-        shown = tqdm(photos, "Reading the photos", leave=False, unit="photo", disable=None)
-        pixels = digest([file_digest(photo)[:_DIGITS] for photo in shown])
+        shown = tqdm(images, "Reading the images", leave=False, unit="image", disable=None)
+        pixels = digest([file_digest(image)[:_DIGITS] for image in shown])
         with suppress(OutputError):
             write_text(kept, pixels)
     return digest([dataset.table.digest(), dataset.table.ids, pixels])
+
+
+def record_code(folder: Path, settings: Settings) -> None:
+    """Record in a run's folder the digests of the modules of sgg that it runs.
+
+    They are not part of the folder's name, as any upgrade would then discard days of training.
+    """
+    used = {cls.__module__ for part in named_parts(settings).values() for cls in part.__mro__}
+    code = source_digests(*_CODE)
+    own = {name: code[name] for name in code if name in used or not name.startswith(_ONE_PART_EACH)}
+    write_text(folder / _CODE_FILE, json.dumps(own, indent=1) + "\n")
+
+
+def changed_code(folder: Path) -> set[str]:
+    """Return the modules that differ from those that `record_code` recorded, if it did."""
+    try:
+        recorded = read_json(folder / _CODE_FILE, dict[str, str])
+    except SggError:
+        return set()
+    return {name for name, then in recorded.items() if source_digests(*_CODE).get(name) != then}
 
 
 def weights_digest(path: Path) -> str:

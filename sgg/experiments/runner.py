@@ -24,7 +24,7 @@ from filelock import FileLock, Timeout
 from sgg.checkpoints.file import Checkpoint, write_checkpoint
 from sgg.checkpoints.finetune import initialise, resolve_init_weights
 from sgg.checkpoints.load_model import load_model
-from sgg.checkpoints.resolve import FINAL, open_checkpoint
+from sgg.checkpoints.resolve import FINAL, open_checkpoint, run_checkpoints
 from sgg.config.build.datasets import Dataset, Datasets
 from sgg.config.build.debias import METHOD
 from sgg.config.build.model import build_model
@@ -35,15 +35,22 @@ from sgg.engine.run_folder import lock_run_folder
 from sgg.engine.train import run_training
 from sgg.experiments.data import Benchmark
 from sgg.experiments.grid import (
-    DETECTOR,
+    DETECTOR_CKPT,
     EFFECT,
     PREDICTOR,
     Plan,
     Trial,
-    task_settings,
+    protocol_settings,
     whole_settings,
 )
-from sgg.experiments.run_ids import content_digest, digest, settings_digest, weights_digest
+from sgg.experiments.run_ids import (
+    changed_code,
+    content_digest,
+    digest,
+    record_code,
+    settings_digest,
+    weights_digest,
+)
 from sgg.io.atomic import write_text
 from sgg.io.hashing import bytes_digest
 from sgg.models.base import Model
@@ -61,35 +68,38 @@ logger = logging.getLogger(__name__)
 _VALIDATION_KEYS = select_keys("TEST.*", "INPUT.*_TEST", "SOLVER.VAL_PERIOD", "SOLVER.PRE_VAL")
 
 
-class Names(NamedTuple):
+class FolderNames(NamedTuple):
+    """The parts of `runs/{run}-{run_digest}/tests/{test}`, before the detector's digest joins."""
+
     run: str
     run_digest: str
     test: str
 
 
-def names_of(cell: Trial, benchmark: Benchmark) -> Names:
+def folder_names(trial: Trial, benchmark: Benchmark) -> FolderNames:
+    """Return the names of a trial's folders. Each has a digest of only what it depends on."""
     unused = (
-        select_keys() if cell.protocol is Protocol.SGDET else select_keys("DATASETS.DETECTIONS")
+        select_keys() if trial.protocol is Protocol.SGDET else select_keys("DATASETS.DETECTIONS")
     )
     data = [benchmark.test_digest]
-    if cell.checkpoint and cell.testing[METHOD] != NO_METHOD:  # it may hold no counts of its own
+    if trial.checkpoint and trial.testing[METHOD] != NO_METHOD:  # it may hold no counts of its own
         data += (dataset.table.digest() for dataset in benchmark.train)
-    tested = settings_digest(cell.testing, *data, version("sgg"), unused=unused | {"GLOVE_DIR"})
-    test = _slug(cell.testing[EFFECT], cell.testing[METHOD], tested)
-    if cell.checkpoint:
-        return Names(f"checkpoint-{cell.protocol}", weights_digest(cell.checkpoint), test)
+    tested = settings_digest(trial.testing, *data, version("sgg"), unused=unused | {"GLOVE_DIR"})
+    test = _slug(trial.testing[EFFECT], trial.testing[METHOD], tested)
+    if trial.checkpoint:
+        return FolderNames(f"checkpoint-{trial.protocol}", weights_digest(trial.checkpoint), test)
 
-    assert cell.training is not None
-    config, settings, more = cell.training, cell.training.settings, [benchmark.training_digest]
+    assert trial.training is not None
+    config, settings, more = trial.training, trial.training.settings, [benchmark.training_digest]
     unused |= {"TEST.ZERO_SHOT_TRIPLETS"}
     if "Plateau" in config.SOLVER.SCHEDULE.TYPE and config.SOLVER.TO_VAL and benchmark.val:
         more.append(benchmark.val_digest)
-    else:  # validation only watches
+    else:  # validation does not affect the weights
         unused |= _VALIDATION_KEYS
-    if cell.protocol is Protocol.SGDET:
+    if trial.protocol is Protocol.SGDET:
         more.append(str(settings[LATE_NMS]))
-    run = _slug(settings[PREDICTOR], settings[METHOD], cell.protocol, cell.seed)
-    return Names(run, settings_digest(settings, *more, unused=unused), test)
+    run = _slug(settings[PREDICTOR], settings[METHOD], trial.protocol, trial.seed)
+    return FolderNames(run, settings_digest(settings, *more, unused=unused), test)
 
 
 def _slug(*words: object) -> str:
@@ -97,17 +107,23 @@ def _slug(*words: object) -> str:
     return re.sub(r"[^\w-]", "_", "-".join(named), flags=re.ASCII)
 
 
+def _train(config: Config) -> None:
+    if not run_checkpoints(folder := Path(config.OUTPUT_DIR)):
+        record_code(folder, config.settings)
+    run_training(config, test=False, tested_later=True)
+
+
 class SharedDetector:
-    """It is given, or trained, or a backbone whose fresh layers are drawn once for all rows."""
+    """The detector of all rows: given, trained here, or a backbone with layers initialised once."""
 
     def __init__(self, plan: Plan, benchmark: Benchmark) -> None:
         self._plan, self._benchmark = plan, benchmark
 
     @cached_property
     def folder(self) -> Path | None:
-        """None for one that is given."""
+        """Its run folder, or None if it is given or no trial needs it."""
         plan = self._plan
-        if not any(cell.trains_on_detector for cell in plan.cells):
+        if not any(trial.trains_on_detector for trial in plan.trials):
             return None
         data = [self._benchmark.training_digest]
         unused = select_keys("TEST.*", "GLOVE_DIR", "DATASETS.DETECTIONS")
@@ -131,17 +147,18 @@ class SharedDetector:
 
     @property
     def settings(self) -> Settings:
-        """What makes a relation run use it."""
-        return {DETECTOR: str(self.folder / FINAL), "MODEL.WEIGHT": ""} if self.folder else {}
+        """The settings that make a relation run use it."""
+        return {DETECTOR_CKPT: str(self.folder / FINAL), "MODEL.WEIGHT": ""} if self.folder else {}
 
     def make(self) -> None:
+        """Train or initialise it, unless that is done."""
         if self.is_ready:
             return
         assert self.folder is not None
         config = make_config(self._own, {"OUTPUT_DIR": str(self.folder)})
         if self._plan.detector is not None:
             logger.info("Training the detector that all rows share.")
-            run_training(config, test=False, tested_later=True)
+            _train(config)
             return
         torch.manual_seed(config.SEED)
         start = resolve_init_weights(config, needs_detector=True)
@@ -166,8 +183,10 @@ _ONE_AT_A_TIME = {
 
 
 class Profile(msgspec.Struct, frozen=True):
+    """A model's size and speed, and the notes that go with its scores."""
+
     parameters: int  # without the detector's
-    seconds: float  # the median, from a photo's file to its ranked pairs
+    seconds: float  # the median, from an image's file to its ranked pairs
     device: str
     detector: str | None  # a digest of its weights, if the model has any
     debiasing: str  # as it is really applied
@@ -214,8 +233,8 @@ _NOT_RUN = "not run yet"
 _RECORD = "cell.json"
 
 
-class Record(msgspec.Struct, frozen=True):
-    """Written last, so a test that has one is complete."""
+class TrialRecord(msgspec.Struct, frozen=True):
+    """The content of `cell.json`. It is written last, so a test that has one is complete."""
 
     settings: dict[str, Any]
     profile: Profile
@@ -224,15 +243,18 @@ class Record(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
-    cell: Trial
+class TrialResult:
+    """A trial with its test folder and record, or with the reason that it has none."""
+
+    trial: Trial
     folder: Path | None
-    record: Record | None
+    record: TrialRecord | None
     failure: str = ""  # why there is no record
 
 
 @contextmanager
 def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
+    """Create a folder and lock it. Without `wait`, raise `Timeout` if another process has it."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -244,57 +266,79 @@ def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
 
 
 def open_benchmark(plan: Plan) -> Benchmark:
-    """Draw the data if it is generated, and check it for all rows."""
-    if plan.drawing:
-        with locked(plan.drawing.folder):
-            plan.drawing.draw()
+    """Open and check the experiment's data, generating it first if it is synthetic."""
+    if plan.synthetic:
+        with locked(plan.synthetic.folder):
+            plan.synthetic.generate()
     benchmark = Benchmark(
-        make_config(plan.base, task_settings(Protocol.PREDCLS)),
+        make_config(plan.base, protocol_settings(Protocol.PREDCLS)),
         trains=plan.experiment.trains,
-        validates=any(c.training.SOLVER.TO_VAL for c in plan.cells if c.training),
-        others=[cell.vocabulary for cell in plan.cells if cell.vocabulary],
+        validates=any(c.training.SOLVER.TO_VAL for c in plan.trials if c.training),
+        others=[trial.vocabulary for trial in plan.trials if trial.vocabulary],
     )
-    benchmark.check(need_photos=any(cell.needs_detector for cell in plan.cells))
+    benchmark.check(need_photos=any(trial.needs_detector for trial in plan.trials))
     return benchmark
 
 
 class Runner:
+    """Trains and tests the trials of a plan that are not finished yet."""
+
     def __init__(self, plan: Plan, benchmark: Benchmark) -> None:
         self._plan, self._benchmark = plan, benchmark
         self._detector = SharedDetector(plan, benchmark)
         self._failures: dict[Trial, str] = {}
-        self._names = {cell: names_of(cell, benchmark) for cell in plan.cells}
+        self._names = {trial: folder_names(trial, benchmark) for trial in plan.trials}
 
     def run(self) -> None:
-        dependent = [cell for cell in self._plan.cells if cell.trains_on_detector]
+        """Run what is missing. A trial that fails is recorded, and the others still run."""
+        dependent = [trial for trial in self._plan.trials if trial.trains_on_detector]
         if dependent and self._detector.folder:
             with self._noting_failure("The detector", dependent), locked(self._detector.folder):
                 self._detector.make()
         runs: dict[Path, list[Trial]] = {}
-        for cell in self._plan.cells:
-            if run := self._run_folder(cell):
-                runs.setdefault(run, []).append(cell)
+        for trial in self._plan.trials:
+            if run := self._run_folder(trial):
+                runs.setdefault(run, []).append(trial)
         self._announce(runs)
         waiting = dict(runs)
-        for wait in (False, True):  # first those that no other process is at
-            for number, (run, cells) in enumerate(runs.items(), start=1):
+        for wait in (False, True):  # first those that no other process has locked
+            for number, (run, trials) in enumerate(runs.items(), start=1):
                 if run in waiting:
                     with suppress(Timeout), locked(run, wait=wait):
-                        self._complete(run, cells, f"[{number}/{len(runs)}]")
+                        self._complete(run, trials, f"[{number}/{len(runs)}]")
                         del waiting[run]
 
-    def results(self) -> list[Result]:
+    def results(self) -> list[TrialResult]:
+        """Return the state of every trial, in the plan's order."""
         results = []
-        for cell in self._plan.cells:
-            folder = self._test_folder(cell)
+        for trial in self._plan.trials:
+            folder = self._test_folder(trial)
             record = _read_record(folder) if folder else None
-            failure = "" if record else self._failures.get(cell, _NOT_RUN)
-            results.append(Result(cell, folder, record, failure))
+            failure = "" if record else self._failures.get(trial, _NOT_RUN)
+            results.append(TrialResult(trial, folder, record, failure))
         return results
+
+    def code_changes(self) -> list[str]:
+        """Return notes on the runs and tests that other code of sgg made."""
+        folders: dict[tuple[str, ...], set[str]] = {}
+        for trial in self._plan.trials:
+            detector = self._detector.folder if trial.trains_on_detector else None
+            for folder in filter(
+                None, (detector, self._run_folder(trial), self._test_folder(trial))
+            ):
+                if modules := tuple(sorted(changed_code(folder))):
+                    name = folder.relative_to(self._plan.out).as_posix()
+                    folders.setdefault(modules, set()).add(name)
+                    break  # deleting it repeats the later ones too
+        return [
+            f"Made before a change to {list_some(modules)}, and reused: "
+            f"{list_some(sorted(names))}. Delete these folders to run them again."
+            for modules, names in folders.items()
+        ]
 
     def _announce(self, runs: dict[Path, list[Trial]]) -> None:
         done = sum(result.record is not None for result in self.results())
-        logger.info("%d of the %d cells are finished already.", done, len(self._plan.cells))
+        logger.info("%d of the %d trials are finished already.", done, len(self._plan.trials))
         known = {*runs, self._detector.folder}
         if others := sorted({*self._plan.out.glob("runs/*")} - known):
             logger.warning(
@@ -303,70 +347,71 @@ class Runner:
                 *(len(others), self._plan.out / "runs", list_some([p.name for p in others], 3)),
             )
 
-    def _complete(self, run: Path, cells: list[Trial], progress: str) -> None:
-        first = cells[0]
-        if first.training and not (run / FINAL).is_file() and not all(map(self._is_done, cells)):
+    def _complete(self, run: Path, trials: list[Trial], progress: str) -> None:
+        first = trials[0]
+        if first.training and not (run / FINAL).is_file() and not all(map(self._is_done, trials)):
             logger.info("%s Training %s.", progress, first.title)
-            with self._noting_failure(first.title, cells):
+            with self._noting_failure(first.title, trials):
                 detector = self._detector.settings if first.needs_detector else {}
                 config = first.training.updated(detector, {"OUTPUT_DIR": str(run)})
-                run_training(config, test=False, tested_later=True)
-        for cell in cells:
-            if cell not in self._failures and not self._is_done(cell):
-                logger.info("%s Testing %s.", progress, cell.title)
-                with self._noting_failure(cell.title, [cell]):
-                    self._test(cell, cell.checkpoint or run / FINAL)
+                _train(config)
+        for trial in trials:
+            if trial not in self._failures and not self._is_done(trial):
+                logger.info("%s Testing %s.", progress, trial.title)
+                with self._noting_failure(trial.title, [trial]):
+                    self._test(trial, trial.checkpoint or run / FINAL)
 
-    def _test(self, cell: Trial, weights: Path) -> None:
-        folder, checkpoint = self._test_folder(cell), open_checkpoint(weights)
+    def _test(self, trial: Trial, weights: Path) -> None:
+        folder, checkpoint = self._test_folder(trial), open_checkpoint(weights)
         assert folder is not None
         outputs = {"OUTPUT_DIR": str(folder), "TEST.SAVE_PREDICTIONS": True}
-        config = make_config(whole_settings(checkpoint, cell.testing), outputs)
+        config = make_config(whole_settings(checkpoint, trial.testing), outputs)
         with (
             lock_run_folder(folder),
             redirect_stdout(io.StringIO()),
         ):  # the report is in the folder's log
             run_test(config, checkpoint)
+        record_code(folder, config.settings)
         test = self._benchmark.test
         profile = profile_model(config, checkpoint, test)
         predictions = f"inference/{test.name}/predictions.jsonl"
-        record = Record(config.settings, profile, predictions)
+        record = TrialRecord(config.settings, profile, predictions)
         write_text(folder / _RECORD, msgspec.json.format(msgspec.json.encode(record).decode()))
 
     @contextmanager
-    def _noting_failure(self, what: str, cells: list[Trial]) -> Iterator[None]:
+    def _noting_failure(self, what: str, trials: list[Trial]) -> Iterator[None]:
         try:
             yield
         except Stopped:
             raise
         except Exception as error:
-            # Anything else is a fault in the code, most likely a plug-in's, so show where.
+            # Anything else is a bug in the code, most likely a plug-in's, so show where.
             expected = isinstance(error, SggError)
             cause = str(error) if expected else f"{type(error).__name__}: {error}"
             logger.error("%s failed: %s", what, cause, exc_info=not expected)
-            self._failures |= dict.fromkeys(cells, cause)
+            self._failures |= dict.fromkeys(trials, cause)
 
-    def _run_folder(self, cell: Trial) -> Path | None:
+    def _run_folder(self, trial: Trial) -> Path | None:
         """Return None while the detector, whose weights are part of the name, is missing."""
-        name, own, _ = self._names[cell]
-        if cell.trains_on_detector and self._detector.folder:
+        name, own, _ = self._names[trial]
+        if trial.trains_on_detector and self._detector.folder:
             if not self._detector.is_ready:
                 return None
             own = digest([own, weights_digest(self._detector.folder / FINAL)])
         return self._plan.out / "runs" / f"{name}-{own}"
 
-    def _test_folder(self, cell: Trial) -> Path | None:
-        run = self._run_folder(cell)
-        return run and run / "tests" / self._names[cell].test
+    def _test_folder(self, trial: Trial) -> Path | None:
+        run = self._run_folder(trial)
+        return run and run / "tests" / self._names[trial].test
 
-    def _is_done(self, cell: Trial) -> bool:
-        folder = self._test_folder(cell)
+    def _is_done(self, trial: Trial) -> bool:
+        folder = self._test_folder(trial)
         return folder is not None and _read_record(folder) is not None
 
 
-def _read_record(folder: Path) -> Record | None:
+def _read_record(folder: Path) -> TrialRecord | None:
     try:
-        record = msgspec.json.decode((folder / _RECORD).read_bytes(), type=Record)
+        record = msgspec.json.decode((folder / _RECORD).read_bytes(), type=TrialRecord)
     except (OSError, msgspec.DecodeError):
         return None  # absent or damaged, so the test runs again
     return record if (folder / record.predictions).is_file() else None

@@ -1,4 +1,4 @@
-"""The experiment file."""
+"""The schema of an experiment file, and reading one. docs/tables.md describes its keys."""
 
 import re
 from collections import Counter
@@ -21,30 +21,30 @@ Seed = Annotated[int, Meta(ge=0, lt=2**32)]
 Paths = Name | Annotated[list[Name], Meta(min_length=1)]
 
 
-class _Strict(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+class _Spec(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     pass
 
 
-class Scenes(_Strict):
+class ScenesSpec(_Spec):
     train: Count = 1000
     test: Count = 200
     seed: Seed = 0
     vague: bool = False
 
 
-class Data(_Strict):
+class Data(_Spec):
     train: Paths | None = None
     val: Paths | None = None
     test: Name | None = None
     images: Name | None = None
-    scenes: Scenes | None = None
+    scenes: ScenesSpec | None = None
 
 
-class DetectorToTrain(_Strict):
+class DetectorToTrain(_Spec):
     train: Tree
 
 
-class HeadEntry(_Strict):
+class HeadEntry(_Spec):
     name: Name | None = None
     head: Name | None = None
     checkpoints: dict[Protocol, Paths] = {}
@@ -58,7 +58,7 @@ class HeadEntry(_Strict):
         return self.name or self.head or "checkpoint"
 
 
-class DebiasEntry(_Strict):
+class DebiasEntry(_Spec):
     name: Name | None = None
     method: Name | None = None
     options: Tree = {}
@@ -69,13 +69,13 @@ class DebiasEntry(_Strict):
         return self.name or self.method or "none"
 
 
-class Published(_Strict):
+class Published(_Spec):
     source: Name
     metrics: list[Name]
     figures: dict[str, dict[Protocol, list[Annotated[float, Meta(ge=0, le=100)] | None]]]
 
 
-class Experiment(_Strict):
+class Experiment(_Spec):
     heads: Annotated[list[Name | HeadEntry], Meta(min_length=1)]
     version: Annotated[int, Meta(ge=1, le=VERSION)] = VERSION
     plugins: list[Name] = []
@@ -107,10 +107,10 @@ class Experiment(_Strict):
         return [DebiasEntry(method=e) if isinstance(e, str) else e for e in self.debias]
 
 
-_SECTIONS: dict[str, type[_Strict]] = {
+_SECTIONS: dict[str, type[_Spec]] = {
     "": Experiment,
     "data": Data,
-    "scenes": Scenes,
+    "scenes": ScenesSpec,
     "detector": DetectorToTrain,
     "heads": HeadEntry,
     "debias": DebiasEntry,
@@ -119,7 +119,11 @@ _SECTIONS: dict[str, type[_Strict]] = {
 
 
 def read_experiment(name: str | Path) -> tuple[Path, Experiment]:
-    """`name` is a file, or the name of a shipped experiment."""
+    """Return the path and the content of an experiment file, or of a shipped experiment.
+
+    Raises:
+        ConfigError: if it is missing, has an unknown key or a bad value, or repeats an entry.
+    """
     path = find_config(name, "experiments")
     try:
         # A key is left without a value when all below it is commented out.
@@ -138,6 +142,7 @@ def read_experiment(name: str | Path) -> tuple[Path, Experiment]:
 
 
 def refuse_repeats(values: Iterable[object], where: str) -> None:
+    """Raise a `ConfigError` if a value occurs twice."""
     for value, count in Counter(values).items():
         if count > 1:
             raise ConfigError(f"{where} has {value} twice. Remove one, or give it its own name.")

@@ -1,4 +1,4 @@
-"""The tables of an experiment. Each is made for one protocol."""
+"""An experiment's tables: scores, differences, predicates, settings and runs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from sgg.config.schema import HEAD
 from sgg.evaluation.reporting.render import Cell, FormattedCell, Table
 from sgg.evaluation.statistics.across_seeds import Interval, intervals
 from sgg.evaluation.statistics.bootstrap import Bootstrap
-from sgg.experiments.aggregate import Aggregator, Row
+from sgg.experiments.aggregate import Aggregator, TableRow
 from sgg.experiments.grid import Plan
-from sgg.experiments.runner import Record
+from sgg.experiments.runner import TrialRecord
 from sgg.structures.protocol import Protocol
 
 BOOTSTRAP = Bootstrap()
@@ -26,12 +26,12 @@ _NOTHING = FormattedCell("–", "")
 
 @dataclass(frozen=True, eq=False)
 class TableBuilder:
-    """With `plain`, a table has one number in a cell, as a CSV file needs."""
+    """Builds the tables of one protocol. A `plain` table has one number a cell, for CSV."""
 
     plan: Plan
     aggregator: Aggregator
     protocol: Protocol
-    rows: list[Row]
+    rows: list[TableRow]
 
     def scores(self, *, plain: bool = False) -> Table:
         keys = self.aggregator.keys if plain else self._keys
@@ -40,23 +40,23 @@ class TableBuilder:
         header += [f"published {key}" for key in self.aggregator.published_keys if plain]
         lines: list[list[Cell]] = []
         for row in self.rows:
-            figures = [cell for key in keys for cell in _mean_and_spread(row, key, plain=plain)]
+            values = [cell for key in keys for cell in _mean_and_spread(row, key, plain=plain)]
             lines.append(
-                [row.name, FormattedCell(_finished(row), len(row.runs)), *figures, *_costs(row)]
+                [row.name, FormattedCell(_finished(row), len(row.runs)), *values, *_costs(row)]
             )
             quoted = self._published(row)
             if plain:
                 lines[-1] += [quoted.get(key, _NOTHING) for key in self.aggregator.published_keys]
             elif quoted:  # as columns they would double the width
-                figures = [quoted.get(key, _NOTHING) for key in keys]
-                lines.append([f"{row.name} (published)", "", *figures, "", ""])
+                values = [quoted.get(key, _NOTHING) for key in keys]
+                lines.append([f"{row.name} (published)", "", *values, "", ""])
         return self._table("Scores", header, lines)
 
     def differences(self) -> Table:
         lines: list[list[Cell]] = [
             [
                 name,
-                *(_spelled(found[key]) if key in found else _NOTHING for key in self._keys),
+                *(_formatted(found[key]) if key in found else _NOTHING for key in self._keys),
                 max((interval.covers for interval in found.values()), key=len, default=""),
             ]
             for name, found in self._intervals.items()
@@ -92,7 +92,7 @@ class TableBuilder:
         return self._table(f"R@{self.aggregator.k} of each predicate", header, lines)
 
     def settings(self) -> Table:
-        """List each value that is not the baseline's, or else the first finished row's."""
+        """Return the settings that differ from the baseline's, or else the first finished row's."""
         records = {row.name: next(iter(row.records.values())) for row in self.rows if row.records}
         reference = self.plan.baseline if self.plan.baseline in records else next(iter(records), "")
         lines: list[list[Cell]] = [
@@ -107,10 +107,10 @@ class TableBuilder:
         lines: list[list[Cell]] = []
         for row in self.rows:
             for result in row.results:
-                seed = result.cell.seed
-                figures = row.runs[seed].metrics if seed in row.runs else {}
+                seed = result.trial.seed
+                metrics = row.runs[seed].metrics if seed in row.runs else {}
                 folder = result.folder.relative_to(self.plan.out) if result.folder else Path()
-                values = [figures.get(key, _NOTHING) for key in self.aggregator.keys]
+                values = [metrics.get(key, _NOTHING) for key in self.aggregator.keys]
                 lines.append([row.name, seed, *values, folder.as_posix(), result.failure])
         return self._table(
             "Runs", ["model", "seed", *self.aggregator.keys, "folder", "failure"], lines
@@ -128,13 +128,13 @@ class TableBuilder:
             return {}
         return {name: intervals(baseline, own, self._keys, BOOTSTRAP) for name, own in runs.items()}
 
-    def _published(self, row: Row) -> dict[str, float]:
+    def _published(self, row: TableRow) -> dict[str, float]:
         if not (published := self.plan.experiment.published):
             return {}
-        figures = published.figures.get(row.name, {}).get(self.protocol, [])
+        percents = published.figures.get(row.name, {}).get(self.protocol, [])
         return {
             key: round(percent / 100, 10)
-            for key, percent in zip(published.metrics, figures, strict=False)
+            for key, percent in zip(published.metrics, percents, strict=False)
             if percent is not None and key in self.aggregator.published_keys
         }
 
@@ -142,7 +142,7 @@ class TableBuilder:
         return Table(title, header, lines, self.protocol, self.plan.experiment.rules)
 
 
-def _changes(record: Record, reference: Record) -> Iterator[tuple[str, str, str]]:
+def _changes(record: TrialRecord, reference: TrialRecord) -> Iterator[tuple[str, str, str]]:
     own, usual = (
         each.settings | {"DEBIAS": each.profile.debiasing} for each in (record, reference)
     )
@@ -154,12 +154,12 @@ def _changes(record: Record, reference: Record) -> Iterator[tuple[str, str, str]
             yield key.removeprefix(f"{HEAD}."), str(own.get(key, "")), str(usual.get(key, ""))
 
 
-def _finished(row: Row) -> str:
+def _finished(row: TableRow) -> str:
     done, asked = len(row.runs), len(row.results)
     return str(done) if done == asked else f"{done} of {asked}"
 
 
-def _mean_and_spread(row: Row, key: str, *, plain: bool) -> list[Cell]:
+def _mean_and_spread(row: TableRow, key: str, *, plain: bool) -> list[Cell]:
     mean, spread = row.mean(key), row.spread(key)
     if plain:
         return [_NOTHING if value is None else value for value in (mean, spread)]
@@ -168,7 +168,7 @@ def _mean_and_spread(row: Row, key: str, *, plain: bool) -> list[Cell]:
     return [FormattedCell(f"{100 * mean:.2f} ± {100 * spread:.2f}", mean, in_percent=True)]
 
 
-def _costs(row: Row) -> list[Cell]:
+def _costs(row: TableRow) -> list[Cell]:
     if not (profiles := [record.profile for record in row.records.values()]):
         return [_NOTHING, _NOTHING]
     milliseconds = 1000 * median(each.seconds for each in profiles)
@@ -181,7 +181,7 @@ def _ends(interval: Interval) -> list[Cell]:
     return [interval.difference - interval.margin, interval.difference + interval.margin]
 
 
-def _spelled(interval: Interval) -> Cell:
+def _formatted(interval: Interval) -> Cell:
     text = f"{100 * interval.difference:+.2f}"
     if interval.margin is not None:
         text += f" ± {100 * interval.margin:.2f}{'*' * interval.significant}"

@@ -20,7 +20,7 @@ from sgg.structures.registry import is_plugged_in
 
 Stamp = tuple[int, int, int] | None
 
-_PACKAGE = Path(__file__).parents[1]
+_ROOT = Path(__file__).parents[2]
 _INSTALLED = ("site-packages", "dist-packages")
 
 
@@ -93,11 +93,17 @@ def tensor_digest(parts: Iterable[object]) -> str:
 
 
 @cache  # the files may be edited while the code that was loaded from them still runs
-def source_digests(*folders: str) -> dict[str, str]:
-    """Return a digest of each of sgg's own modules in these folders, by its path in the package."""
-    files = sorted(file for folder in folders for file in (_PACKAGE / folder).rglob("[!_]*.py"))
-    code = {file: ast.unparse(ast.parse(file.read_bytes())) for file in files}
-    return {file.relative_to(_PACKAGE).as_posix(): text_digest(code[file])[:12] for file in files}
+def source_digests(*packages: str) -> dict[str, str]:
+    """Return a digest of each module of these packages of sgg, by the module's name.
+
+    Comments and layout do not count. Neither do `__init__` files, which only list modules.
+    """
+    digests = {}
+    for package in packages:
+        for file in sorted(_ROOT.joinpath("sgg", *package.split(".")).rglob("[a-z]*.py")):
+            name = ".".join(file.relative_to(_ROOT).with_suffix("").parts)
+            digests[name] = text_digest(ast.unparse(ast.parse(file.read_bytes())))[:12]
+    return digests
 
 
 @cache  # the files may be edited while the code that was loaded from them still runs

@@ -26,7 +26,7 @@ _SAMPLER = PairSampler(BalancedSampler(32, 0.5), 2, 0.5, overlapping_negatives=F
 def check_debias(name: str, options: Mapping[str, Any] | None = None) -> None:
     """Raise an AssertionError that says how the registered method `name` breaks its contract."""
     kind = DEBIAS_METHODS[name]
-    chosen = read_options(kind.Options, options or {}, key="options", owner=name)
+    chosen = read_options(kind.Options, options or {}, key="options", part=name)
 
     def build(seed: int = 0) -> Debias:
         torch.manual_seed(seed)

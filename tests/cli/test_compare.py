@@ -47,4 +47,4 @@ def test_detectors(half, capsys):
 
 def test_metrics_are_not_ignored_beside_json(capsys):
     assert main(["compare", TRUTH, SGDET, SGDET, *OPTIONS, "--json", "--metrics", "R"]) == 2
-    assert "--metrics shapes tables" in capsys.readouterr().err
+    assert "--metrics cannot be used with --json" in capsys.readouterr().err

@@ -195,10 +195,10 @@ def test_mistakes_are_explained_before_any_graph(predict, tmp_path):
     boxes = boxes_file([LABELS[0], "unicorn"])
     clashing = tiny.write_records("clash.jsonl", [{"id": "a/b"}, {"id": "a//b"}])
     for words, message in (
-        ([], "Name a photo"),
+        ([], "Name an image"),
         (["nowhere"], "nowhere: no such file"),
         ([boxes, clashing], "is a second data file"),
-        (["empty"], "empty: has no photos"),
+        (["empty"], "empty: has no images"),
         (["--boxes", boxes], "image 0001: the model does not know 'unicorn'"),
         (["photos", "--boxes", clashing], "no image for these photos: 0000.png, 0001.png"),
         (["--boxes", boxes, "--detector", "a/b"], "Leave one out"),

@@ -168,7 +168,7 @@ def test_the_originals_configs_keep_its_attribute_loss(path):
             {f"{HEAD}.PREDICTOR": "MotifPredictor", f"{HEAD}.CAUSAL.EFFECT_TYPE": "TDE"},
             "EFFECT_TYPE is TDE, which MotifPredictor does not support",
         ),
-        ({f"{HEAD}.USE_GT_OBJECT_LABEL": True}, "true labels need true boxes"),
+        ({f"{HEAD}.USE_GT_OBJECT_LABEL": True}, "labels need ground-truth boxes"),
         ({f"{HEAD}.PREDICT_USE_VISION": False}, "needs that branch"),
         ({f"{HEAD}.OPTIONS.hiden_dim": 3}, "Did you mean 'hidden_dim'"),
         ({f"{HEAD}.OPTIONS.fusion": "gat"}, "one of sum, gate. Did you mean 'gate'"),

@@ -2,8 +2,8 @@
 
 import pytest
 
-from sgg.config.build.datasets import open_dataset
 from sgg.data.checks import quick_check
+from sgg.formats.api import read
 from sgg.structures.errors import DataError
 from tests.formats.samples import record, save_json, save_lines, save_photo
 
@@ -11,7 +11,7 @@ BOX = [10, 10, 40, 40]
 
 
 def opened(tmp_path, lines):
-    return open_dataset(str(save_lines(tmp_path / "g.jsonl", lines)), split="val", relations=True)
+    return read(save_lines(tmp_path / "g.jsonl", lines), split="val").table(sized=True)
 
 
 def test_nothing_is_dropped_and_sizes_come_from_the_upright_photos(tmp_path):

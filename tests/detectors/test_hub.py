@@ -93,7 +93,7 @@ def test_the_detectors_names_and_scores_reach_the_objects(relabel, hub_options):
 @pytest.mark.parametrize("head", [name for name in HEADS if not is_plugged_in(HEADS[name])])
 def test_every_head_learns_from_it(head, relabel, hub_options):
     if relabel and not HEADS[head].features:
-        with pytest.raises(ConfigError, match="cannot name a box"):
+        with pytest.raises(ConfigError, match="cannot classify a box"):
             build_model(tiny.config("sgdet", hub(hub_options), RELABEL, head_of(head)), VOCABULARY)
         return
     config = tiny.config("sgdet", hub(hub_options), head_of(head), RELABEL if relabel else {})

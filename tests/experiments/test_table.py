@@ -131,6 +131,35 @@ def test_a_whole_table(scenes, tmp_path, work, capsys):
     assert work() == (0, 0) and (moved / "table.md").read_bytes() == before
 
 
+def test_runs_of_edited_built_in_code_are_reused_with_a_warning(
+    scenes, tmp_path, work, edit_sgg, capsys
+):
+    command = write(tmp_path, scenes, heads=[FREQUENCY, CAUSAL])
+    assert main(command) == 0 and work() == (2, 2)
+    folders = {run["model"]: run["folder"].split("/")[1] for run in table(tmp_path, "runs")}
+
+    def flagged():
+        capsys.readouterr()
+        assert main(command) == 0
+        texts = capsys.readouterr().err, (tmp_path / "out/table.md").read_text("utf-8")
+        notes = ["".join(re.findall("Made before .*", text)) for text in texts]
+        warned, noted = ({row for row in folders if folders[row] in note} for note in notes)
+        assert warned == noted
+        return warned
+
+    edit_sgg("models/heads/causal.py", "# only a comment")
+    edit_sgg("models/heads/imp.py", "UNUSED_BY_THESE_ROWS = 1")
+    assert flagged() == set()
+    edit_sgg("models/heads/causal.py", "EDITED = 1")
+    assert flagged() == {"Causal"} and work() == (0, 0)
+    assert "sgg.models.heads.causal" in (tmp_path / "out/table.md").read_text("utf-8")
+    shutil.rmtree(tmp_path / "out/runs" / folders["Causal"])
+    assert flagged() == set() and work() == (1, 1)
+    edit_sgg("models/relation/model.py", "EDITED = 1")
+    assert main([*command, "--no-run"]) == 0
+    assert "sgg.models.relation.model" in capsys.readouterr().err
+
+
 def test_only_what_a_change_touches_is_done_again(scenes, tmp_path, work, capsys):
     data = shutil.copytree(scenes["DATASETS.TRAIN"].parent, tmp_path / "data")
     keys = {"data": {"train": "data/train.jsonl", "test": "data/test.jsonl"}}
@@ -333,7 +362,7 @@ def test_names_stay_text(scenes, tmp_path):
         ({"debias": [{"name": "TDE", "settings": {"DTYPE": "float32"}}]}, "TDE has no `method`"),
         ({"seeds": 3}, "Write a list"),
         ({"heads": [FREQUENCY | {"name": 2024}]}, "in quotes"),
-        ({"debias": ["reweighting"]}, "nothing to train"),
+        ({"debias": ["reweighting"]}, "no trainable parameters"),
         ({"debias": [ADJUSTED | {"options": {"tau": -1}}]}, "tau"),
         ({"protocols": ["sggen"]}, "Choose predcls, sgcls, sgdet"),
         ({"protocols": ["sgdet"]}, "needs a trained detector"),
@@ -363,7 +392,7 @@ def test_the_command_line_cannot_switch_a_rows_effect_off(scenes, tmp_path, caps
 def test_testing_on_the_training_photos_is_refused(scenes, tmp_path, capsys):
     both = dict.fromkeys(("train", "test"), str(scenes["DATASETS.TRAIN"]))
     assert main(write(tmp_path, data=both)) == 2
-    assert "9 of its photos are also trained on" in capsys.readouterr().err
+    assert "9 of its images are also trained on" in capsys.readouterr().err
 
 
 def test_a_lone_file_has_a_share_held_out(scenes, tmp_path, capsys):

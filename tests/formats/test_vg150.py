@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import sgg
-from sgg.config.build.datasets import is_vg150, open_dataset
+from sgg.config.build.datasets import is_vg150
 from sgg.formats.builtin.vg150 import write_vg150
 from sgg.formats.catalog import is_catalog_name, zero_shot_file
 from sgg.io.images import photo_size
@@ -63,8 +63,8 @@ def catalog(tmp_path, monkeypatch):
 )
 def test_splits_and_filters(catalog, split, settings, ids):
     settings = {"relations": True, "val_images": 2} | settings
-    assert open_dataset(str(catalog), split=split, **settings).ids == list(ids)
-    assert open_dataset(f"{NAME}_{split}", split="test", **settings).ids == list(ids)
+    assert sgg.read(catalog, split=split, **settings).table(sized=True).ids == list(ids)
+    assert sgg.read(f"{NAME}_{split}", split="test", **settings).table(sized=True).ids == list(ids)
 
 
 def test_what_is_filtered_is_counted_and_repeats_are_kept(catalog, caplog):

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import sgg.models.heads  # noqa: F401
-from sgg.checkpoints.priors import start_word_vectors
+from sgg.checkpoints.finetune import init_word_vectors
 from sgg.checkpoints.remap import rows_by_name
 from sgg.config.build.heads import build_head, protocol_of
 from sgg.config.build.model import build_model
@@ -137,7 +137,7 @@ def test_a_predicate_of_several_words_starts_as_their_mean(tmp_path):
     settings = {f"{HEAD}.PREDICTOR": "REACTPredictor", f"{HEAD}.OPTIONS.embed_dim": 2}
     config = tiny.config("predcls", settings, {"GLOVE_DIR": tmp_path})
     model = build_model(config, VOCABULARY)
-    start_word_vectors(model, config, given=())
+    init_word_vectors(model, config, given=())
     network, ids = model.head.network, VOCABULARY.predicate_ids
     found = network.predicate_words.weight[[ids["in front of"], ids["next to"]]]
     assert found.tolist() == [[2, 3], [1, 2]]

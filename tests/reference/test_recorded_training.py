@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sgg.checkpoints.file import read_checkpoint
-from sgg.checkpoints.load_model import load_weights
+from sgg.checkpoints.state_dict import load_weights
 from sgg.compat.tensor_names import NEVER_READ, canonical_name, original_name
 from sgg.config.build.datasets import Datasets
 from sgg.config.build.model import build_model

@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +15,7 @@ from sgg.data.statistics import frequency_counts, predicate_counts, vg150_freque
 from sgg.data.tools.splitting import hold_out
 from sgg.evaluation.zero_shot import ZeroShot, read_zero_shot
 from sgg.formats.api import read
-from sgg.formats.base import VG_VAL_IMAGES, Source
+from sgg.formats.base import Source
 from sgg.formats.builtin.vg150 import Vg150
 from sgg.formats.catalog import is_catalog_name, zero_shot_file
 from sgg.formats.table import GraphTable
@@ -29,60 +28,37 @@ from sgg.structures.vocabulary import Vocabulary
 logger = logging.getLogger(__name__)
 
 
-def open_dataset(
-    source: str,
-    *,
-    split: str,
-    relations: bool,
-    overlapping_only: bool = False,
-    val_images: int = VG_VAL_IMAGES,
-    images: Path | None = None,
-    **options: Any,
-) -> GraphTable:
-    """Return the graphs of a path or a catalog name, each with its size.
-
-    `split` picks among the splits of a path that holds several. `relations`,
-    `overlapping_only` and `val_images` are the original's filters, for VG150 files alone.
-    `options` are further fields of `ReadOptions`.
-    """
-    return read(
-        source,
-        split=split,
-        images=images,
-        relations=relations,
-        overlapping_only=overlapping_only,
-        val_images=val_images,
-        **options,
-    ).table(sized=True)
-
-
 def is_vg150(source: str | Path) -> bool:
+    """Return whether `source` is a catalog name, or is in the original's VG150 files."""
     return is_catalog_name(source) or Vg150().recognises(Source(read(source).path))
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """The graphs of one source and split."""
+
     source: str  # as the config names it
-    name: str  # fit to name a folder
+    name: str  # usable as a folder's name
     table: GraphTable
     as_original: bool  # whether it is in Visual Genome's files
 
     def check(self, *, need_photos: bool) -> None:
+        """Raise a `DataError` if the data cannot be trained or tested on."""
         self.require_images()
         quick_check(self.table, name=self.source, need_photos=need_photos)
 
     def require_images(self) -> None:
         if not len(self.table):
-            cure = "Lower DATASETS.VG_VAL_IMAGES." if self.as_original else "Give another file."
-            raise DataError(f"{self.source}: this split has no usable image. {cure}")
+            hint = "Lower DATASETS.VG_VAL_IMAGES." if self.as_original else "Give another file."
+            raise DataError(f"{self.source}: this split has no usable image. {hint}")
 
 
 class Datasets:
-    """Each list is opened when it is first asked for."""
+    """The training, validation and test sets of a config. Each list is read on first use."""
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._named = config.DATASETS
+        self._section = config.DATASETS
 
     @cached_property
     def train(self) -> list[Dataset]:
@@ -100,7 +76,7 @@ class Datasets:
         """Return the training set's names, then those that only `others` have."""
         if self._declared is not None:
             for dataset in self.train:
-                require_known_names(dataset, self._declared, owner=self._named.VOCABULARY)
+                require_known_names(dataset, self._declared, owner=self._section.VOCABULARY)
             return self._declared
         vocabulary = Vocabulary((), ())
         for dataset in (*self.train, *others):
@@ -113,7 +89,7 @@ class Datasets:
     def frequency_counts(self, vocabulary: Vocabulary) -> NDArray[np.integer]:
         """Return (C, C, K) counts. Slot 0 is one more than the pairs that have no relation."""
         first, *rest = (
-            vg150_frequency_counts(dataset.source, vocabulary, self._named.VG_VAL_IMAGES)
+            vg150_frequency_counts(dataset.source, vocabulary, self._section.VG_VAL_IMAGES)
             if dataset.as_original and not self._holds_out
             else frequency_counts(dataset.table, vocabulary)
             for dataset in self.train
@@ -132,10 +108,11 @@ class Datasets:
 
     @property
     def has_training_files(self) -> bool:
-        sources = self._named.TRAIN
+        sources = self._section.TRAIN
         return bool(sources) and all(is_catalog_name(s) or Path(s).exists() for s in sources)
 
     def zero_shot(self, dataset: Dataset, vocabulary: Vocabulary) -> ZeroShot | None:
+        """Return the zero-shot triplets of a test set, or None if they cannot be known."""
         if not self._config.MODEL.RELATION_ON:
             return None
         if listed := self._config.TEST.ZERO_SHOT_TRIPLETS or zero_shot_file(dataset.source):
@@ -153,19 +130,19 @@ class Datasets:
         # The overlap filter is a choice of training; it makes no triplet unseen.
         train = self.train if self._holds_out else self._open("train")
         seen = set().union(*(dataset.table.triplets() for dataset in train))
-        return ZeroShot.unseen_in(seen, f"the training images of {', '.join(self._named.TRAIN)}")
+        return ZeroShot.unseen_in(seen, f"the training images of {', '.join(self._section.TRAIN)}")
 
     @cached_property
     def _declared(self) -> Vocabulary | None:
-        return read_vocabulary(self._named.VOCABULARY) if self._named.VOCABULARY else None
+        return read_vocabulary(self._section.VOCABULARY) if self._section.VOCABULARY else None
 
     @property
     def _holds_out(self) -> bool:
-        return self._named.HOLD_OUT > 0 and not self._named.TEST
+        return self._section.HOLD_OUT > 0 and not self._section.TEST
 
     @cached_property
     def _training_and_held_out(self) -> tuple[list[Dataset], list[Dataset]]:
-        if not self._named.TRAIN:
+        if not self._section.TRAIN:
             raise ConfigError(
                 "DATASETS.TRAIN names no data. Add, for example: DATASETS.TRAIN my/graphs.jsonl"
             )
@@ -179,27 +156,27 @@ class Datasets:
         wholes = self._open("train") if is_filtered else trainable
         kept, held_out = [], []
         for each, whole in zip(trainable, wholes, strict=True):
-            held = hold_out(whole.table, self._named.HOLD_OUT, 0)[1]
+            held = hold_out(whole.table, self._section.HOLD_OUT, 0)[1]
             kept.append(replace(each, table=each.table.select(~np.isin(each.table.ids, held.ids))))
             held_out.append(replace(each, name=f"{each.name}_held_out", table=held))
         return kept, held_out
 
     def _open(self, split: str, overlapping_only: bool = False) -> list[Dataset]:
         datasets: list[Dataset] = []
-        for source in self._named[split.upper()]:
-            table = open_dataset(
+        for source in self._section[split.upper()]:
+            table = read(
                 source,
                 split=split,
                 relations=self._config.MODEL.RELATION_ON,
                 overlapping_only=overlapping_only,
-                val_images=self._named.VG_VAL_IMAGES,
-                images=Path(self._named.IMAGES) if self._named.IMAGES else None,
+                val_images=self._section.VG_VAL_IMAGES,
+                images=Path(self._section.IMAGES) if self._section.IMAGES else None,
                 vocabulary=self._declared if split == "train" else None,
-                encoding=self._named.ENCODING,
-                decimal=self._named.DECIMAL,
-            )
-            table = _without_predicates(table, self._named.WITHOUT_PREDICATES)
-            if self._named.ALLOW_INVERTED_BOXES:
+                encoding=self._section.ENCODING,
+                decimal=self._section.DECIMAL,
+            ).table(sized=True)
+            table = _without_predicates(table, self._section.WITHOUT_PREDICATES)
+            if self._section.ALLOW_INVERTED_BOXES:
                 table = GraphTable.of_graphs(map(_with_empty_boxes, table), table.vocabulary)
             name = Path(source.removesuffix(".gz")).stem
             if any(name == earlier.name for earlier in datasets):
@@ -229,6 +206,7 @@ def _with_empty_boxes(graph: SceneGraph) -> SceneGraph:
 def require_known_names(
     dataset: Dataset, vocabulary: Vocabulary, *, owner: str, predicates: bool = True
 ) -> None:
+    """Raise a `DataError` if `dataset` uses a name that `vocabulary`, that of `owner`, lacks."""
     declared = vocabulary.union(dataset.table.vocabulary)
     if (declared.objects, declared.predicates) == (vocabulary.objects, vocabulary.predicates):
         return

@@ -1,4 +1,4 @@
-"""Settings to a model's debiasing methods."""
+"""Building a model's debiasing methods from the config."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -21,6 +21,8 @@ _LABEL_SMOOTHING = 0.01
 
 @dataclass(frozen=True)
 class _Choice:
+    """A method's name, with the options that the config gives it."""
+
     name: str
     given: dict[str, Any]
 
@@ -29,8 +31,8 @@ class _Choice:
         return DEBIAS_METHODS[self.name].acts_in_training
 
     def options(self, inherited: dict[str, Any] | None = None) -> Any:
-        kind, owner = DEBIAS_METHODS[self.name].Options, f"the METHOD {self.name}"
-        return read_options(kind, self.given, key=_OPTIONS, owner=owner, inherited=inherited)
+        cls, part = DEBIAS_METHODS[self.name].Options, f"the METHOD {self.name}"
+        return read_options(cls, self.given, key=_OPTIONS, part=part, inherited=inherited)
 
     def build(self, setup: DebiasSetup) -> Debias:
         return DEBIAS_METHODS[self.name](setup, self.options())
@@ -45,6 +47,7 @@ def debias_options(config: Config) -> Any:
 
 
 def debiases_at_test_time(config: Config) -> bool:
+    """Return whether the config asks for a method that needs no training."""
     asked = _asked(config)
     return asked.name != NO_METHOD and not asked.acts_in_training
 
@@ -59,9 +62,16 @@ def build_debiasing(
     counts: Sequence[float] | None,
     trained_with: Settings | None = None,
 ) -> Debiasing:
-    """`counts` follow the vocabulary's predicates. `trained_with` is None for a model to train."""
+    """Return the method that `head` is trained with, and the one applied on top at test time.
+
+    Args:
+        config: the settings.
+        head: the relation head.
+        counts: the training pairs of each of the vocabulary's predicates, if they are known.
+        trained_with: the settings of the checkpoint to test, or None for a model to train.
+    """
     asked, vocabulary = _asked(config), head.setup.vocabulary
-    trained = asked if trained_with is None else _stored(trained_with)
+    trained = asked if trained_with is None else _asked(Config(trained_with))
     trained = trained if trained.acts_in_training else _NONE
     if asked.acts_in_training:
         _require_trained(asked, trained, head)
@@ -86,19 +96,14 @@ def _asked(config: Config) -> _Choice:
     return _Choice(node.METHOD, dict(node.OPTIONS))
 
 
-def _stored(settings: Settings) -> _Choice:
-    below = f"{_OPTIONS}."
-    given = {k.removeprefix(below).lower(): v for k, v in settings.items() if k.startswith(below)}
-    return _Choice(settings.get(METHOD, NO_METHOD), given)
-
-
 def _require_trained(asked: _Choice, trained: _Choice, head: RelationHead[Any]) -> None:
+    """Raise a `ConfigError` unless the head is, or was, trained with the method asked for."""
     after_training = [name for name in DEBIAS_METHODS if not DEBIAS_METHODS[name].acts_in_training]
     choices = f"The methods that need no training are {', '.join(after_training)}."
     if not any(tensor.requires_grad for tensor in head.parameters()):
         raise ConfigError(
-            f"{METHOD} is {asked.name}, which acts in training, but this head is counted from the "
-            f"data and has nothing to train. {choices}"
+            f"{METHOD} is {asked.name}, which acts in training, but this head has no trainable "
+            f"parameters. {choices}"
         )
     if asked.name != trained.name:
         raise ConfigError(

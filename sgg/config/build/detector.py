@@ -1,4 +1,4 @@
-"""Settings to a detector of any kind."""
+"""Building a detector of any kind from the config."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -31,29 +31,32 @@ from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
 
 DETECTOR = "MODEL.DETECTOR"
-_RENAME_CURE = (
-    "Map them to the model's names with MODEL.DETECTOR.RENAME.old new, or let the head name the "
-    "boxes with MODEL.DETECTOR.RELABEL True."
+_RENAME_HINT = (
+    "Map them to the model's names with MODEL.DETECTOR.RENAME.old new, or let the head classify "
+    "the boxes with MODEL.DETECTOR.RELABEL True."
 )
 
 
-def is_outside(config: Config) -> bool:
-    """Whether the detector brings its own weights."""
+def is_external(config: Config) -> bool:
+    """Return whether the detector is external: one that brings its own weights."""
     return DETECTORS[config.MODEL.DETECTOR.NAME].is_outside
 
 
 def head_protocol(config: Config) -> Protocol | None:
-    """Return the task as the head sees it. To a head, outside detections are given boxes."""
+    """Return the protocol as the head sees it. To a head, external detections are given boxes."""
     protocol = protocol_of(config)
     if protocol and _classifies_boxes(config):
         return Protocol.PREDCLS
-    if protocol is Protocol.SGDET and (config.DATASETS.DETECTIONS or is_outside(config)):
+    if protocol is Protocol.SGDET and (config.DATASETS.DETECTIONS or is_external(config)):
         return Protocol.SGCLS if config.MODEL.DETECTOR.RELABEL else Protocol.PREDCLS
     return protocol
 
 
 def needs_detector(config: Config) -> bool:
-    """A head that reads no appearance needs no detector, and no photos, once labels are given."""
+    """Return whether the model needs a detector, and so images.
+
+    A head that reads no appearance needs neither, once labels are given.
+    """
     protocol = protocol_of(config)
     if protocol is Protocol.PREDCLS and _classifies_boxes(config):
         return _reads_appearance(config)
@@ -67,25 +70,26 @@ def detector_options(config: Config) -> Any:
     model, chosen = config.MODEL, config.MODEL.DETECTOR
     options_type = DETECTORS[chosen.NAME].Options
     options = read_options(
-        options_type, chosen.OPTIONS, key=f"{DETECTOR}.OPTIONS", owner=chosen.NAME
+        options_type, chosen.OPTIONS, key=f"{DETECTOR}.OPTIONS", part=chosen.NAME
     )
     if chosen.RELABEL and model.RELATION_ON and not _reads_appearance(config):
         raise ConfigError(
             f"{DETECTOR}.RELABEL is True, but {model.ROI_RELATION_HEAD.PREDICTOR} reads no "
-            f"appearance, so it cannot name a box. Set it False, or choose another head."
+            f"appearance, so it cannot classify a box. Set it False, or choose another head."
         )
     return options
 
 
 def build_detector(config: Config, vocabulary: Vocabulary, *, on_meta: bool = False) -> Detector:
+    """Return the detector that the config names, or a stand-in if the model needs none."""
     options = detector_options(config)
-    kind, setup = DETECTORS[config.MODEL.DETECTOR.NAME], _setup(config, vocabulary)
+    cls, setup = DETECTORS[config.MODEL.DETECTOR.NAME], _setup(config, vocabulary)
     if not needs_detector(config):
         return GivenBoxes(setup, GivenBoxes.Options())
-    if kind is FasterRCNN:
+    if cls is FasterRCNN:
         with torch.device("meta") if on_meta else nullcontext():
             return build_faster_rcnn(config.MODEL, setup)
-    detector = kind(setup, options)
+    detector = cls(setup, options)
     _check_abilities(config, detector)
     return detector
 
@@ -102,7 +106,7 @@ def _check_abilities(config: Config, detector: Detector) -> None:
         )
     if protocol_of(config) is Protocol.SGCLS and not (setup.needs_maps or detector.finds_objects):
         raise ConfigError(
-            f"Neither {head} nor the detector {setup.name} can name a box, as SGCls asks. "
+            f"Neither {head} nor the detector {setup.name} can classify a box, as SGCls asks. "
             f"Choose another {HEAD}.PREDICTOR."
         )
 
@@ -115,14 +119,14 @@ def _setup(config: Config, vocabulary: Vocabulary) -> DetectorSetup:
         pixel_format=PixelFormat(pixels.TO_BGR255, pixels.PIXEL_MEAN, pixels.PIXEL_STD),
         intake=ExternalDetections(
             vocabulary,
-            LabelMap(_renames(config, vocabulary), _RENAME_CURE),
+            LabelMap(_renames(config, vocabulary), _RENAME_HINT),
             relabel=model.DETECTOR.RELABEL and model.RELATION_ON,
             min_score=model.ROI_HEADS.SCORE_THRESH,
             most=model.ROI_HEADS.DETECTIONS_PER_IMG,
             match_threshold=model.ROI_HEADS.FG_IOU_THRESHOLD,
             add_true_boxes=model.ROI_RELATION_HEAD.ADD_GTBOX_TO_PROPOSAL_IN_TRAIN,
         ),
-        needs_maps=not is_outside(config) or (model.RELATION_ON and _reads_appearance(config)),
+        needs_maps=not is_external(config) or (model.RELATION_ON and _reads_appearance(config)),
         detects=_detects(config),
     )
     if not _is_listed(config):

@@ -1,4 +1,4 @@
-"""Settings to a Faster R-CNN."""
+"""Building a Faster R-CNN from the config."""
 
 from functools import partial
 from itertools import chain
@@ -21,6 +21,7 @@ VGG = "VGG-16"
 
 
 def build_faster_rcnn(model: Section, setup: DetectorSetup) -> FasterRCNN:
+    """Return the Faster R-CNN of a config's MODEL section, with new weights."""
     backbone, vocabulary = _backbone(model), setup.vocabulary
     rpn = RPN(_anchors(model, backbone.strides), backbone.channels, model.RPN.RPN_MID_CHANNEL)
     features = partial(
@@ -44,6 +45,7 @@ def build_faster_rcnn(model: Section, setup: DetectorSetup) -> FasterRCNN:
 
 
 def build_pooler(model: Section, strides: tuple[int, ...]) -> Pooler:
+    """Return the box pooler, after checking POOLER_SCALES against the backbone's strides."""
     head = model.ROI_BOX_HEAD
     scales = tuple(1 / stride for stride in strides)
     if scales[: len(head.POOLER_SCALES)] != head.POOLER_SCALES:
@@ -55,6 +57,7 @@ def build_pooler(model: Section, strides: tuple[int, ...]) -> Pooler:
 
 
 def build_sampler(section: Section) -> BalancedSampler:
+    """Return the sampler of the RPN, ROI_HEADS or ROI_RELATION_HEAD section."""
     return BalancedSampler(section.BATCH_SIZE_PER_IMAGE, section.POSITIVE_FRACTION)
 
 

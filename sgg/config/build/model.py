@@ -1,4 +1,4 @@
-"""Settings to a whole model."""
+"""Validating a config, and building a whole model from it."""
 
 import logging
 from collections.abc import Sequence
@@ -54,9 +54,17 @@ def build_model(
     predicate_counts: Sequence[float] | None = None,
     trained_with: Settings | None = None,
 ) -> Model:
-    """With `on_meta`, the large parts hold no values until a checkpoint's tensors are assigned.
+    """Return a relation model with new weights, or a detector if MODEL.RELATION_ON is False.
 
-    `trained_with` are the settings of the checkpoint that is to be tested.
+    Args:
+        config: the settings.
+        vocabulary: the model's classes.
+        on_meta: whether the large parts hold no values until a checkpoint's tensors are assigned.
+        predicate_counts: the training pairs of each predicate, which debiasing methods need.
+        trained_with: the settings of the checkpoint to test, or None for a model to train.
+
+    Raises:
+        ConfigError: if the settings contradict one another or the vocabulary.
     """
     model, task = config.MODEL, head_protocol(config)
     if not model.ATTRIBUTE_ON:
@@ -92,13 +100,14 @@ def build_model(
 
 
 def head_predicts_attributes(config: Config) -> bool:
-    """A head that is given labels is given attributes too, and learns neither."""
+    """Return whether the head predicts attributes. In PredCls they are given, with the labels."""
     if not config.MODEL.ATTRIBUTE_ON or head_protocol(config) in (None, Protocol.PREDCLS):
         return False
     return HEADS[config.MODEL.ROI_RELATION_HEAD.PREDICTOR].predicts_attributes
 
 
 def needs_detectors_attributes(config: Config) -> bool:
+    """Return whether attributes must come from the detector."""
     are_given = protocol_of(config) is Protocol.PREDCLS
     return config.MODEL.ATTRIBUTE_ON and not are_given and not head_predicts_attributes(config)
 

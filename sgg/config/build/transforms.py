@@ -1,10 +1,11 @@
-"""Settings to the transforms of photos."""
+"""Building the preprocessing and the augmentation of images from the config."""
 
 from sgg.config.load import Config
 from sgg.data.transforms import Augmentation, Preprocessing
 
 
 def build_preprocessing(config: Config, *, training: bool = False) -> Preprocessing:
+    """Return the resizing, normalisation and padding for training or for testing."""
     settings = config.INPUT
     return Preprocessing(
         short_sides=settings.MIN_SIZE_TRAIN if training else (settings.MIN_SIZE_TEST,),
@@ -17,6 +18,7 @@ def build_preprocessing(config: Config, *, training: bool = False) -> Preprocess
 
 
 def build_augmentation(config: Config) -> Augmentation:
+    """Return the flips and the colour jitter of training."""
     settings = config.INPUT
     return Augmentation(
         horizontal_flip=settings.HORIZONTAL_FLIP_PROB_TRAIN,

@@ -1,15 +1,16 @@
 """The on-disk cache of a frozen detector's objects and feature maps.
 
-An entry is named by the digest of everything that it depends on, from the weights to the pixels
-that went in. After any change it is never asked for again, so it cannot be read stale.
+An entry is named by a digest of what it depends on: the detector's code, weights and settings, and
+the image's pixels and annotations. After a change to any of them, it is never read again.
 """
 
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from sgg.config.load import Config
 from sgg.config.roles import EXTERNAL_DETECTOR, only, select_keys
 from sgg.io.atomic import atomic_path, write_text
 from sgg.io.cache import files_named
-from sgg.io.hashing import code_digest, file_digest, tensor_digest
+from sgg.io.hashing import code_digest, file_digest, json_digest, source_digests, tensor_digest
 from sgg.models.base import Model
 from sgg.models.detectors.base import Detector
 from sgg.models.detectors.open_vocab import OpenVocabDetector
@@ -32,27 +33,28 @@ from sgg.models.relation.model import RelationModel
 from sgg.ops.cpu_fast.memory import empty_maps
 from sgg.runtime.devices import Precision
 from sgg.structures.batch import Batch
-from sgg.structures.errors import ConfigError
+from sgg.structures.errors import ConfigError, OutputError
 from sgg.structures.protocol import Protocol
 from sgg.structures.registry import is_plugged_in
 
 logger = logging.getLogger(__name__)
 
 _SUFFIX = ".safetensors"
-_ABANDONED_SECONDS = 3600  # a partial file of this age is that of a killed run
+_ABANDONED_SECONDS = 3600  # a partial file this old was left by a killed run
 
 
 class TensorStore:
-    """Holds `root/owner/key`. An entry is there whole, or not at all."""
+    """Named tensors in the files `root/owner/key`, each written atomically."""
 
     def __init__(self, root: Path, owner: str) -> None:
         self._root, self._folder = root, root / owner
-        for partial in root.glob("*/.*.partial"):
+        for path in root.glob("*/.*.partial"):
             with suppress(OSError):  # another process was first
-                if time.time() - partial.stat().st_mtime > _ABANDONED_SECONDS:
-                    partial.unlink()
+                if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                    path.unlink()
 
     def get(self, key: str) -> dict[str, Tensor] | None:
+        """Return an entry and mark it as used, or return None if it is absent or damaged."""
         path = self._path(key)
         try:
             tensors = load_file(path)
@@ -66,11 +68,12 @@ class TensorStore:
         return tensors
 
     def put(self, key: str, tensors: Mapping[str, Tensor]) -> None:
+        """Store an entry, if there is room for it."""
         if self._has_room(sum(tensor.nbytes for tensor in tensors.values())):
             # Copied, because a file cannot hold one piece of memory under two names.
             apart = {name: t.to("cpu", copy=True).contiguous() for name, t in tensors.items()}
-            with atomic_path(self._path(key)) as partial:
-                partial.write_bytes(save(apart))
+            with atomic_path(self._path(key)) as temporary:
+                temporary.write_bytes(save(apart))
 
     def _has_room(self, size: int) -> bool:
         return True
@@ -79,10 +82,11 @@ class TensorStore:
         return self._folder / f"{key}{_SUFFIX}"
 
 
-class LimitedShelf(TensorStore):
-    """Makes room by removing what no run has used since this one began, other owners' first.
+class LimitedTensorStore(TensorStore):
+    """A `TensorStore` whose root holds at most `limit` bytes.
 
-    What is in use stays: with a data set that does not fit, replacing it would never give a hit.
+    It evicts the entries that no run has used since this one began, other owners' first. Entries
+    in use stay: with a data set that does not fit, evicting them would never give a hit.
     """
 
     def __init__(self, root: Path, owner: str, limit: int) -> None:
@@ -112,7 +116,7 @@ class LimitedShelf(TensorStore):
             write_text(self._tally, str(used - size if self._is_full else used))
         if self._is_full:
             logger.warning(
-                "%s is full at %g GB, so the remaining photos' feature maps are computed at every "
+                "%s is full at %g GB, so the remaining images' feature maps are computed at every "
                 "step. Raise CACHE.MAPS_GB to keep them too.",
                 *(self._root, self._limit / 1e9),
             )
@@ -121,6 +125,7 @@ class LimitedShelf(TensorStore):
 
 FORMAT_VERSION = 1
 _BINARY_ATTRIBUTES = "MODEL.ROI_ATTRIBUTE_HEAD.USE_BINARY_LOSS"
+_DETECTOR_CODE = ("models.detectors", "models.backbones", "models.layers", "models.features", "ops")
 _JITTER = ("BRIGHTNESS", "CONTRAST", "SATURATION", "HUE")
 _HALF_EXPONENT = 15  # float16 holds values up to 2 ** 15
 
@@ -128,73 +133,80 @@ Tensors = dict[str, Tensor]
 
 
 def with_cache_keys(batch: Batch) -> Batch:
-    """Digest the photos while they are on the host."""
+    """Return the batch with a digest of each image's pixels. Call it before `to(device)`."""
     if batch.pixels is None:
         return batch
-    photos = zip(batch.pixels.permute(0, 2, 3, 1), batch.sizes, strict=True)
-    keys = (tensor_digest([pixels[:height, :width]]) for pixels, (width, height) in photos)
+    images = zip(batch.pixels.permute(0, 2, 3, 1), batch.sizes, strict=True)
+    keys = (tensor_digest([pixels[:height, :width]]) for pixels, (width, height) in images)
     return replace(batch, keys=tuple(keys))
 
 
 def attach_cache(model: Model, config: Config, precision: Precision) -> None:
-    """Have `model` read and fill CACHE.DIR. Its detector must hold its final weights."""
+    """Make `model` read and fill CACHE.DIR, if that is set. Its detector's weights must be final.
+
+    Raises:
+        ConfigError: if CACHE.MAPS_GB is set without CACHE.DIR.
+    """
+    runtime = (FORMAT_VERSION, version("sgg"), precision.dtype, precision.device.type)
     if not config.CACHE.DIR:
         if config.CACHE.MAPS_GB:
             raise ConfigError("CACHE.MAPS_GB is set, but CACHE.DIR names no folder. Name one.")
     elif isinstance(detector := model.detector, OpenVocabDetector):
-        device = precision.device
-        frozen = (FORMAT_VERSION, version("sgg"), precision.dtype, device.type)
-        owner = tensor_digest([*frozen, detector.run_identity(), detector.setup.pixel_format])[:16]
-        detector.frozen_features = _TokenCache(detector.owl_vit.feature_map, config, owner)
+        identity = (*runtime, detector.run_identity(), detector.setup.pixel_format)
+        objects, maps = _open_stores(config, identity)
+        # With no limit on maps, the tokens count as its detections, which are always kept.
+        detector.frozen_features = partial(_tokens, detector.owl_vit.feature_map, maps or objects)
     elif isinstance(model, RelationModel) and model.needs_pixels:
-        owner = tensor_digest(_detector_identity(model, config, precision))[:16]
-        model.detect = DetectorCache(model.detector, config, owner, precision.device)
+        objects, maps = _open_stores(config, [runtime, *_detector_identity(model, config)])
+        model.detect = DetectorCache(model.detector, objects, maps, precision.device)
     else:
         logger.info("This model runs no frozen detector, so it has no use for CACHE.DIR.")
 
 
 def check_cached_training(config: Config, protocol: Protocol | None) -> None:
-    """Refuse the settings under which a photo's outputs could never be used twice."""
+    """Raise a `ConfigError` for settings under which no cache entry would be used twice."""
     if not config.CACHE.DIR or protocol is None:
         return
-    faults = {f"INPUT.{key} to 0" for key in _JITTER if config.INPUT[key]}
+    changes = {f"INPUT.{key} to 0" for key in _JITTER if config.INPUT[key]}
     rcnn = config.MODEL.DETECTOR.NAME == "FasterRCNN" and not config.DATASETS.DETECTIONS
     if rcnn and protocol is Protocol.SGDET and config.MODEL.RPN.FPN_POST_NMS_PER_BATCH:
-        faults.add("MODEL.RPN.FPN_POST_NMS_PER_BATCH to False")
-    if faults:
+        changes.add("MODEL.RPN.FPN_POST_NMS_PER_BATCH to False")
+    if changes:
         raise ConfigError(
-            "With these settings the detector's output for a photo differs at every step, so it "
-            f'cannot be cached. Set {" and ".join(sorted(faults))}, or CACHE.DIR to "".'
+            "With these settings the detector's output for an image differs at every step, so it "
+            f'cannot be cached. Set {" and ".join(sorted(changes))}, or CACHE.DIR to "".'
         )
 
 
 class DetectorCache:
-    """Stands in for `Detector.detect`. What it returns does not depend on what it already holds."""
+    """A cached `Detector.detect`, whose result is the same on a hit as on a miss."""
 
-    def __init__(self, detector: Detector, config: Config, owner: str, device: torch.device):
-        self._detector, self._device = detector, device
-        self._classes = len(detector.setup.vocabulary.objects)  # those that `owner` covers
-        root = Path(config.CACHE.DIR).expanduser()
-        self._objects = TensorStore(root / "objects", owner)
-        limit = round(config.CACHE.MAPS_GB * 1e9)
-        self._maps = LimitedShelf(root / "maps", owner, limit) if limit else None
+    def __init__(
+        self,
+        detector: Detector,
+        objects: TensorStore,
+        maps: TensorStore | None,
+        device: torch.device,
+    ) -> None:
+        self._detector, self._objects, self._maps, self._device = detector, objects, maps, device
+        self._classes = len(detector.setup.vocabulary.objects)  # those that the stores' names cover
 
     def __call__(self, batch: Batch, protocol: Protocol) -> tuple[Objects, list[Tensor]]:
         if not batch.keys:
             return self._detector.detect(batch, protocol)
-        photos = [batch.of_image(image) for image in range(len(batch.keys))]
-        found, maps = zip(*(self._of_photo(photo, protocol) for photo in photos), strict=True)
+        images = [batch.of_image(index) for index in range(len(batch.keys))]
+        found, maps = zip(*(self._of_image(image, protocol) for image in images), strict=True)
         return Objects.concatenate(found, batch.sizes).to(self._device), _stack(maps, self._device)
 
-    def _of_photo(self, photo: Batch, protocol: Protocol) -> tuple[Tensors, Tensors]:
+    def _of_image(self, image: Batch, protocol: Protocol) -> tuple[Tensors, Tensors]:
         detector = self._detector
-        objects_key, maps_key = self._keys(photo, protocol)
+        objects_key, maps_key = self._keys(image, protocol)
         objects = self._objects.get(objects_key)
         maps = self._maps.get(maps_key) if self._maps and detector.setup.needs_maps else None
         if objects is None or (maps is None and detector.channels and detector.setup.needs_maps):
             # Given boxes and labels, a detector computes the maps and nothing else.
             asked = protocol if objects is None else Protocol.PREDCLS
-            found, levels = detector.detect(photo, asked)
+            found, levels = detector.detect(image, asked)
             if objects is None:
                 objects = found.map_tensors(Tensor.cpu).tensors()
                 self._objects.put(objects_key, objects)
@@ -204,44 +216,34 @@ class DetectorCache:
                     self._maps.put(maps_key, maps)
         return objects, maps or {}
 
-    def _keys(self, photo: Batch, protocol: Protocol) -> tuple[str, str]:
-        """Return that of the objects, and that of the maps."""
-        assert photo.pixels is not None
-        detector, truth = self._detector, photo.annotations[0]
-        alone = (*photo.keys, detector.training)
-        # The padding of its batch changes a photo's features, and so what is found in them.
-        padded = (*alone, detector.sees_padding and photo.pixels.shape)
-        from_outside = protocol is Protocol.SGDET and detector.outside_source
-        seen = alone if from_outside and not detector.predicts_attributes else padded
-        given = (protocol, photo.origins, truth.boxes, truth.labels, truth.attributes)
+    def _keys(self, image: Batch, protocol: Protocol) -> tuple[str, str]:
+        """Return the key of an image's objects, and the key of its maps."""
+        assert image.pixels is not None
+        detector, truth = self._detector, image.annotations[0]
+        alone = (*image.keys, detector.training)
+        # The padding of its batch changes an image's features, and so what is found in them.
+        padded = (*alone, detector.sees_padding and image.pixels.shape)
+        is_external = protocol is Protocol.SGDET and detector.outside_source
+        seen = alone if is_external and not detector.predicts_attributes else padded
+        given = (protocol, image.origins, truth.boxes, truth.labels, truth.attributes)
         added = detector.setup.vocabulary.objects[self._classes :]
         return tensor_digest((*seen, *given, *added)), tensor_digest(padded)
 
 
-class _TokenCache:
-    """Keeps OWL-ViT's output for each photo, so that the layers above it are free to train."""
-
-    def __init__(self, compute: Callable[[Tensor], Tensor], config: Config, owner: str) -> None:
-        root, limit = Path(config.CACHE.DIR).expanduser(), round(config.CACHE.MAPS_GB * 1e9)
-        self._compute = compute
-        # With no limit on maps, they count as its detections, which are always kept.
-        self._store = (
-            LimitedShelf(root / "maps", owner, limit)
-            if limit
-            else TensorStore(root / "objects", owner)
-        )
-
-    def __call__(self, photo: Batch, rgb: Tensor) -> Tensor:
-        if not photo.keys:
-            return self._compute(rgb)
-        if (entry := self._store.get(photo.keys[0])) is None:
-            entry = {"tokens": self._compute(rgb).permute(1, 2, 0)}
-            self._store.put(photo.keys[0], entry)
-        return entry["tokens"].to(rgb.device).permute(2, 0, 1)
+def _tokens(
+    compute: Callable[[Tensor], Tensor], store: TensorStore, image: Batch, rgb: Tensor
+) -> Tensor:
+    """Return OWL-ViT's output for an image, through `store`. The layers above it may train."""
+    if not image.keys:
+        return compute(rgb)
+    if (entry := store.get(image.keys[0])) is None:
+        entry = {"tokens": compute(rgb).permute(1, 2, 0)}
+        store.put(image.keys[0], entry)
+    return entry["tokens"].to(rgb.device).permute(2, 0, 1)
 
 
 def _packed(levels: Sequence[Tensor], *, fp16: bool) -> Tensors:
-    """Test results must not move, so only training's maps are rounded to float16."""
+    """Return one image's maps as they are stored. Only training's are rounded to float16."""
     packed = {}
     for level, features in enumerate(levels):
         cells = features[0].permute(1, 2, 0).contiguous()
@@ -253,27 +255,44 @@ def _packed(levels: Sequence[Tensor], *, fp16: bool) -> Tensors:
     return packed
 
 
-def _stack(photos: Sequence[Mapping[str, Tensor]], device: torch.device) -> list[Tensor]:
+def _stack(images: Sequence[Mapping[str, Tensor]], device: torch.device) -> list[Tensor]:
+    """Return the padded maps of a batch, from what `_packed` stored for each image."""
     levels = []
-    for level in range(sum(name.isdigit() for name in photos[0])):
-        shapes = {photo[str(level)].shape for photo in photos}
+    for level in range(sum(name.isdigit() for name in images[0])):
+        shapes = {image[str(level)].shape for image in images}
         height, width, channels = map(max, zip(*shapes, strict=True))
-        features = empty_maps((len(photos), channels, height, width), torch.float32, device)
+        features = empty_maps((len(images), channels, height, width), torch.float32, device)
         if len(shapes) > 1:
             features.zero_()
-        for slot, photo in zip(features.permute(0, 2, 3, 1), photos, strict=True):
-            cells = photo[str(level)].to(device)
+        for slot, image in zip(features.permute(0, 2, 3, 1), images, strict=True):
+            cells = image[str(level)].to(device)
             slot[: cells.shape[0], : cells.shape[1]] = cells
-            if (scale := photo.get(f"scale_{level}")) is not None:
+            if (scale := image.get(f"scale_{level}")) is not None:
                 slot.mul_(scale)
         levels.append(features)
     return levels
 
 
-def _detector_identity(
-    model: RelationModel, config: Config, precision: Precision
-) -> Iterable[object]:
-    yield FORMAT_VERSION, version("sgg"), precision.dtype, precision.device.type
+def _open_stores(
+    config: Config, identity: Iterable[object]
+) -> tuple[TensorStore, TensorStore | None]:
+    """Return the stores of one detector's objects and, if CACHE.MAPS_GB allows, of its maps."""
+    root, limit = Path(config.CACHE.DIR).expanduser(), round(config.CACHE.MAPS_GB * 1e9)
+    owner = tensor_digest(identity)[:16]
+    # Stored names do not cover sgg's own code. So the first code to use a name records itself,
+    # and any other code takes another name.
+    code, record = json_digest(source_digests(*_DETECTOR_CODE)), root / "code" / owner
+    if not record.is_file():
+        with suppress(OutputError):  # a cache may be read-only
+            write_text(record, code)
+    elif record.read_text("ascii") != code:
+        owner = json_digest([owner, code])[:16]
+    maps = LimitedTensorStore(root / "maps", owner, limit) if limit else None
+    return TensorStore(root / "objects", owner), maps
+
+
+def _detector_identity(model: RelationModel, config: Config) -> Iterator[object]:
+    """Yield everything but the image that the detector's output depends on."""
     yield model.vocabulary.objects, model.vocabulary.attributes
     keys = EXTERNAL_DETECTOR if model.detector.is_outside else select_keys("detector")
     # It picks sigmoid or softmax for attributes. The keys of stored entries imply its default.
@@ -281,8 +300,8 @@ def _detector_identity(
         keys -= {_BINARY_ATTRIBUTES}
     yield sorted(only(config.settings, keys).items())
     # A plug-in's author changes its code from one run to the next.
-    kind: type = type(model.detector)
-    yield is_plugged_in(kind) and code_digest(kind)
+    cls: type = type(model.detector)
+    yield is_plugged_in(cls) and code_digest(cls)
     for path in files_named([*config.DATASETS.DETECTIONS, *config.MODEL.DETECTOR.OPTIONS.values()]):
         yield file_digest(path)
     for name, tensor in model.detector.state_dict().items():

@@ -18,7 +18,7 @@ from sgg.checkpoints.resolve import (
     pointed_checkpoint,
 )
 from sgg.config.build.datasets import Dataset, Datasets
-from sgg.config.build.detector import DETECTOR, is_outside
+from sgg.config.build.detector import DETECTOR, is_external
 from sgg.config.build.model import validate_config
 from sgg.config.load import Config, Section, make_config, read_config_file, read_shipped_config
 from sgg.config.roles import only, select_keys, without
@@ -104,7 +104,7 @@ def fit(
     config = make_config(base, overrides=overrides)
     if start:
         _fine_tune(start, config, datasets, out)
-    elif is_outside(config):
+    elif is_external(config):
         _fit_head(config, out)
     else:
         _fit_both(config, out)

@@ -186,7 +186,7 @@ def test_what_cannot_be_applied_is_refused(asked, said, reweighted, tmp_path, ca
 def test_a_head_with_nothing_to_train_takes_only_a_test_time_method(scenes, tmp_path, capsys):
     counted = (scenes, "predcls", {f"{HEAD}.PREDICTOR": "FrequencyPredictor"})
     assert tiny.train(tmp_path / "refused", *counted, REWEIGHTING) == 2
-    assert "has nothing to train" in capsys.readouterr().err
+    assert "this head has no trainable parameters" in capsys.readouterr().err
     assert tiny.train(tmp_path / "run", *counted, ADJUSTED, test=True) == 0
     assert run_test(tmp_path / "run", tmp_path / "plain", {METHOD: "none"}) == 0
     assert predictions(tmp_path / "run") != predictions(tmp_path / "plain")

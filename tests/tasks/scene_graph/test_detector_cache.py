@@ -10,9 +10,18 @@ import torch
 from PIL import Image
 
 from sgg.cli.main import main
+from sgg.config.build.model import build_model
 from sgg.models.backbones.resnet import PyramidBackbone
 from sgg.models.detectors.faster_rcnn.rpn import RPN
-from sgg.tasks.scene_graph.detector_cache import LimitedShelf, TensorStore
+from sgg.runtime.devices import Precision
+from sgg.structures.protocol import Protocol
+from sgg.tasks.scene_graph.detector_cache import (
+    LimitedTensorStore,
+    TensorStore,
+    attach_cache,
+    with_cache_keys,
+)
+from sgg.testing import harness
 from tests import tiny
 from tests.tiny import HEAD
 
@@ -114,6 +123,31 @@ def test_a_stale_entry_is_never_read(change, train, detector, scene_records, tmp
     assert tiny.same_weights(after, fresh) and not tiny.same_weights(after, before)
 
 
+def test_entries_are_not_read_after_the_detectors_code_is_edited(train, edit_sgg):
+    _, filled, _ = train("predcls")
+    edit_sgg("models/heads/causal.py", "EDITED = 1")
+    assert train("predcls")[1] == 0
+    edit_sgg("models/backbones/resnet.py", "EDITED = 1")
+    assert [train("predcls")[1] for _ in range(2)] == [filled, 0]
+
+
+@pytest.mark.parametrize("attributes", [True, False])
+def test_the_attribute_loss_is_part_of_the_key_only_with_attributes(attributes, tmp_path):
+    """It picks sigmoid or softmax for the attributes' scores."""
+    batch = with_cache_keys(tiny.random_batch([3], attributes=3 * attributes))
+    found = []
+    for binary in (True, False):
+        own = {"MODEL.ATTRIBUTE_ON": attributes, "MODEL.ROI_ATTRIBUTE_HEAD.USE_BINARY_LOSS": binary}
+        config = tiny.config("sgcls", own, {"CACHE.DIR": tmp_path})
+        torch.manual_seed(0)
+        model = build_model(config, harness.VOCABULARY).eval()
+        attach_cache(model, config, Precision.resolve("float32", torch.device("cpu")))
+        with torch.no_grad():
+            found.append(model.detect(batch, Protocol.SGCLS)[0].attributes)
+    assert len([*tmp_path.glob("objects/*/*")]) == 1 + attributes
+    assert not attributes or not torch.equal(*found)
+
+
 FLOORED = """
 from dataclasses import dataclass
 from pathlib import Path
@@ -192,10 +226,10 @@ def test_settings_that_defeat_it_are_refused(setting, scenes, detector, tmp_path
 
 def test_a_store_makes_room_from_other_owners_and_not_from_what_is_in_use(tmp_path):
     entry, limit = {"cells": torch.zeros(10_000)}, 130_000
-    old = LimitedShelf(tmp_path, "old", limit)
+    old = LimitedTensorStore(tmp_path, "old", limit)
     for key in "abc":
         old.put(key, entry)
-    new = LimitedShelf(tmp_path, "new", limit)
+    new = LimitedTensorStore(tmp_path, "new", limit)
     for key in "defg":
         new.put(key, entry)
     assert sorted(path.stem for path in tmp_path.glob("*/*")) == ["d", "e", "f"]
