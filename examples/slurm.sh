@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The published SGCls recipe on two machines of two GPUs each. From the checkout:
 #   sbatch examples/slurm.sh
-# If the job is pre-empted or runs out of time, it saves; the same command goes on from there.
+# If the job is pre-empted or runs out of time, it saves; run the same command to resume.
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=2

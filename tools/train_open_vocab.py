@@ -30,11 +30,11 @@ from sgg.config.load import (
 )
 from sgg.config.roles import only, select_keys
 from sgg.config.schema import OPTIONS, Settings
-from sgg.engine.train import run_training
 from sgg.formats.vocabulary_file import write_vocabulary
 from sgg.structures.errors import DataError, Stopped
 from sgg.structures.graph import SceneGraph
 from sgg.structures.vocabulary import Vocabulary
+from sgg.tasks import run_training
 
 EVERYDAY_LABELS = 600
 ATTRIBUTES, ATTRIBUTE_USES = 200, 10  # the most attributes, and the fewest uses of one

@@ -53,7 +53,7 @@ class Checkpoint:
     path: Path
     tensors: dict[str, Tensor]
     settings: Settings | None = None
-    vocabulary: Vocabulary | None = None
+    vocabulary: Vocabulary | None = None  # also None for a task without scene graphs
     tasks: tuple[str, ...] = ALL_TASKS  # those for which every layer has been trained
     training: dict[str, Any] = field(default_factory=dict)  # what resuming needs
     predicate_counts: tuple[float, ...] | None = None  # training pairs of each predicate
@@ -90,13 +90,12 @@ class Checkpoint:
 
 def write_checkpoint(checkpoint: Checkpoint) -> None:
     """Write a checkpoint to its `path`, atomically."""
-    assert checkpoint.vocabulary is not None
     parts = plugged_parts(checkpoint.settings or {})
     content = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "config": checkpoint.settings,
-        "vocabulary": asdict(checkpoint.vocabulary),
+        "vocabulary": checkpoint.vocabulary and asdict(checkpoint.vocabulary),
         "tasks": checkpoint.tasks,
         "model": checkpoint.tensors,
         "training": checkpoint.training,
@@ -130,7 +129,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         path,
         content["model"],
         check_settings(content["config"], f"The config in {path}"),
-        Vocabulary(**content["vocabulary"]),
+        content["vocabulary"] and Vocabulary(**content["vocabulary"]),
         content["tasks"],
         content["training"],
         content.get("predicate_counts"),

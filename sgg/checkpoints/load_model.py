@@ -96,7 +96,16 @@ def stored_settings(checkpoint: Checkpoint, config_file: str | Path | None = Non
                 "Give its config with --config-file."
             )
         settings = read_config_file(beside)
+    _require_scene_graph_task(settings, checkpoint.path)
     return without(settings, LOCAL)
+
+
+def _require_scene_graph_task(stored: Settings, source: object) -> None:
+    if task := stored.get("TASK"):
+        raise CheckpointError(
+            f"{source}: was trained for the task {task}, and holds no scene-graph model. Give the "
+            "checkpoint of a detector or a relation model."
+        )
 
 
 def merge_checkpoint_config(config: Config, stored: Settings | None, source: object) -> Config:
@@ -111,6 +120,7 @@ def merge_checkpoint_config(config: Config, stored: Settings | None, source: obj
         ConfigError: if the user set one of those keys to another value.
     """
     current, stored = config.settings, stored or {}
+    _require_scene_graph_task(stored, source)
     changes = {
         k: value for k, value in only(stored, FIXED_BY_WEIGHTS).items() if value != current[k]
     }

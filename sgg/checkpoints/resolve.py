@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 
 from sgg.checkpoints.file import Checkpoint, read_checkpoint
@@ -113,12 +114,14 @@ def _hub_checkpoint(repo: str) -> Path:
     )
 
 
-def newest_checkpoint(folder: Path) -> Checkpoint | None:
+def newest_checkpoint(
+    folder: Path, read: Callable[[Path], Checkpoint] = read_checkpoint
+) -> Checkpoint | None:
     """Return the newest checkpoint that can be read, or None if the run has yet to begin."""
     candidates = run_checkpoints(folder)
     for path in candidates:
         try:
-            return read_checkpoint(path)
+            return read(path)
         except CheckpointError as error:
             if path == candidates[-1]:
                 raise CheckpointError(

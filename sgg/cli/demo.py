@@ -1,10 +1,9 @@
 """`sgg demo`: train and test on synthetic scenes, then show the graph of a real image."""
 
 import argparse
-import io
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib
@@ -14,11 +13,11 @@ from sgg.config.build.debias import METHOD
 from sgg.config.load import make_config, read_config_file, read_overrides
 from sgg.config.schema import HEAD, Settings
 from sgg.data.synthetic import write_scenes
-from sgg.engine.train import run_training
-from sgg.evaluation.evaluator import Scores
+from sgg.engine.task import Report
 from sgg.formats.api import read
 from sgg.inference.predictor import load
 from sgg.structures.errors import SggError
+from sgg.tasks import run_training
 from sgg.tasks.scene_graph.test import run_test
 from sgg.visualize.drawing import draw
 from sgg.visualize.gallery import picture_name
@@ -109,12 +108,12 @@ def _train_and_test(base: Settings, overrides: Settings, out: Path) -> list[list
                 rows.append(_row(name, task, run_test(make_config(base, protocol, overrides=own))))
         own = {_PREDICTOR: "FrequencyPredictor", "OUTPUT_DIR": str(out / "frequency")}
         own[METHOD] = "none"
-        scores = run_training(make_config(base, _PREDCLS, overrides=own))
-    return [*rows, _row("Frequency baseline", "PredCls", scores)]
+        reports = run_training(make_config(base, _PREDCLS, overrides=own))
+    return [*rows, _row("Frequency baseline", "PredCls", reports)]
 
 
-def _row(name: str, task: str, scores: list[Scores]) -> list[object]:
-    return [name, task, *(scores[0][column] for column in _COLUMNS)]
+def _row(name: str, task: str, reports: list[Report]) -> list[object]:
+    return [name, task, *(reports[0].metrics[column] for column in _COLUMNS)]
 
 
 @contextmanager
@@ -122,7 +121,6 @@ def _quietly() -> Iterator[None]:
     """Silence the logs and reports of the five tests, which the table replaces."""
     logging.disable(logging.INFO)
     try:
-        with redirect_stdout(io.StringIO()):
-            yield
+        yield
     finally:
         logging.disable(logging.NOTSET)

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from sgg.cli.config_options import add_data_arguments, add_set_argument, overrides_of
+from sgg.cli.train import print_reports
 from sgg.config.load import read_overrides
 from sgg.structures.errors import ConfigError
 from sgg.tasks.scene_graph.fit import fit
@@ -50,5 +51,5 @@ def run(args: argparse.Namespace) -> int:
         overrides["DATASETS.DETECTIONS"] = (args.detections,)
     if args.attributes:
         overrides["MODEL.ATTRIBUTE_ON"] = True
-    fit(args.data, args.out, overrides, args.epochs, args.model)
+    print_reports(fit(args.data, args.out, overrides, args.epochs, args.model))
     return 0

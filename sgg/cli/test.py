@@ -5,6 +5,7 @@ import argparse
 from sgg.checkpoints.load_model import stored_settings
 from sgg.checkpoints.resolve import open_checkpoint
 from sgg.cli.config_options import add_config_arguments, config_of, overrides_of
+from sgg.cli.train import print_reports
 from sgg.config.load import make_config
 from sgg.structures.errors import ConfigError
 from sgg.tasks.scene_graph.test import run_test
@@ -22,9 +23,10 @@ def run(args: argparse.Namespace) -> int:
     if bool(args.model) != bool(args.out) or not (args.model or args.config_file):
         raise ConfigError("Give --model MODEL with --out DIR, or --config-file YAML.")
     if not args.model:
-        run_test(config_of(args))
+        print_reports(run_test(config_of(args)))
         return 0
     overrides, checkpoint = overrides_of(args), open_checkpoint(args.model)
     config = make_config(stored_settings(checkpoint, args.config_file), overrides=overrides)
-    run_test(config.updated({"OUTPUT_DIR": args.out, "DETECTED_SGG_DIR": args.out}), checkpoint)
+    outputs = {"OUTPUT_DIR": args.out, "DETECTED_SGG_DIR": args.out}
+    print_reports(run_test(config.updated(outputs), checkpoint))
     return 0

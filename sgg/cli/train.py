@@ -1,9 +1,11 @@
 """`sgg train`: train a relation model or a detector, or resume a run."""
 
 import argparse
+from collections.abc import Iterable
 
 from sgg.cli.config_options import add_config_arguments, config_of
-from sgg.engine.train import run_training
+from sgg.engine.task import Report
+from sgg.tasks import run_training
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,5 +14,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    run_training(config_of(args), test=not args.skip_test)
+    print_reports(run_training(config_of(args), test=not args.skip_test))
     return 0
+
+
+def print_reports(reports: Iterable[Report]) -> None:
+    """Print the reports that have a text, which only the first process's do."""
+    for report in reports:
+        if report.text:
+            print(report.text, flush=True)

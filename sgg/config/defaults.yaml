@@ -1,4 +1,5 @@
 # Every setting that has an effect, as `KEY: default  # [role] meaning`. See roles.py for the roles.
+TASK: ""  # [model] what `sgg train` trains: detection or relation; by default what MODEL.RELATION_ON implies
 SEED: 0  # [training] seeds initialisation, data order, augmentation, sampling and dropout
 DTYPE: float32  # [model] float32 (TF32 off), float16 (autocast on a GPU) or bfloat16
 OUTPUT_DIR: .  # [runtime] the run folder
@@ -51,7 +52,7 @@ MODEL:
   RELATION_ON: false  # [model] false trains or tests the detector alone
   ATTRIBUTE_ON: false  # [detector] also predict attributes, such as colours
   CLS_AGNOSTIC_BBOX_REG: false  # [detector] one refined box for all classes
-  SYNC_BATCH_NORM: false  # [training] the relation head's batch norms see the rows of all processes
+  SYNC_BATCH_NORM: false  # [training] the batch norms that are trained see the rows of all processes
   DETECTOR:
     NAME: FasterRCNN  # [detector] the detector's registered name
     OPTIONS: {}  # [detector] the detector's own options

@@ -191,6 +191,11 @@ def check_settings(given: Mapping[str, Any], source: str) -> Settings:
                 )
         elif key not in IGNORED and not (value is None and _is_section(key)):
             errors.append(f"{key} is not a setting. {_nearest(key)}")
+    # A scene-graph task is stored as MODEL.RELATION_ON alone, so no digest sees how it was named.
+    if (task := settings.get("TASK")) in ("detection", "relation"):
+        settings["TASK"], has_relations = "", task == "relation"
+        if settings.setdefault("MODEL.RELATION_ON", has_relations) != has_relations:
+            errors.append(f"TASK is {task}, but MODEL.RELATION_ON says otherwise. Remove one.")
     if errors:
         raise ConfigError(f"{source}:" + "".join(f"\n  {each}" for each in errors))
     return settings

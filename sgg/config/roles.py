@@ -107,8 +107,8 @@ EXTERNAL_DETECTOR = select_keys("detector") & select_keys(
 NOT_IN_TABLE_RUN = select_keys("runtime", "predict")
 
 # Not part of the identity of a `sgg predict` run, which holds the detector and thresholds in
-# effect. Stored identities have two runtime keys, and the training keys outside SOLVER.
-NOT_IN_PREDICT_RUN = select_keys("runtime", "data", "predict", "SOLVER.*", "GLOVE_DIR") - {
+# effect. Stored identities have two runtime keys and the training keys outside SOLVER, but no TASK.
+NOT_IN_PREDICT_RUN = select_keys("runtime", "data", "predict", "SOLVER.*", "GLOVE_DIR", "TASK") - {
     "TEST.SAVE_PREDICTIONS",
     "TEST.RELATION.PAIRS_PER_CHUNK",
 }

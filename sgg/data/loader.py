@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from sgg.ops.permutation import seeded
-from sgg.structures.errors import SggError, TrainingError
+from sgg.structures.errors import ResourceError, SggError
 
 Key = TypeVar("Key")
 Loaded = TypeVar("Loaded")
@@ -49,7 +49,7 @@ def _share(result: object) -> _Shared:
     try:
         return _Shared(ForkingPickler.dumps(result))
     except (RuntimeError, OSError) as error:
-        raise TrainingError(
+        raise ResourceError(
             f"A loader worker ran out of shared memory ({error}). Enlarge /dev/shm (in Docker, "
             "with --shm-size), or set DATALOADER.NUM_WORKERS 0."
         ) from error

@@ -1,132 +1,197 @@
-"""Saving, pruning and rolling back a training run's checkpoints, and tracking its progress."""
+"""Saving, restoring, pruning and rolling back a training run's checkpoints."""
 
 import logging
 import shutil
+from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
-from sgg.checkpoints.file import Checkpoint, write_checkpoint
+from sgg.checkpoints.file import Checkpoint, read_checkpoint, write_checkpoint
 from sgg.checkpoints.resolve import FINAL, POINTER, numbered_checkpoints, run_checkpoints
-from sgg.engine.run_folder import BEST
 from sgg.engine.solver import Plateau, Schedule
 from sgg.engine.step import TrainStep
 from sgg.io.atomic import atomic_path, write_text
-from sgg.tasks.scene_graph.eval_loop import EvalLoop
+from sgg.runtime.distributed import DistContext, sharded_modules, sharded_state
 
 logger = logging.getLogger(__name__)
+
+BEST = "model_best.pth"
 
 
 @dataclass
 class Progress:
+    """How far a run has come."""
+
     step: int = 0  # steps done, skipped ones included
     skipped: int = 0
     bad_in_a_row: int = 0
-    proven: int = 0  # the last step whose weights went on to give a finite loss
+    proven: int = 0  # the last step whose weights gave a finite loss in the next
     validated: int = 0  # the step of the last periodic validation
     inherited: int = 0  # steps that the original took, whose checkpoints are never removed
     best_score: float = -1.0
 
 
+@dataclass
 class Checkpointer:
-    """`template` holds all that goes into a checkpoint besides the weights and the live state."""
+    """Saves and restores the weights, the optimizer, the schedule and the progress of a run.
 
-    def __init__(
-        self, eval_loop: EvalLoop, template: Checkpoint, schedule: Schedule, train_step: TrainStep
-    ) -> None:
-        self._model, self._world, self._template = eval_loop.model, eval_loop.world, template
-        self._schedule, self._train_step = schedule, train_step
-        self._folder = Path(eval_loop.config.OUTPUT_DIR)
-        self._keep = eval_loop.config.SOLVER.KEEP_CHECKPOINTS
-        self._finished_step: int | None = None  # at which the folder needs no new final checkpoint
-        self.progress = Progress()
-        self.saved_step = 0
+    Every process calls every method. Each writes its part of the sharded modules to a new folder,
+    and the checkpoint that names those files is written last, so a kill never mixes two saves.
+    """
+
+    folder: Path
+    template: Checkpoint  # all that a checkpoint holds besides the weights and the training state
+    train_step: TrainStep
+    schedule: Schedule
+    world: DistContext
+    keep: int  # how many numbered checkpoints; 0 keeps all
+    progress: Progress = field(default_factory=Progress)
+    saved_step: int = 0
+    _finished_step: int | None = None  # at which the folder needs no new final checkpoint
 
     def resume(self, checkpoint: Checkpoint) -> None:
-        state = checkpoint.training
+        """Restore all but the replicated weights, which the task has loaded."""
+        state, optimizer = checkpoint.training, self.train_step.optimizer
         if checkpoint.is_original:
             self._resume_original(state)
         elif "progress" in state:
             self.progress = Progress(**state["progress"])
-            self._schedule.plateau = Plateau(**state["plateau"])
-            optimizer = self._train_step.optimizer
-            optimizer.load_state_dict(
-                optimizer.state_dict() | {"state": deepcopy(state["optimizer"])}
-            )
+            self.schedule.plateau = Plateau(**state["plateau"])
+            moments = deepcopy(state["optimizer"] | self._load_shards(checkpoint))
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
             if state["scaler"]:
-                self._train_step.scaler.load_state_dict(state["scaler"])
+                self.train_step.scaler.load_state_dict(state["scaler"])
         self.saved_step = self.progress.step
         if checkpoint.is_original or checkpoint.path.name == FINAL:
             self._finished_step = self.progress.step
-        logger.info("Going on from %s, after step %d.", checkpoint.path, self.progress.step)
+        logger.info("Resuming from %s, after step %d.", checkpoint.path, self.progress.step)
 
     def note_good_step(self) -> None:
-        """Older checkpoints go only once the newest has proved itself: finite can still be wild."""
+        """Record a finite step. Old checkpoints are deleted only after one from the newest."""
         self.progress.bad_in_a_row = 0
         self.progress.proven = self.progress.step - 1
         if self.progress.proven == self.saved_step:
             self._prune()
 
-    def note_score(self, score: float) -> None:
-        self.progress.validated = self.progress.step
+    def save_if_best(self, score: float) -> None:
         if score > self.progress.best_score:
             self.progress.best_score = score
-            if self._world.is_main:
-                write_checkpoint(self._checkpoint(BEST, {}))
-            self._world.barrier()
+            self._write(self.folder / BEST, {})
+            self.world.barrier()
 
     def save_numbered(self) -> None:
         if self.progress.step != self.saved_step:
-            self._save(f"model_{self.progress.step:07d}.pth")
+            self._save(self.folder / f"model_{self.progress.step:07d}.pth")
 
     def save_final(self) -> None:
         if self.progress.step != self._finished_step:
-            self._save(FINAL)
+            self._save(self.folder / FINAL)
             self._prune()
 
-    def fall_back(self) -> Path | None:
-        """Make the last proven checkpoint the one that a run goes on from, and return it."""
-        proven = self.progress.proven
-        kept = roll_back(self._folder, proven) if self._world.is_main else None
-        return None if kept and kept.name == FINAL and (self._finished_step or 0) > proven else kept
+    def roll_back(self) -> Path | None:
+        """Set aside the checkpoints after the last proven one, and return that one."""
+        if not self.world.is_main:
+            return None
+        for path in numbered_checkpoints(self.folder):
+            if _step_of(path) > self.progress.proven:
+                path.replace(path.with_suffix(".diverged"))
+        for path in filter(Path.is_file, run_checkpoints(self.folder)):
+            _point_at(path)
+            is_unproven = (self._finished_step or 0) > self.progress.proven
+            return None if path.name == FINAL and is_unproven else path
+        (self.folder / POINTER).unlink(missing_ok=True)
+        return None
 
-    def _save(self, name: str) -> None:
-        if self._world.is_main:
-            state = self._template.training | {
-                "progress": asdict(self.progress),
-                "plateau": asdict(self._schedule.plateau),
-                "optimizer": self._train_step.optimizer.state_dict()["state"],
-                "scaler": self._train_step.scaler.state_dict(),
-            }
-            save_as_newest(self._checkpoint(name, state))
+    def _save(self, path: Path) -> None:
+        state = {
+            "progress": asdict(self.progress),
+            "plateau": asdict(self.schedule.plateau),
+            "optimizer": self.train_step.optimizer.state_dict()["state"],
+            "scaler": self.train_step.scaler.state_dict(),
+        }
+        self._write(path, self.template.training | state)
+        if self.world.is_main:
+            mark_newest(path)
         self.saved_step = self.progress.step
-        self._world.barrier()
+        self.world.barrier()
+
+    def _write(self, path: Path, state: dict[str, Any]) -> None:
+        model, shards = self.train_step.model, None
+        shard = sharded_state(model)
+        tensors = {name: t for name, t in model.state_dict().items() if name not in shard}
+        if shard:
+            for index, name in self._sharded_parameters():
+                moments = state.get("optimizer", {}).pop(index, {})
+                shard |= {f"{name}/{kind}": value for kind, value in moments.items()}
+            shards = path.with_suffix(f".{self.world.gather(uuid4().hex[:8])[0]}.shards")
+            own = f"{shards.name}/{self.world.rank}.pth"
+            write_checkpoint(Checkpoint(self.folder / own, shard, self.template.settings, tasks=()))
+            state["shards"] = self.world.gather(own)
+        if self.world.is_main:
+            write_checkpoint(replace(self.template, path=path, tensors=tensors, training=state))
+            for replaced in set(self.folder.glob(f"{path.stem}.*.shards")) - {shards}:
+                shutil.rmtree(replaced)
+
+    def _load_shards(self, checkpoint: Checkpoint) -> dict[int, dict[str, Any]]:
+        """Load the sharded modules, and return their optimizer state by parameter index."""
+        files = _shard_files(checkpoint)
+        loaded: dict[str, Any] = {}
+        for prefix, module in sharded_modules(self.train_step.model).items():
+            if len(files) == self.world.size:
+                shard = _read_shard(files[self.world.rank], prefix)
+            else:
+                shard = module.reshard(_read_shard(file, prefix) for file in files)
+            module.load_state_dict({key: value for key, value in shard.items() if "/" not in key})
+            loaded |= {prefix + key: value for key, value in shard.items()}
+        return {index: _below(f"{name}/", loaded) for index, name in self._sharded_parameters()}
+
+    def _sharded_parameters(self) -> Iterator[tuple[int, str]]:
+        """Yield the index in the optimizer's state, and the name, of each sharded parameter."""
+        model, groups = self.train_step.model, self.train_step.optimizer.param_groups
+        names, sharded = {t: name for name, t in model.named_parameters()}, sharded_state(model)
+        for index, tensor in enumerate(t for group in groups for t in group["params"]):
+            if names[tensor] in sharded:
+                yield index, names[tensor]
 
     def _prune(self) -> None:
-        if self._world.is_main:
-            prune(self._folder, range(self.progress.inherited + 1, self.saved_step + 1), self._keep)
-
-    def _checkpoint(self, name: str, state: dict[str, Any]) -> Checkpoint:
-        tensors = dict(self._model.state_dict())
-        return replace(self._template, path=self._folder / name, tensors=tensors, training=state)
+        if not self.world.is_main:
+            return
+        own = range(self.progress.inherited + 1, self.saved_step + 1)
+        numbered = [path for path in numbered_checkpoints(self.folder) if _step_of(path) in own]
+        for path in numbered[: -self.keep]:
+            path.unlink()
+        for shards in self.folder.glob("model_*.shards"):  # also those of a save that was killed
+            owner = self.folder / shards.name.partition(".")[0]
+            if not any(owner.with_suffix(suffix).exists() for suffix in (".pth", ".diverged")):
+                shutil.rmtree(shards)
 
     def _resume_original(self, state: dict[str, Any]) -> None:
         step = int(state.get("iteration", 0))
         self.progress = Progress(step=step, proven=step, validated=step, inherited=step)
         if groups := state.get("optimizer", {}).get("param_groups"):
-            self._schedule.infer_reductions(step, groups[0]["lr"])
+            self.schedule.infer_reductions(step, groups[0]["lr"])
         logger.warning("This checkpoint is the original's, so momentum starts again from zero.")
 
 
-def save_as_newest(checkpoint: Checkpoint) -> None:
-    write_checkpoint(checkpoint)
-    _point_at(checkpoint.path)
-    logger.info("Saved %s.", checkpoint.path)
+def read_with_shards(path: Path) -> Checkpoint:
+    """Read a checkpoint, and raise a `CheckpointError` if any of its shards is unreadable."""
+    checkpoint = read_checkpoint(path)
+    for file in _shard_files(checkpoint):
+        read_checkpoint(file)
+    return checkpoint
+
+
+def mark_newest(path: Path) -> None:
+    """Make a checkpoint that has just been written the one that the run resumes from."""
+    _point_at(path)
+    logger.info("Saved %s.", path)
 
 
 def keep_originals(folder: Path) -> None:
-    """Copy the two files of the original's run that going on with it will replace."""
+    """Copy the two files of the original's run that resuming it will replace."""
     for path in (folder / "config.yml", folder / FINAL):
         copy = path.with_suffix(f".original{path.suffix}")
         if path.is_file() and not copy.exists():
@@ -134,23 +199,18 @@ def keep_originals(folder: Path) -> None:
                 shutil.copyfile(path, partial)
 
 
-def prune(folder: Path, steps: range, keep: int) -> None:
-    """Of the numbered checkpoints within `steps`, keep the last `keep`; 0 keeps all."""
-    within = [path for path in numbered_checkpoints(folder) if _step_of(path) in steps]
-    for path in within[:-keep] if keep else []:
-        path.unlink()
+def _shard_files(checkpoint: Checkpoint) -> list[Path]:
+    return [checkpoint.path.parent / name for name in checkpoint.training.get("shards", ())]
 
 
-def roll_back(folder: Path, step: int) -> Path | None:
-    """Set aside the numbered checkpoints after `step`, and return the one to go on from."""
-    for path in numbered_checkpoints(folder):
-        if _step_of(path) > step:
-            path.replace(path.with_suffix(".diverged"))
-    for candidate in filter(Path.is_file, run_checkpoints(folder)):
-        _point_at(candidate)
-        return candidate
-    (folder / POINTER).unlink(missing_ok=True)
-    return None
+def _read_shard(file: Path, prefix: str) -> dict[str, Any]:
+    return _below(prefix, read_checkpoint(file).tensors)
+
+
+def _below(prefix: str, state: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)
+    }
 
 
 def _point_at(path: Path) -> None:

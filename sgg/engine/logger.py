@@ -1,4 +1,4 @@
-"""Seeing a run: the progress bar, the log's lines, the metrics file, TensorBoard and the plot."""
+"""Logging a run: the progress bar, log lines, the metrics file, TensorBoard and the plot."""
 
 import gc
 import json
@@ -17,7 +17,7 @@ from typing import Any
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from sgg.engine.step import Outcome
+from sgg.engine.step import StepResult
 from sgg.io.atomic import write_text
 from sgg.structures.errors import OutputError
 from sgg.visualize.plots import plot_training
@@ -38,7 +38,7 @@ class Heartbeat:
     """The timer of the progress lines, which keep a log without a bar from falling silent."""
 
     def __init__(self, activity: str = "Testing") -> None:
-        self.activity = activity  # what a pass over test images is called
+        self.activity = activity  # what the evaluation loop is called in the log
         self._due = time.monotonic() + _FIRST_LINE_SECONDS
 
     @property
@@ -57,7 +57,7 @@ class Heartbeat:
 def counting_images(
     total: int, heartbeat: Heartbeat, *, shown: bool
 ) -> Iterator[Callable[[int], None]]:
-    """Show the progress of a test loop. Call what this yields with the size of each batch."""
+    """Show an evaluation's progress. Call what this yields with the size of each batch."""
     marks = deque([(time.monotonic(), 0)], maxlen=_RECENT_STEPS)
 
     def advance(images: int) -> None:
@@ -121,12 +121,19 @@ class TimeLeft:
         return (end - self._step) * pace + (first + (to_come - 1) * each if to_come else 0.0)
 
     def _pace(self) -> float:
-        """The slowest is left out, as it may have started the workers or saved a checkpoint."""
+        """Return the mean of recent steps but the slowest, which may have saved a checkpoint."""
         return fmean(sorted(self._recent)[:-1] or self._recent)
 
 
 class TrainLogger:
-    """With no folder it shows and writes nothing, as suits every process but the first."""
+    """Shows and records the steps and validations of a run.
+
+    Args:
+        folder: The run folder, or None to write nothing, as in every process but the first.
+        done: The steps that earlier runs took.
+        left: The estimate of the time left.
+        period: The steps between two records.
+    """
 
     def __init__(self, folder: Path | None, done: int, left: TimeLeft, period: int) -> None:
         self._folder, self._first, self._left, self._period = folder, done, left, period
@@ -140,7 +147,8 @@ class TrainLogger:
         self._board: Any = None
 
     @contextmanager
-    def running(self, validated: int) -> Iterator["TrainLogger"]:
+    def running(self, validated: int) -> Iterator[None]:
+        """Open the bar and the records. `validated` is the step of the last validation to keep."""
         with ExitStack() as stack:
             stack.enter_context(self._bar)
             if not self._bar.disable:
@@ -157,17 +165,18 @@ class TrainLogger:
                         str(self._folder / "tensorboard"), purge_step=self._first + 1
                     )
                     self._board = stack.enter_context(board)
-            yield self
+            yield
 
-    def step(self, step: int, outcome: Outcome, rate: float, waited: float, skipped: int) -> None:
+    def step(self, step: int, result: StepResult, lr: float, waited: float, skipped: int) -> None:
+        """Record a step, which `waited` that many seconds for its data."""
         now = time.monotonic()
         values = {"time": now - self._step_ended, "data": waited}
         self._step_ended = now
         self._left.note_step(step, values["time"])
         left, loss = self._left.seconds(), ""
-        if not outcome.non_finite:
-            total = sum(outcome.losses.values())
-            values = {"loss": total, **outcome.losses, "grad_norm": outcome.gradient_norm} | values
+        if not result.non_finite:
+            total = sum(result.losses.values())
+            values = {"loss": total, **result.losses, "grad_norm": result.gradient_norm} | values
             loss = f", loss {total:.3f}"
         self._update_bar(loss, left)
         for name, value in values.items():
@@ -178,9 +187,9 @@ class TrainLogger:
             listed = "  ".join(f"{name}: {value:.4f}" for name, value in means.items())
             eta = _duration(left)
             logger.info(
-                "eta: %s  iter: %d  %s  lr: %.6f  skipped: %d", eta, step, listed, rate, skipped
+                "eta: %s  iter: %d  %s  lr: %.6f  skipped: %d", eta, step, listed, lr, skipped
             )
-            self._record("train", step, means | {"lr": rate, "skipped": skipped})
+            self._record("train", step, means | {"lr": lr, "skipped": skipped})
             self.heartbeat.postpone()
         # The original's line has no room to say that its eta is only that of the first epoch.
         if self._folder is not None and (
@@ -206,8 +215,8 @@ class TrainLogger:
             )
         return f"about {_duration(left)} left"
 
-    def validation(self, step: int, figures: Mapping[str, float]) -> None:
-        self._record("val", step, figures)
+    def validation(self, step: int, metrics: Mapping[str, float]) -> None:
+        self._record("val", step, metrics)
         self.plot()
         now = time.monotonic()
         self._left.note_validation(now - self._step_ended)
@@ -237,9 +246,8 @@ class TrainLogger:
         assert self._folder is not None
         path = self._folder / "metrics.jsonl"
         lines = path.read_text(encoding="utf-8").splitlines(keepends=True) if path.exists() else []
-        return [
-            json.loads(line) for line in lines if line.endswith("\n")
-        ]  # a kill can cut the last
+        # A kill can cut the last line short.
+        return [json.loads(line) for line in lines if line.endswith("\n")]
 
 
 def _duration(seconds: float) -> timedelta:

@@ -17,11 +17,8 @@ from sgg.config.load import Config
 from sgg.engine.logger import log_file_only
 from sgg.io.atomic import write_text
 from sgg.structures.errors import OutputError
-from sgg.structures.vocabulary import BACKGROUND, Vocabulary
 
 logger = logging.getLogger(__name__)
-
-BEST = "model_best.pth"
 
 
 @contextmanager
@@ -56,12 +53,9 @@ def _close_quietly(handler: logging.Handler) -> None:
         handler.close()
 
 
-def write_records(
-    folder: Path, config: Config, vocabulary: Vocabulary, facts: Mapping[str, Any]
-) -> None:
+def write_records(folder: Path, config: Config, facts: Mapping[str, Any]) -> None:
+    """Write `config.yml`, and `run.json` with the command, the versions and these `facts`."""
     write_text(folder / "config.yml", config.dump())
-    labels = dict(enumerate((BACKGROUND, *vocabulary.objects)))
-    write_text(folder / "labels.json", json.dumps(labels, indent=2))
     packages = ("sgg", "torch", "torchvision", "numpy", "pillow")
     record = {
         "format_version": 1,

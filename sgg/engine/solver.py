@@ -1,30 +1,43 @@
-"""The optimizer and the schedule of its learning rate."""
+"""The optimizer and the learning-rate schedules."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+from torch import nn
 
 from sgg.config.load import Section
-from sgg.models.base import Model
 
 
 def peak_lr(solver: Section) -> float:
-    """Every published recipe gives its rate for one image."""
+    """Return the learning rate after warm-up: BASE_LR × IMS_PER_BATCH.
+
+    The published recipes state their learning rate per image.
+    """
     return solver.BASE_LR * solver.IMS_PER_BATCH
 
 
-def build_optimizer(model: Model, solver: Section) -> torch.optim.Optimizer:
-    # As in the original, "bias" anywhere in a name counts, which takes in the frequency table.
+def build_optimizer(
+    model: nn.Module, solver: Section, lr_factor: Callable[[str], float] = lambda name: 1.0
+) -> torch.optim.Optimizer:
+    """Return SGD or AdamW over the trainable parameters.
+
+    Args:
+        model: The model.
+        solver: The `SOLVER` settings.
+        lr_factor: Gives the multiple of the learning rate that a named parameter is trained with.
+    """
+    # As in the original, "bias" anywhere in a name counts, which includes the frequency table.
     trained = [
-        (tensor, (model.rate_factor(name), "bias" in name))
+        (tensor, (lr_factor(name), "bias" in name))
         for name, tensor in model.named_parameters()
         if tensor.requires_grad
     ]
     groups = [
         {
             "params": [tensor for tensor, kind in trained if kind == (share, is_bias)],
-            "rate_factor": share * factor,
+            "lr_factor": share * factor,
             "weight_decay": decay,
         }
         for share in sorted({1.0, *(share for _, (share, _) in trained)}, reverse=True)
@@ -49,7 +62,12 @@ class Plateau:
 
 
 class Schedule:
-    """`lag` is 1 for relation training and 0 for a detector, whose schedule runs a step ahead."""
+    """Warm-up, followed by step, cosine or reduce-on-plateau decay.
+
+    Args:
+        solver: The `SOLVER` settings.
+        lag: 1, or 0 to run a step ahead, as the original does when it trains a detector.
+    """
 
     def __init__(self, solver: Section, *, lag: int) -> None:
         self._solver = solver
@@ -57,8 +75,8 @@ class Schedule:
         self.follows_validation = solver.SCHEDULE.TYPE == "WarmupReduceLROnPlateau"
         self.plateau = Plateau(cooling=max(0, solver.SCHEDULE.COOLDOWN - 1))
 
-    def rate(self, step: int) -> float:
-        """Return the rate of a step, counted from 1."""
+    def lr(self, step: int) -> float:
+        """Return the learning rate of a step, counted from 1."""
         solver, time = self._solver, step - self._lag
         if self.follows_validation:
             time, decay = max(1, step - 1), solver.SCHEDULE.FACTOR**self.plateau.reductions
@@ -69,6 +87,7 @@ class Schedule:
         return peak_lr(solver) * self._warmup_factor(time) * decay
 
     def observe(self, score: float) -> None:
+        """Record a validation score, which may lower the plateau schedule's learning rate."""
         rules, plateau = self._solver.SCHEDULE, self.plateau
         if score > plateau.best + rules.THRESHOLD:
             plateau.best, plateau.stale = score, 0
@@ -80,11 +99,11 @@ class Schedule:
             plateau.reductions += 1
             plateau.cooling, plateau.stale = rules.COOLDOWN, 0
 
-    def infer_reductions(self, step: int, saved_rate: float) -> None:
-        """The original saves no schedule, but its rate shows how often it was reduced."""
+    def infer_reductions(self, step: int, saved_lr: float) -> None:
+        """Restore the count of reductions from a learning rate: the original saves no schedule."""
         factor = self._solver.SCHEDULE.FACTOR
-        if self.follows_validation and 0 < factor < 1 and saved_rate > 0:
-            self.plateau.reductions = max(0, round(math.log(saved_rate / self.rate(step), factor)))
+        if self.follows_validation and 0 < factor < 1 and saved_lr > 0:
+            self.plateau.reductions = max(0, round(math.log(saved_lr / self.lr(step), factor)))
 
     @property
     def is_exhausted(self) -> bool:

@@ -1,7 +1,7 @@
-"""A whole training run: check everything, start or resume, train, then test."""
+"""A whole training run of any task: check everything, start or resume, train, then test."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import timedelta
@@ -9,239 +9,149 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
-from sgg.checkpoints.file import Checkpoint
-from sgg.checkpoints.finetune import initialise, resolve_init_weights
-from sgg.checkpoints.load_model import merge_checkpoint_config, to_device
-from sgg.checkpoints.remap import vocabulary_of
+from sgg.checkpoints.file import Checkpoint, write_checkpoint
 from sgg.checkpoints.resolve import FINAL, newest_checkpoint
-from sgg.checkpoints.state_dict import load_weights
-from sgg.config.build.datasets import Dataset, Datasets, require_known_names
-from sgg.config.build.detector import needs_detector
-from sgg.config.build.model import build_model, validate_config
 from sgg.config.load import Config
-from sgg.engine.checkpointer import keep_originals, save_as_newest
-from sgg.engine.resume import (
-    check_same_data,
-    check_same_detector,
-    check_same_settings,
-    detector_digest,
-)
+from sgg.config.roles import INIT_WEIGHTS
+from sgg.engine.checkpointer import Checkpointer, keep_originals, mark_newest, read_with_shards
+from sgg.engine.logger import TimeLeft, TrainLogger
+from sgg.engine.resume import check_same_data, check_same_settings
 from sgg.engine.run_folder import lock_run_folder, write_records
-from sgg.engine.solver import peak_lr
+from sgg.engine.solver import Schedule, peak_lr
+from sgg.engine.step import TrainStep
+from sgg.engine.task import Report, Task
 from sgg.engine.trainer import Trainer
-from sgg.evaluation.evaluator import Scores
-from sgg.formats.catalog import is_catalog_name
-from sgg.models.base import Model
-from sgg.models.layers.norms import BatchNorm
-from sgg.models.optimize import optimize_for_cpu
-from sgg.ops.dispatch import use_native
-from sgg.runtime.devices import Precision, resolve_device
-from sgg.runtime.distributed import DistContext, join_world
-from sgg.structures.errors import OutputError
-from sgg.tasks.scene_graph.eval_loop import EvalLoop
-from sgg.tasks.scene_graph.test import predictions_file, score_and_report
-from sgg.tasks.scene_graph.train_loader import check_batch_size
+from sgg.runtime.devices import resolve_device
+from sgg.runtime.distributed import join_world, synchronise_batch_norms
+from sgg.structures.errors import ConfigError, OutputError
 
 logger = logging.getLogger(__name__)
 
-# Gets the config, the data and each test set's file of predictions.
-Conclusion = Callable[[Config, Datasets, Sequence[Path]], None]
-
-_START_KEYS = (
-    "MODEL.WEIGHT",
-    "MODEL.PRETRAINED_DETECTOR_CKPT",
-    "GLOVE_DIR",
-    "TEST.ZERO_SHOT_TRIPLETS",
-)
+_PATH_KEYS = (*INIT_WEIGHTS, "GLOVE_DIR", "TEST.ZERO_SHOT_TRIPLETS")
 
 
-def run_training(
-    config: Config,
-    *,
-    test: bool = True,
-    tested_later: bool = False,
-    watch: bool = False,
-    conclude: Conclusion | None = None,
-) -> list[Scores]:
-    """Train, or resume the run in OUTPUT_DIR, and then test.
+def train(task: Task[Any]) -> list[Report]:
+    """Train `task`, or resume its run in OUTPUT_DIR.
 
-    A model that is `tested_later` knows the test set's names, as one that is tested here does.
-    `watch` is as in `Trainer`. The first process calls `conclude` after the test.
+    Returns:
+        The reports of the task's test, if it runs one.
+
+    Raises:
+        SggError: if the settings, the data or the run folder are unusable, or training diverges.
+        Stopped: on SIGTERM or Ctrl-C, after saving.
     """
-    validate_config(config)
-    config = _with_absolute_data_paths(config)
+    config = task.config
     device, folder = resolve_device(config.MODEL.DEVICE), Path(config.OUTPUT_DIR)
     with ExitStack() as stack:
         timeout = timedelta(minutes=config.SOLVER.TIMEOUT_MINUTES)
-        world = stack.enter_context(join_world(device, timeout))
-        check_batch_size(config.SOLVER, world.size)
+        task.world = world = stack.enter_context(join_world(device, timeout))
+        _check_batch_size(task)
         if world.is_main:
             stack.enter_context(lock_run_folder(folder))
-        stack.enter_context(_repeatable(device))
+        stack.enter_context(_deterministic(device))
         world.barrier()
 
-        resumed = newest_checkpoint(folder)
+        resumed = newest_checkpoint(folder, read_with_shards)
         if len(set(world.gather(resumed and resumed.path.name))) > 1:
             raise OutputError(f"{folder}: is not the same on all machines. Use a shared folder.")
-        if resumed is not None:
-            check_same_settings(resumed, config.settings)
-        precision = Precision.resolve(config.DTYPE, device)
-        datasets = Datasets(config)
-        checked = [
-            *(datasets.val if config.SOLVER.TO_VAL else []),
-            *(datasets.test if test or tested_later else []),
-        ]
-        for dataset in datasets.train:
-            dataset.check(need_photos=needs_detector(config))
-
-        config, model, template = _prepare(config, datasets, checked, resumed)
-        optimize_for_cpu(model, frozen=model.detector.frozen_modules())
-        eval_loop = EvalLoop(config, to_device(model, device), precision, world)
-        for dataset in checked:
-            eval_loop.check(dataset)
+        model, template = _prepare(task, resumed)
         if resumed is not None and resumed.is_original and world.is_main:
             keep_originals(folder)
-        _describe(eval_loop, datasets, template)
+        _describe(task, template)
         world.barrier()  # every process has chosen its checkpoint before the folder changes
-        _train(eval_loop, datasets, template, resumed, watch=watch)
-        return _test(eval_loop, datasets, conclude) if test else []
+        if any(tensor.requires_grad for tensor in model.parameters()):
+            _build_trainer(task, model, template, resumed).run()
+        else:
+            logger.info("This model has no trainable parameters; it is computed from the data.")
+            if world.is_main:
+                write_checkpoint(replace(template, tensors=dict(model.state_dict())))
+                mark_newest(template.path)
+        return task.test() if task.runs_test else []
 
 
-def _prepare(
-    config: Config,
-    datasets: Datasets,
-    tested: list[Dataset],
-    resumed: Checkpoint | None,
-) -> tuple[Config, Model, Checkpoint]:
-    """Return the config as it will be used, the model, and what its checkpoints have in common."""
-    digests = {dataset.name: dataset.table.digest() for dataset in datasets.train}
-    detector = config.MODEL.PRETRAINED_DETECTOR_CKPT if config.MODEL.RELATION_ON else ""
-    common: dict[str, Any] = {"asked": config.settings, "data": digests}
-    torch.manual_seed(config.SEED)
-    if resumed is None:
-        described = bool(datasets.vocabulary().attributes)
-        start = resolve_init_weights(
-            config, needs_detector=needs_detector(config), has_attributes=described
+def _check_batch_size(task: Task[Any]) -> None:
+    solver, processes = task.config.SOLVER, task.world.size
+    if task.loss_spans_batch and solver.ACCUMULATION_STEPS > 1:
+        raise ConfigError(
+            f"SOLVER.ACCUMULATION_STEPS is {solver.ACCUMULATION_STEPS}, but this task's loss "
+            "compares the samples of a batch, so parts of one would give another loss. Set it to 1."
         )
-        config, tasks = start.config, start.tasks()
-        vocabulary = datasets.vocabulary(*tested)
-        counts = datasets.predicate_counts(vocabulary)
-        model = build_model(config, vocabulary, predicate_counts=counts)
-        initialise(model, start, datasets)
-        common["detector"] = detector_digest(detector)
+    if solver.IMS_PER_BATCH % (processes * solver.ACCUMULATION_STEPS):
+        raise ConfigError(
+            f"SOLVER.IMS_PER_BATCH is {solver.IMS_PER_BATCH}, which does not divide among "
+            f"{processes} processes of {solver.ACCUMULATION_STEPS} SOLVER.ACCUMULATION_STEPS each. "
+            f"Make it a multiple of {processes * solver.ACCUMULATION_STEPS}."
+        )
+
+
+def _prepare(task: Task[Any], resumed: Checkpoint | None) -> tuple[nn.Module, Checkpoint]:
+    """Return the model, and its final checkpoint without the weights and the training state."""
+    asked = task.config.settings  # building may add the settings that some weights expect
+    if resumed is not None:
+        check_same_settings(resumed, asked)
+    digests = task.data_digests()
+    torch.manual_seed(task.config.SEED)
+    if resumed is None:
+        model = task.build_model()
     else:
         check_same_data(resumed, digests)
-        check_same_detector(resumed, detector)
-        common["detector"] = resumed.training.get("detector")
-        config, tasks = (
-            merge_checkpoint_config(config, resumed.settings, resumed.path),
-            resumed.tasks,
-        )
-        vocabulary = vocabulary_of(resumed, config)
-        for dataset in datasets.train:
-            require_known_names(dataset, vocabulary, owner=str(resumed.path))
-        counts = datasets.predicate_counts(vocabulary)
-        model = build_model(config, vocabulary, predicate_counts=counts)
-        load_weights(model, config, resumed)
-    config = _with_absolute_starts(config)
-    template = Checkpoint(Path(), {}, config.settings, model.vocabulary, tasks, common, counts)
-    return config, model, template
+        model = task.restore_model(resumed)
+    # With absolute paths, the saved config repeats the run from any working directory.
+    settings = task.config.settings
+    local = [key for key in _PATH_KEYS if settings[key] and Path(settings[key]).exists()]
+    settings |= {key: str(Path(settings[key]).absolute()) for key in local}
+    template = Checkpoint(Path(task.config.OUTPUT_DIR, FINAL), {}, settings, **task.metadata())
+    template.training.update(asked=asked, data=digests)
+    return model, template
 
 
-def _train(
-    eval_loop: EvalLoop,
-    datasets: Datasets,
-    template: Checkpoint,
-    resumed: Checkpoint | None,
-    *,
-    watch: bool,
-) -> None:
-    config, model, world = eval_loop.config, eval_loop.model, eval_loop.world
-    if not any(tensor.requires_grad for tensor in model.parameters()):
-        logger.info("This model is counted from the data, and has nothing to train.")
-        if world.is_main:
-            final = Path(config.OUTPUT_DIR) / FINAL
-            save_as_newest(replace(template, path=final, tensors=dict(model.state_dict())))
-        return
-    _synchronise_norms(model, config, world)
-    trainer = Trainer(eval_loop, datasets, template, watch=watch)
-    if resumed is not None:
-        trainer.resume(resumed)
-    trainer.run()
-
-
-def _test(eval_loop: EvalLoop, datasets: Datasets, conclude: Conclusion | None) -> list[Scores]:
-    scores = [
-        score_and_report(eval_loop, each, datasets, needs_graphs=conclude is not None)
-        for each in datasets.test
-    ]
-    if conclude is not None and eval_loop.world.is_main:
-        files = [predictions_file(eval_loop, each) for each in datasets.test]
-        try:
-            conclude(eval_loop.config, datasets, files)
-        finally:
-            for path in [] if eval_loop.config.TEST.SAVE_PREDICTIONS else files:
-                path.unlink()
-    return scores
-
-
-def _describe(eval_loop: EvalLoop, datasets: Datasets, template: Checkpoint) -> None:
-    config, model, world = eval_loop.config, eval_loop.model, eval_loop.world
-    solver, device = config.SOLVER, eval_loop.precision.device
-    logger.info(
-        "Training %s on %d images: %d object classes, %d predicates. %d x %s in %s; kernels: %s.",
-        model.protocol or "a detector",
-        sum(len(dataset.table) for dataset in datasets.train),
-        *(len(model.vocabulary.objects), len(model.vocabulary.predicates), world.size, device),
-        str(eval_loop.precision.dtype).removeprefix("torch."),
-        "native" if use_native(device) else "plain",
-    )
+def _describe(task: Task[Any], template: Checkpoint) -> None:
+    solver = task.config.SOLVER
+    task.describe()
     logger.info(
         "The learning rate is %g: SOLVER.BASE_LR %g times the batch of %d images.",
         *(peak_lr(solver), solver.BASE_LR, solver.IMS_PER_BATCH),
     )
-    if solver.SCHEDULE.TYPE == "WarmupReduceLROnPlateau" and not (solver.TO_VAL and datasets.val):
+    is_validated = task.val_images and not task.validates_on_test_set
+    if solver.SCHEDULE.TYPE == "WarmupReduceLROnPlateau" and not is_validated:
         logger.warning("With no validation, the plateau schedule never lowers the learning rate.")
-    if world.is_main:
-        facts = {"device": str(device), "processes": world.size, "data": template.training["data"]}
-        write_records(Path(config.OUTPUT_DIR), config, model.vocabulary, facts)
+    if task.world.is_main:
+        facts = {"device": str(task.precision.device), "processes": task.world.size}
+        facts["data"] = template.training["data"]
+        write_records(template.path.parent, Config(template.settings or {}), facts)
 
 
-def _synchronise_norms(model: Model, config: Config, world: DistContext) -> None:
-    for module in model.modules():
-        if isinstance(module, BatchNorm):
-            module.synchronised = config.MODEL.SYNC_BATCH_NORM and world.size > 1
-
-
-def _with_absolute_data_paths(config: Config) -> Config:
-    """So that the saved config finds its data from any working directory."""
-
-    def absolute(source: str) -> str:
-        return (
-            source
-            if not source or is_catalog_name(source)
-            else str(Path(source).expanduser().absolute())
-        )
-
-    named = config.DATASETS
-    lists = {
-        f"DATASETS.{key}": tuple(map(absolute, named[key]))
-        for key in ("TRAIN", "VAL", "TEST", "DETECTIONS")
-    }
-    paths = {f"DATASETS.{key}": absolute(named[key]) for key in ("IMAGES", "VOCABULARY")}
-    return config.updated(lists, paths)
-
-
-def _with_absolute_starts(config: Config) -> Config:
-    """So that the saved config repeats the run from any working directory."""
-    settings = config.settings
-    local = (key for key in _START_KEYS if settings[key] and Path(settings[key]).exists())
-    return config.updated({key: str(Path(settings[key]).absolute()) for key in local})
+def _build_trainer(
+    task: Task[Any], model: nn.Module, template: Checkpoint, resumed: Checkpoint | None
+) -> Trainer:
+    solver, world, folder = task.config.SOLVER, task.world, template.path.parent
+    if task.config.MODEL.SYNC_BATCH_NORM and world.size > 1:
+        synchronise_batch_norms(model)
+    schedule = Schedule(solver, lag=task.schedule_lag)
+    step = TrainStep(model, task.build_optimizer(model), task.precision, world, task.grad_clip)
+    checkpointer = Checkpointer(folder, template, step, schedule, world, solver.KEEP_CHECKPOINTS)
+    if resumed is not None:
+        checkpointer.resume(resumed)
+    val_steps, done = task.val_images / solver.IMS_PER_BATCH, checkpointer.progress.step
+    left = TimeLeft(solver.MAX_ITER, task.cache_filling_steps, solver.VAL_PERIOD, val_steps)
+    return Trainer(
+        task=task,
+        train_step=step,
+        schedule=schedule,
+        checkpointer=checkpointer,
+        train_logger=TrainLogger(folder if world.is_main else None, done, left, solver.LOG_PERIOD),
+        seed=task.config.SEED,
+        max_steps=solver.MAX_ITER,
+        checkpoint_period=solver.CHECKPOINT_PERIOD,
+        val_period=solver.VAL_PERIOD,
+        validate_first=solver.PRE_VAL,
+    )
 
 
 @contextmanager
-def _repeatable(device: torch.device) -> Iterator[None]:
+def _deterministic(device: torch.device) -> Iterator[None]:
     """On the CPU, make every sum run in a fixed order. Some GPU kernels have no such version."""
     before = torch.are_deterministic_algorithms_enabled()
     torch.use_deterministic_algorithms(before or device.type == "cpu")

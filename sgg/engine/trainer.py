@@ -1,245 +1,193 @@
-"""The one training loop, for detectors and relation models alike."""
+"""The training loop, which is the same for every task."""
 
 import logging
 import math
 import signal
+import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import replace
-from pathlib import Path
-from statistics import fmean
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
 
 import torch
 
-from sgg.checkpoints.file import Checkpoint
-from sgg.config.build.datasets import Dataset, Datasets
 from sgg.engine.checkpointer import Checkpointer
-from sgg.engine.logger import TimeLeft, TrainLogger, log_file_only
-from sgg.engine.solver import Schedule, build_optimizer
-from sgg.engine.step import Outcome, TrainStep
-from sgg.evaluation.evaluator import Scores
-from sgg.evaluation.reporting.text import original_report
+from sgg.engine.logger import TrainLogger
+from sgg.engine.solver import Schedule
+from sgg.engine.step import StepResult, TrainStep
+from sgg.engine.task import Task
 from sgg.ops.permutation import derive_seed
-from sgg.runtime.cuda_prefetch import uploading
-from sgg.runtime.devices import friendly_oom
-from sgg.runtime.signals import StopRequest, deferring_signals
-from sgg.structures.errors import CheckpointError, PhotoError, Stopped, TrainingError
-from sgg.tasks.scene_graph.detector_cache import check_cached_training
-from sgg.tasks.scene_graph.eval_loop import EvalLoop
-from sgg.tasks.scene_graph.train_loader import StepInput, TrainLoader
+from sgg.runtime.devices import friendly_oom, prefetch_to_device
+from sgg.structures.errors import CheckpointError, PhotoError, ResourceError, Stopped, TrainingError
 
 logger = logging.getLogger(__name__)
 
-MOST_BAD_STEPS = 10
-_MOST_BAD_LAST_STEPS = 3
-_MOST_WATCHED = 500  # images of a test set
-_BRIEF_METRICS = ("R@20", "R@50", "mAP50")
-_MEMORY_CURE = (
-    "Raise SOLVER.ACCUMULATION_STEPS, which keeps the batch size, or lower SOLVER.IMS_PER_BATCH, "
-    "INPUT.MIN_SIZE_TRAIN or the BATCH_SIZE_PER_IMAGE of the head. On a GPU, set DTYPE float16."
-)
+_MAX_BAD_STEPS = 10
+_MAX_BAD_LAST_STEPS = 3
 
 
+@dataclass(kw_only=True)
 class Trainer:
-    """The training loop, with its validations and checkpoints.
+    """Trains from the checkpointer's step to `max_steps`, validating and saving on the way."""
 
-    With `watch`, a validation is one line, and the test set stands in for a missing validation
-    set. Its scores are only shown: they reach neither the schedule nor the best checkpoint.
-    """
+    task: Task[Any]
+    train_step: TrainStep
+    schedule: Schedule
+    checkpointer: Checkpointer
+    train_logger: TrainLogger
+    seed: int
+    max_steps: int
+    checkpoint_period: int
+    val_period: int
+    validate_first: bool
 
-    def __init__(
-        self, eval_loop: EvalLoop, datasets: Datasets, template: Checkpoint, *, watch: bool = False
-    ) -> None:
-        self._eval_loop, self._datasets = eval_loop, datasets
-        config, model = eval_loop.config, eval_loop.model
-        check_cached_training(config, model.protocol)
-        self._solver, self._world = config.SOLVER, eval_loop.world
-        self._is_brief = watch
-        self._val = datasets.val if config.SOLVER.TO_VAL else []
-        self._only_watches = watch and config.SOLVER.TO_VAL and not self._val
-        if self._only_watches:
-            self._val = [replace(each, table=each.table[:_MOST_WATCHED]) for each in datasets.test]
-        relations = model.protocol is not None
-        self._score_name = "R@100" if relations else "mAP50"
-        self._schedule = Schedule(config.SOLVER, lag=int(relations))
-        self._train_step = TrainStep(
-            model,
-            build_optimizer(model, config.SOLVER),
-            eval_loop.precision,
-            eval_loop.world,
-            clip=config.SOLVER["GRAD_NORM_CLIP" if relations else "DETECTOR_GRAD_NORM_CLIP"],
-        )
-        self._checkpointer = Checkpointer(eval_loop, template, self._schedule, self._train_step)
-
-    def resume(self, checkpoint: Checkpoint) -> None:
-        self._checkpointer.resume(checkpoint)
+    def __post_init__(self) -> None:
+        self._progress, self._world = self.checkpointer.progress, self.task.world
+        self._signal = 0
+        # Otherwise all that is left is the test, on the same images.
+        is_useful = self._progress.step < self.max_steps or not self.task.validates_on_test_set
+        self._validates = self.task.val_images > 0 and is_useful
 
     def run(self) -> None:
-        solver, progress = self._solver, self._checkpointer.progress
-        folder = Path(self._eval_loop.config.OUTPUT_DIR) if self._world.is_main else None
-        monitor = TrainLogger(folder, progress.step, self._time_left(), solver.LOG_PERIOD)
-        if self._only_watches and progress.step >= solver.MAX_ITER:
-            self._val = []  # all that is left is the test, on the same images
-        if self._only_watches and self._val:
+        """Train, and save the final checkpoint.
+
+        Raises:
+            Stopped: On SIGTERM or Ctrl-C, after saving.
+            TrainingError: If training diverges, or validation lacks the task's `best_metric`.
+        """
+        progress = self._progress
+        if self._validates and self.task.validates_on_test_set:
             logger.info(
                 "There is no validation split, so validation watches %d test images. It decides "
                 "nothing: not the learning rate, when to stop, or which checkpoint is kept.",
-                sum(len(dataset.table) for dataset in self._val),
+                self.task.val_images,
             )
-        with monitor.running(progress.validated):
-            if self._val and solver.PRE_VAL and progress.step == 0:
-                self._validate(monitor, StopRequest())
-            with deferring_signals() as request:
-                with friendly_oom(_MEMORY_CURE):
-                    self._train(monitor, request)
-                if progress.bad_in_a_row >= _MOST_BAD_LAST_STEPS:
+        with self.train_logger.running(progress.validated):
+            if self._validates and self.validate_first and progress.step == 0:
+                self._validate()
+            with self._deferring_signals():
+                with friendly_oom(self.task.memory_hint):
+                    self._train()
+                if progress.bad_in_a_row >= _MAX_BAD_LAST_STEPS:
                     raise self._diverged(f"the last {progress.bad_in_a_row} steps were skipped.")
-                self._checkpointer.save_final()
-                if any(self._world.gather(request())):
-                    raise self._stopped(request)
-            monitor.plot()
+                self.checkpointer.save_final()
+                if any(self._world.gather(self._signal)):
+                    raise self._stopped()
+            self.train_logger.plot()
 
-    def _time_left(self) -> TimeLeft:
-        solver, model = self._solver, self._eval_loop.model
-        epoch, validation = (
-            sum(len(dataset.table) for dataset in datasets) / solver.IMS_PER_BATCH
-            for datasets in (self._datasets.train, self._val)
-        )
-        caches = self._eval_loop.config.CACHE.DIR and model.protocol and model.needs_pixels
-        filled = math.ceil(epoch) if caches else 0
-        return TimeLeft(solver.MAX_ITER, filled, solver.VAL_PERIOD, validation)
-
-    def _train(self, monitor: TrainLogger, request: StopRequest) -> None:
-        eval_loop, progress = self._eval_loop, self._checkpointer.progress
-        train_loader = TrainLoader(
-            eval_loop.config, self._datasets.train, eval_loop.model, self._world
-        )
-        self._between_steps(monitor, request, stop=False)
-        with closing(train_loader.steps(progress.step, self._solver.MAX_ITER)) as loaded:
-            inputs = uploading(((s.image_ids, s.parts) for s in loaded), eval_loop.precision.device)
-            while progress.step < self._solver.MAX_ITER and not self._schedule.is_exhausted:
-                asked = time.monotonic()
+    def _train(self) -> None:
+        progress = self._progress
+        self._between_steps(stop=False)
+        with closing(self.task.batches(progress.step)) as batches:
+            inputs = prefetch_to_device(batches, self.task.precision.device)
+            while progress.step < self.max_steps and not self.schedule.is_exhausted:
+                started = time.monotonic()
                 with self._saving_on_failure():
                     image_ids, parts = next(inputs)
-                waited, rate = time.monotonic() - asked, self._schedule.rate(progress.step + 1)
-                outcome = self._step(StepInput(parts, image_ids), rate, stop=request())
-                monitor.step(progress.step, outcome, rate, waited, progress.skipped)
-                self._between_steps(monitor, request, stop=outcome.stop)
-        if self._schedule.is_exhausted:
+                waited, lr = time.monotonic() - started, self.schedule.lr(progress.step + 1)
+                result = self._step(image_ids, parts, lr)
+                self.train_logger.step(progress.step, result, lr, waited, progress.skipped)
+                self._between_steps(stop=result.stop)
+        if self.schedule.is_exhausted:
             logger.info("Stopping at step %d: validation no longer improves.", progress.step)
 
-    def _step(self, given: StepInput, rate: float, *, stop: bool) -> Outcome:
-        progress, scaler = self._checkpointer.progress, self._train_step.scaler
-        torch.manual_seed(
-            derive_seed(self._eval_loop.config.SEED, progress.step + 1, self._world.rank)
-        )
-        self._eval_loop.model.train()
-        outcome = self._train_step(given.parts, rate, stop=stop)
+    def _step(self, image_ids: list[str], parts: list[Any], lr: float) -> StepResult:
+        progress = self._progress
+        torch.manual_seed(derive_seed(self.seed, progress.step + 1, self._world.rank))
+        self.train_step.model.train()
+        result = self.train_step(parts, lr, stop=bool(self._signal))
         progress.step += 1
-        if not outcome.non_finite:
-            self._checkpointer.note_good_step()
-            return outcome
+        if not result.non_finite:
+            self.checkpointer.note_good_step()
+            return result
 
         progress.skipped += 1
-        # A scaler finds its scale by overflowing, which is no sign of divergence.
-        if not (outcome.only_gradient_failed and scaler.is_enabled() and scaler.get_scale() >= 1):
+        if not self.train_step.is_scaler_overflow(result):
             progress.bad_in_a_row += 1
-        fault = f"{', '.join(outcome.non_finite)} not finite on images {', '.join(given.image_ids)}"
-        if progress.bad_in_a_row >= MOST_BAD_STEPS:
+        cause = f"{', '.join(result.non_finite)} not finite on images {', '.join(image_ids)}"
+        if progress.bad_in_a_row >= _MAX_BAD_STEPS:
             raise self._diverged(
-                f"{MOST_BAD_STEPS} steps in a row were skipped. Step {progress.step}: {fault}."
+                f"{_MAX_BAD_STEPS} steps in a row were skipped. Step {progress.step}: {cause}."
             )
-        logger.warning("Skipped step %d: %s.", progress.step, fault)
-        return outcome
+        logger.warning("Skipped step %d: %s.", progress.step, cause)
+        return result
 
-    def _between_steps(self, monitor: TrainLogger, request: StopRequest, *, stop: bool) -> None:
-        """Saving comes first, so a failed validation loses no step; resuming repeats it."""
-        solver, progress = self._solver, self._checkpointer.progress
-        if self._is_due(self._checkpointer.saved_step, solver.CHECKPOINT_PERIOD):
-            self._checkpointer.save_numbered()
-        if self._val and self._is_due(progress.validated, solver.VAL_PERIOD) and not stop:
+    def _between_steps(self, *, stop: bool) -> None:
+        """Save, validate and stop, as due. A failed validation loses no step, and is repeated."""
+        progress = self._progress
+        if self._is_due(self.checkpointer.saved_step, self.checkpoint_period):
+            self.checkpointer.save_numbered()
+        if self._validates and self._is_due(progress.validated, self.val_period) and not stop:
             try:
                 with self._saving_on_failure():
-                    score = self._validate(monitor, request)
+                    metrics = self._validate()
             except CheckpointError as error:
                 raise self._diverged(str(error)) from error
-            if score is None:
+            if metrics is None:
                 stop = True
-            elif self._only_watches:
-                progress.validated = progress.step
             else:
-                self._schedule.observe(score)
-                self._checkpointer.note_score(score)
+                progress.validated = progress.step
+                if not self.task.validates_on_test_set:
+                    self.schedule.observe(metrics[self.task.best_metric])
+                    self.checkpointer.save_if_best(metrics[self.task.best_metric])
         if stop:
-            self._checkpointer.save_numbered()
-            raise self._stopped(request)
+            self.checkpointer.save_numbered()
+            raise self._stopped()
 
     def _is_due(self, last: int, period: int) -> bool:
-        """Work that falls on a skipped step waits for the next good one."""
-        return (
-            self._checkpointer.progress.step // period > last // period
-            and not self._checkpointer.progress.bad_in_a_row
-        )
+        """Return whether periodic work is due. After a skipped step, it waits for a good one."""
+        return self._progress.step // period > last // period and not self._progress.bad_in_a_row
+
+    def _validate(self) -> dict[str, float] | None:
+        """Return the task's metrics, or None if a signal came meanwhile."""
+        task, step = self.task, self._progress.step
+        metrics = task.validate(step, lambda: bool(self._signal), self.train_logger.heartbeat)
+        if metrics is None:
+            return None
+        if math.isnan(metrics.get(task.best_metric, math.nan)) and not task.validates_on_test_set:
+            raise TrainingError(
+                f"Validation after step {step} gave no {task.best_metric}, which picks the best "
+                "checkpoint and drives the schedule. Name a DATASETS.VAL that has ground truth "
+                "for it, or set SOLVER.TO_VAL False."
+            )
+        self.train_logger.validation(step, metrics)
+        return metrics
 
     @contextmanager
     def _saving_on_failure(self) -> Iterator[None]:
         try:
             yield
-        except (PhotoError, TrainingError):
+        except (PhotoError, ResourceError, TrainingError):
             if self._world.size == 1:  # otherwise the others are elsewhere, and cannot join in
-                self._checkpointer.save_numbered()
+                self.checkpointer.save_numbered()
             raise
 
-    def _stopped(self, request: StopRequest) -> Stopped:
-        step = self._checkpointer.progress.step
-        logger.warning("Stopped after step %d. The same command goes on from there.", step)
-        return Stopped(request.signal_number or signal.SIGTERM)
+    @contextmanager
+    def _deferring_signals(self) -> Iterator[None]:
+        """Record SIGTERM and Ctrl-C, so that the run saves before it stops."""
+        with ExitStack() as stack:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    stack.callback(signal.signal, number, signal.signal(number, self._on_signal))
+            yield
 
-    def _validate(self, monitor: TrainLogger, request: StopRequest) -> float | None:
-        """Return the mean score over the validation sets, or None if asked to stop meanwhile."""
-        figures: list[dict[str, float]] = []
-        for dataset in self._val:
-            zero_shot = self._datasets.zero_shot(dataset, self._eval_loop.model.vocabulary)
-            scores = self._eval_loop.score(
-                dataset, zero_shot, interrupted=request, heartbeat=monitor.heartbeat
-            )
-            if scores is None:
-                return None
-            self._log_validation(dataset, scores)
-            figures.append(scores.metrics)
-        means = _means(figures)
-        monitor.validation(self._checkpointer.progress.step, means)
-        return means.get(self._score_name, 0.0)
+    def _on_signal(self, number: int, _frame: FrameType | None) -> None:
+        if self._signal == number == signal.SIGINT:  # a second Ctrl-C does not wait
+            raise KeyboardInterrupt
+        self._signal = number
 
-    def _log_validation(self, dataset: Dataset, scores: Scores) -> None:
-        step = self._checkpointer.progress.step
-        if not self._only_watches:
-            (log_file_only if self._is_brief else logger).info(
-                "Validation on %s after step %d:%s", dataset.source, step, original_report(scores)
-            )
-        if self._is_brief:
-            shown = [f"{key} {100 * scores[key]:.1f}%" for key in _BRIEF_METRICS if key in scores]
-            logger.info(
-                "Validation at step %d/%d on %s: %s.",
-                *(
-                    step,
-                    self._solver.MAX_ITER,
-                    dataset.name,
-                    ", ".join(shown) or "nothing to score",
-                ),
-            )
+    def _stopped(self) -> Stopped:
+        step = self._progress.step
+        logger.warning("Stopped after step %d. Run the same command to resume.", step)
+        return Stopped(self._signal or signal.SIGTERM)
 
-    def _diverged(self, how: str) -> TrainingError:
-        kept = self._checkpointer.fall_back()
+    def _diverged(self, cause: str) -> TrainingError:
+        kept = self.checkpointer.roll_back()
         return TrainingError(
-            f"Training has diverged: {how} "
+            f"Training has diverged: {cause} "
             + (f"The last good checkpoint is {kept}. " if kept else "")
-            + "Lower SOLVER.BASE_LR (with SOLVER.UPDATE_SCHEDULE_DURING_LOAD True to go on), or "
+            + "Lower SOLVER.BASE_LR (with SOLVER.UPDATE_SCHEDULE_DURING_LOAD True to resume), or "
             "check those images."
         )
-
-
-def _means(figures: Sequence[dict[str, float]]) -> dict[str, float]:
-    names = dict.fromkeys(name for each in figures for name in each)
-    return {name: fmean(each[name] for each in figures if name in each) for name in names}

@@ -3,12 +3,11 @@
 Only what is missing is run. Any number of processes may share the work.
 """
 
-import io
 import logging
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
@@ -23,7 +22,6 @@ from filelock import FileLock, Timeout
 
 from sgg.checkpoints.file import Checkpoint, write_checkpoint
 from sgg.checkpoints.finetune import initialise, resolve_init_weights
-from sgg.checkpoints.load_model import load_model
 from sgg.checkpoints.resolve import FINAL, open_checkpoint, run_checkpoints
 from sgg.config.build.datasets import Dataset, Datasets
 from sgg.config.build.debias import METHOD
@@ -32,7 +30,6 @@ from sgg.config.load import Config, make_config
 from sgg.config.roles import LATE_NMS, select_keys, without
 from sgg.config.schema import HEAD, Settings
 from sgg.engine.run_folder import lock_run_folder
-from sgg.engine.train import run_training
 from sgg.experiments.data import Benchmark
 from sgg.experiments.grid import (
     DETECTOR_CKPT,
@@ -57,11 +54,11 @@ from sgg.models.base import Model
 from sgg.models.relation.debias import NO_METHOD
 from sgg.models.relation.model import RelationModel
 from sgg.runtime.devices import Precision
-from sgg.runtime.distributed import DistContext
 from sgg.structures.errors import OutputError, SggError, Stopped, list_some
 from sgg.structures.protocol import Protocol
-from sgg.tasks.scene_graph.eval_loop import EvalLoop
-from sgg.tasks.scene_graph.test import caveats, run_test
+from sgg.tasks import run_training
+from sgg.tasks.scene_graph.task import RelationTask
+from sgg.tasks.scene_graph.test import run_test
 
 logger = logging.getLogger(__name__)
 
@@ -194,9 +191,10 @@ class Profile(msgspec.Struct, frozen=True):
 
 
 def profile_model(config: Config, checkpoint: Checkpoint, dataset: Dataset) -> Profile:
-    config, model, precision = load_model(checkpoint, config.updated(_ONE_AT_A_TIME))
+    task = RelationTask(config.updated(_ONE_AT_A_TIME))
+    eval_loop = task.load_for_test(checkpoint)
+    model = eval_loop.model
     assert isinstance(model, RelationModel)
-    eval_loop = EvalLoop(config, model, precision, DistContext())
     eval_loop.check(dataset)
     # The first image goes through twice, and the first time only warms up.
     graphs = [dataset.table[row] for row in (0, *range(min(TIMED_IMAGES, len(dataset.table))))]
@@ -204,10 +202,10 @@ def profile_model(config: Config, checkpoint: Checkpoint, dataset: Dataset) -> P
     return Profile(
         _count(model) - _count(model.detector),
         median(end - start for start, end in pairwise(ends)),
-        _describe(precision),
+        _describe(eval_loop.precision),
         _detector_digest(model),
         model.debiasing.describe(),
-        caveats(eval_loop),
+        task.caveats(),
     )
 
 
@@ -366,10 +364,7 @@ class Runner:
         assert folder is not None
         outputs = {"OUTPUT_DIR": str(folder), "TEST.SAVE_PREDICTIONS": True}
         config = make_config(whole_settings(checkpoint, trial.testing), outputs)
-        with (
-            lock_run_folder(folder),
-            redirect_stdout(io.StringIO()),
-        ):  # the report is in the folder's log
+        with lock_run_folder(folder):  # the report is in the folder's log
             run_test(config, checkpoint)
         record_code(folder, config.settings)
         test = self._benchmark.test

@@ -1,1 +1,1 @@
-"""Devices, precision, distributed processes and signals."""
+"""Devices, precision and distributed processes."""

@@ -32,6 +32,10 @@ class TrainingError(SggError):
     """A run cannot go on."""
 
 
+class ResourceError(SggError):
+    """The machine has run out of memory, or a process of the job is lost."""
+
+
 class Stopped(Exception):
     """A run was asked to stop by a signal, and has saved."""
 

@@ -1,1 +1,39 @@
-"""The tasks that the engine trains, one package each."""
+"""What the engine trains: one package a task."""
+
+from pathlib import Path
+from typing import Any
+
+from sgg.config.load import Config
+from sgg.engine.task import TASKS, Report
+from sgg.engine.train import train
+from sgg.formats.catalog import is_catalog_name
+from sgg.tasks.scene_graph.task import implied_task
+
+
+def run_training(config: Config, **options: Any) -> list[Report]:
+    """Train the task that `config` names, or resume its run in OUTPUT_DIR, and then test it.
+
+    Args:
+        config: the settings. Without a `TASK`, `MODEL.RELATION_ON` chooses.
+        options: for the task's constructor, such as `test=False`.
+
+    Returns:
+        The test's reports.
+
+    Raises:
+        SggError: if the settings, the data or the run folder are unusable, or training diverges.
+        Stopped: on SIGTERM or Ctrl-C, after saving.
+    """
+    cls = TASKS[config.TASK] if config.TASK else implied_task(config)
+    # With absolute paths, the saved config finds its data from any working directory.
+    named, lists = config.DATASETS, ("TRAIN", "VAL", "TEST", "DETECTIONS")
+    config = config.updated(
+        {f"DATASETS.{key}": tuple(map(_absolute, named[key])) for key in lists},
+        {f"DATASETS.{key}": _absolute(named[key]) for key in ("IMAGES", "VOCABULARY")},
+    )
+    return train(cls(config, **options))
+
+
+def _absolute(source: str) -> str:
+    is_path = source and not is_catalog_name(source)
+    return str(Path(source).expanduser().absolute()) if is_path else source

@@ -191,7 +191,11 @@ def plot_training(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
     losses = [
         name for name in dict.fromkeys(n for row in train for n in row) if name not in _NOT_LOSSES
     ]
-    panels = [("Training losses", train, losses), ("Validation", val, list(_SCORES))]
+    metrics = [
+        name for name in dict.fromkeys(n for row in val for n in row) if name not in _NOT_LOSSES
+    ]
+    metrics = [name for name in _SCORES if name in metrics] or metrics
+    panels = [("Training losses", train, losses), ("Validation", val, metrics)]
     panels = [panel for panel in panels if panel[1]]
     with saved_figure(path, 5.5 * len(panels), 4) as figure:
         for column, (title, phase, names) in enumerate(panels, start=1):

@@ -143,7 +143,7 @@ def test_a_checkpoint_names_its_hub_weights(scenes, hub_options, tmp_path, capsy
     backbone = shutil.copytree(hub_options["backbone"], tmp_path / "backbone")
     layers = (scenes, "sgdet", hub(hub_options, backbone=backbone), RELABEL)
     assert tiny.train(tmp_path / "run", *layers, test=True) == 0
-    assert f"Outside detections were used: {hub_options['detector']}" in capsys.readouterr().out
+    assert f"External detections were used: {hub_options['detector']}" in capsys.readouterr().out
     stored = tiny.saved(tmp_path / "run")["model"]
     assert sum(t.numel() for name, t in stored.items() if name.startswith("detector.")) == 64
 
@@ -172,7 +172,7 @@ def test_fit_trains_no_detector(scenes, hub_options, tmp_path, capsys):
         main([*fit, "--detector", hub_options["detector"], "--attributes", *backbone, *workers])
         == 0
     )
-    assert "Outside detections were used" in capsys.readouterr().out
+    assert "External detections were used" in capsys.readouterr().out
     assert not [*tmp_path.glob("detector"), *tmp_path.glob(".detector-cache")]
     graph = sgg.load(tmp_path).predict(picture(), min_object_score=0, min_attribute_score=0)
     assert {name for row in graph.attributes for name in row} == {"northern", "western"}

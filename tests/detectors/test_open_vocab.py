@@ -170,7 +170,7 @@ def test_two_processes_fit_and_predict(trained, own_data, tmp_path):
 
 def test_fit_refuses_another_kind_of_model(own_data, tmp_path, capsys):
     assert main(fit_words(own_data, "starter", tmp_path / "run")) == 2
-    assert "takes open-vocab or a model that was fitted from it" in capsys.readouterr().err
+    assert "takes open-vocab or a model that was fine-tuned from it" in capsys.readouterr().err
 
 
 def test_a_cache_changes_no_result(trained, scenes, tmp_path, passes):

@@ -43,7 +43,7 @@ def results(run):
 def test_a_head_trains_and_is_tested_on_them(scenes, tmp_path, capsys):
     listed = detections(scenes, tmp_path / "found.jsonl", scale=2)
     assert tiny.train(tmp_path / "run", scenes, "sgdet", listed, ALL_PAIRS, test=True) == 0
-    assert f"Outside detections were used: {tmp_path / 'found.jsonl'}" in capsys.readouterr().out
+    assert f"External detections were used: {tmp_path / 'found.jsonl'}" in capsys.readouterr().out
     metrics, graphs = results(tmp_path / "run")
     assert metrics["mAP50"] == 1
     for graph, truth in zip(graphs, sgg.read(scenes["DATASETS.TEST"]), strict=True):

@@ -4,6 +4,7 @@ import pytest
 import sgg
 from sgg.data.synthetic import draw_scene
 from tests import tiny
+from tests.plugins.fixtures import forgetting_plugins  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -45,8 +45,8 @@ def keep_each_ranks_weights():
 
     def run_and_keep(trainer):
         run(trainer)
-        path = Path(trainer._eval_loop.config.OUTPUT_DIR, f"rank_{os.environ['RANK']}.pt")
-        torch.save({"model": trainer._eval_loop.model.state_dict()}, path)
+        path = Path(trainer.task.config.OUTPUT_DIR, f"rank_{os.environ['RANK']}.pt")
+        torch.save({"model": trainer.train_step.model.state_dict()}, path)
 
     Trainer.run = run_and_keep
 

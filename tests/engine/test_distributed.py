@@ -1,5 +1,6 @@
 """Two processes on the CPU, which meet over loopback."""
 
+import copy
 import json
 import os
 import signal
@@ -12,9 +13,11 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
+from torch import nn
 
 from sgg.cli.main import main
 from sgg.models.layers.norms import BatchNorm
+from sgg.runtime.distributed import synchronise_batch_norms
 from tests import tiny
 from tests.reference.recorded import CASES, words
 from tests.tiny import HEAD, ROOT
@@ -113,7 +116,7 @@ def test_one_process_that_fails_ends_the_job_with_its_error(scenes, tmp_path):
 
 
 @pytest.mark.slow
-def test_three_processes_go_on_exactly(scenes, detector, tmp_path):
+def test_three_processes_resume_exactly(scenes, detector, tmp_path):
     for folder, steps in (("whole", 5), ("parts", 2), ("parts", 5)):
         settings = {"SOLVER.IMS_PER_BATCH": 3, "SOLVER.MAX_ITER": steps}
         command = tiny.command(
@@ -136,7 +139,7 @@ def test_torchrun_restarts_a_job_whose_process_died(scenes, tmp_path):
 
 
 @pytest.mark.slow
-def test_two_machines_go_on_when_one_is_killed_and_restarted(scenes, detector, tmp_path):
+def test_two_machines_resume_when_one_is_killed_and_restarted(scenes, detector, tmp_path):
     layers = (scenes, detector, "sgcls", {"SOLVER.MAX_ITER": 150, "SOLVER.CHECKPOINT_PERIOD": 10})
     assert (
         launch(tiny.command(tmp_path / "alone", *layers, launcher=tiny.torchrun())).returncode == 0
@@ -178,18 +181,58 @@ def test_two_machines_go_on_when_one_is_killed_and_restarted(scenes, detector, t
     finally:
         for each in agents:
             each.terminate()
-    assert "Going on from" in (tmp_path / "run/log.txt").read_text()
+    assert "Resuming from" in (tmp_path / "run/log.txt").read_text()
     assert tiny.same_weights(tmp_path / "alone", tmp_path / "run")
 
 
-def test_synchronised_batch_norm_computes_what_the_plain_one_does(monkeypatch):
+def test_a_plugins_buffers_are_the_same_in_every_process(scenes, tmp_path):
+    program = [
+        *SABOTAGED,
+        "--skip-test",
+        "--plugin",
+        str(Path(__file__).with_name("stateful_head.py")),
+    ]
+    head = {f"{HEAD}.PREDICTOR": "StatefulHead", "SOLVER.TO_VAL": False}
+    run = launch(
+        tiny.command(tmp_path, scenes, "predcls", head, launcher=tiny.torchrun(), program=program)
+    )
+    assert run.returncode == 0, run.stderr
+    assert tiny.same_weights(tmp_path / "rank_0.pt", tmp_path / "rank_1.pt")
+    saved = tiny.saved(tmp_path)["model"]
+    assert all(
+        saved[f"head.{name}"].any() for name in ("norm.running_mean", "average", "pairs_seen")
+    )
+    assert torch.equal(saved["head.constant"], torch.tensor([0.1, -torch.inf]))
+
+
+class NormThenRelu(nn.BatchNorm2d):
+    def forward(self, rows):
+        return super().forward(rows).relu()
+
+
+@pytest.mark.parametrize(
+    "plain",
+    [
+        BatchNorm(4),
+        nn.BatchNorm2d(4, momentum=None),
+        nn.BatchNorm2d(4, affine=False, track_running_stats=False),
+        NormThenRelu(4),
+    ],
+)
+def test_synchronised_batch_norm_computes_what_the_plain_one_does(plain, monkeypatch):
     """One real process, and an all-reduce that plays a second one holding the same rows."""
-    monkeypatch.setattr(dist, "all_reduce", lambda values: values.mul_(2))
+    counts = []
+    monkeypatch.setattr(dist, "is_initialized", lambda: True)
+    monkeypatch.setattr(dist, "all_reduce", lambda values: counts.append(values.mul_(2)))
     rows = torch.randn(3, 4, 2, 2, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    plain, synchronised = BatchNorm(4), BatchNorm(4)
-    synchronised.synchronised = True
+    synchronised = copy.deepcopy(plain)
+    synchronise_batch_norms(synchronised)
     outputs = [plain(torch.cat([rows, rows])), synchronised(rows)]
     gradients = [torch.autograd.grad(output.pow(3).mean(), rows)[0] for output in outputs]
+    assert counts[0] == 24
     torch.testing.assert_close(outputs[0][:3], outputs[1])
     torch.testing.assert_close(*gradients)
-    torch.testing.assert_close(plain.running_var, synchronised.running_var)
+    torch.testing.assert_close(plain.state_dict(), synchronised.state_dict())
+    counts.clear()
+    torch.testing.assert_close(plain.eval()(rows), synchronised.eval()(rows))
+    assert not counts

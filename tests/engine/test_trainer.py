@@ -22,7 +22,9 @@ from sgg.cli.main import main
 from sgg.config.build.datasets import Datasets
 from sgg.engine.step import TrainStep
 from sgg.models.relation.model import RelationModel
-from sgg.runtime.devices import Precision
+from sgg.plugins import load_plugin
+from sgg.runtime.devices import Precision, friendly_oom
+from sgg.structures.errors import ResourceError, TrainingError
 from sgg.tasks.scene_graph import eval_loop
 from tests import tiny
 from tests.tiny import HEAD
@@ -114,7 +116,7 @@ def test_workers_change_nothing_and_the_seed_does(recipe, left_alone, tmp_path):
         (TrainStep, "__call__", 5, signal.SIGINT, 6),
     ],
 )
-def test_a_signal_saves_first_and_the_run_goes_on_exactly(
+def test_a_signal_saves_first_and_the_run_resumes_exactly(
     owner, method, call, number, stops_at, recipe, left_alone, tmp_path
 ):
     with pytest.MonkeyPatch.context() as patch:
@@ -126,7 +128,7 @@ def test_a_signal_saves_first_and_the_run_goes_on_exactly(
 
 
 @pytest.mark.parametrize("protocol", ["detector", "sgdet"])
-def test_a_longer_schedule_goes_on_exactly(protocol, scenes, detector, tmp_path):
+def test_a_longer_schedule_resumes_exactly(protocol, scenes, detector, tmp_path):
     layers = (
         scenes,
         detector,
@@ -247,6 +249,55 @@ def test_one_bad_step_is_skipped_and_leaves_no_trace(recipe, tmp_path, monkeypat
     assert "Skipped step 2: loss_rel" in capsys.readouterr().err
     assert tiny.same_weights(tmp_path, before)
     assert tiny.records(tmp_path / "metrics.jsonl")[-1]["skipped"] == 1
+
+
+@pytest.mark.usefixtures("forgetting_plugins")
+def test_a_bad_step_leaves_no_trace_in_a_plugins_buffers(scenes, tmp_path, monkeypatch, capsys):
+    plugin = shutil.copy(Path(__file__).with_name("stateful_head.py"), tmp_path / "stateful.py")
+    load_plugin(plugin)
+    layers = (scenes, "predcls", {f"{HEAD}.PREDICTOR": "StatefulHead", "SOLVER.TO_VAL": False})
+    before_call(monkeypatch, RelationModel, "forward", [2], poison)
+    assert tiny.train(tmp_path, *layers, {"SOLVER.MAX_ITER": 1}) == 0
+    before = shutil.copy(tmp_path / "model_final.pth", tmp_path / "before.pth")
+    assert tiny.train(tmp_path, *layers, {"SOLVER.MAX_ITER": 2}) == 0
+    assert "Skipped step 2: loss_rel" in capsys.readouterr().err
+    assert tiny.same_weights(tmp_path, before) and tiny.saved(before)["model"]["head.average"].any()
+
+
+@pytest.mark.parametrize(
+    ("protocol", "lacking", "emptied"),
+    [("predcls", "relations", ["relations"]), ("detector", "objects", ["objects", "relations"])],
+)
+def test_a_validation_set_with_nothing_to_score_is_refused_before_any_step(
+    protocol, lacking, emptied, scenes, scene_records, tmp_path, capsys
+):
+    rows = [row | {key: [] for key in emptied} for row in scene_records[:2]]
+    bare = str(tiny.write_records(tmp_path / "bare.jsonl", rows))
+    layers = (scenes, protocol, {"SOLVER.MAX_ITER": 1, "SOLVER.VAL_PERIOD": 1})
+    assert tiny.train(tmp_path / "run", *layers, {"DATASETS.VAL": bare}) == 2
+    assert f"{bare}: has no {lacking}" in capsys.readouterr().err
+    assert not list(tmp_path.glob("run/*.pth"))
+    both = {"DATASETS.VAL": (bare, str(scenes["DATASETS.VAL"]))}
+    assert tiny.train(tmp_path / "run", *layers, both) == 0
+    assert (tmp_path / "run/model_best.pth").is_file()
+
+
+def test_only_a_share_that_was_held_out_is_reported_as_one(scene_records, tmp_path, capsys):
+    path = tiny.write_records(tmp_path / "x_held_out.jsonl", scene_records)
+    layers = ("predcls", {"DATASETS.TRAIN": path, f"{HEAD}.PREDICTOR": "FrequencyPredictor"})
+    assert tiny.train(tmp_path / "named", *layers, {"DATASETS.TEST": path}, test=True) == 0
+    assert f"Ground truth: {path}." in capsys.readouterr().out
+    assert tiny.train(tmp_path / "split", *layers, {"DATASETS.HOLD_OUT": 0.3}, test=True) == 0
+    assert f"Ground truth: the held-out share of {path}." in capsys.readouterr().out
+
+
+def test_running_out_of_memory_outside_training_is_no_training_error():
+    with (
+        pytest.raises(ResourceError, match=r"Out of memory\. Lower it") as raised,
+        friendly_oom("Lower it."),
+    ):
+        torch.empty(2**60, dtype=torch.uint8)
+    assert not isinstance(raised.value, TrainingError)
 
 
 def test_ten_bad_steps_stop_the_run(recipe, unfinished, capsys):
@@ -472,7 +523,7 @@ def test_a_retrained_detector_is_named(scenes, detector, tmp_path, capsys):
         assert ("has changed since this run began" in capsys.readouterr().err) == changed
 
 
-def test_a_run_goes_on_with_its_detector_moved_but_not_with_another(
+def test_a_run_resumes_with_its_detector_moved_but_not_with_another(
     scenes, detector, sgcls_run, tmp_path, capsys
 ):
     ((key, path),) = detector.items()

@@ -263,7 +263,7 @@ def test_a_plugged_in_detector_serves_and_its_weights_file_counts(
     chosen = {"MODEL.DETECTOR": {"NAME": "Grid", "OPTIONS": {"file": str(weights)}}}
     keys = {"plugins": ["mine.py"], "settings": QUICK | chosen, "protocols": ["sgdet"]}
     assert main(write(tmp_path, scenes, **keys)) == 0
-    assert "Frequency: Outside detections were used: Grid." in capsys.readouterr().out
+    assert "Frequency: External detections were used: Grid." in capsys.readouterr().out
     finished = table(tmp_path, "runs")[0]["folder"].split("/")[1]
     weights.write_text("second")
     assert names(tmp_path, scenes=scenes, **keys)[0] != finished
@@ -510,7 +510,7 @@ def test_a_killed_table_goes_on_to_the_same_figures_in_two_processes(scenes, tmp
         process.send_signal(signal.SIGKILL)
     subprocess.run([sys.executable, *tiny.torchrun(), *words], env=environment, check=True)
     logs = [path.read_text() for path in sorted(tmp_path.glob("killed/out/runs/Causal*/log.txt"))]
-    assert [(log.count("Training predcls"), "Going on from" in log) for log in logs] == [
+    assert [(log.count("Training predcls"), "Resuming from" in log) for log in logs] == [
         (1, False),
         (2, True),
         (1, False),

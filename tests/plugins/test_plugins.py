@@ -127,7 +127,7 @@ def test_a_spawned_worker_finds_a_plugins_classes(scenes, tmp_path):
 def test_a_detector_takes_its_options(scenes, tmp_path, capsys):
     own = {"MODEL.DETECTOR.NAME": "Grid", "MODEL.DETECTOR.OPTIONS.count": 3}
     assert train(tmp_path, scenes, "sgdet", own, flags=["--plugin", DETECTOR]) == 0
-    assert "Outside detections were used: Grid." in capsys.readouterr().out
+    assert "External detections were used: Grid." in capsys.readouterr().out
     graphs = sgg.read(next(tmp_path.rglob("predictions.jsonl")))
     assert {len(graph.boxes) for graph in graphs} == {3}
     assert tiny.saved(tmp_path)["plugins"] == {"MODEL.DETECTOR.NAME": "grid_detector.py"}

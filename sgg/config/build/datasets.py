@@ -41,6 +41,7 @@ class Dataset:
     name: str  # usable as a folder's name
     table: GraphTable
     as_original: bool  # whether it is in Visual Genome's files
+    is_held_out: bool = False  # whether it is the share of a training set that is tested on
 
     def check(self, *, need_photos: bool) -> None:
         """Raise a `DataError` if the data cannot be trained or tested on."""
@@ -158,7 +159,9 @@ class Datasets:
         for each, whole in zip(trainable, wholes, strict=True):
             held = hold_out(whole.table, self._section.HOLD_OUT, 0)[1]
             kept.append(replace(each, table=each.table.select(~np.isin(each.table.ids, held.ids))))
-            held_out.append(replace(each, name=f"{each.name}_held_out", table=held))
+            held_out.append(
+                replace(each, name=f"{each.name}_held_out", table=held, is_held_out=True)
+            )
         return kept, held_out
 
     def _open(self, split: str, overlapping_only: bool = False) -> list[Dataset]:

@@ -33,6 +33,10 @@ def validate_config(config: Config) -> None:
     Raises:
         ConfigError: if a part is unknown, or its options or the other settings do not suit it.
     """
+    if config.TASK:
+        raise ConfigError(
+            f"TASK is {config.TASK}, and this command is for scene graphs. Use `sgg train`."
+        )
     if protocol := protocol_of(config):
         head_options(config)
         causal = config.MODEL.ROI_RELATION_HEAD.CAUSAL

@@ -17,6 +17,7 @@ from sgg.formats.builtin.graph_file import encode_line
 from sgg.io.atomic import atomic_path, write_text
 from sgg.io.hashing import portable_stamp
 from sgg.io.text import open_text, read_json
+from sgg.runtime.distributed import join_parts, part_file
 from sgg.structures.errors import OutputError, list_some
 from sgg.structures.graph import SceneGraph
 
@@ -186,16 +187,7 @@ class GraphWriter:
         ids = [*(i for i in lines if i not in photos), *(i for i in photos if i in lines)]
         ordered = [lines[image_id] for image_id in ids]
         if not self._holds_exactly(ordered):
-            with (
-                atomic_path(self._main) as partial,
-                partial.open("wb") as whole,
-                ExitStack() as stack,
-            ):
-                files = {line.file for line in ordered}
-                streams = {file: stack.enter_context(file.open("rb")) for file in files}
-                for line in ordered:
-                    streams[line.file].seek(line.start)
-                    whole.write(streams[line.file].read(line.end - line.start))
+            join_parts(self._main, [(line.file, line.start, line.end) for line in ordered])
         for part in set(self._parts()) - {self._main}:
             part.unlink()
         return ids
@@ -218,7 +210,7 @@ class GraphWriter:
         return self.path.with_name(f".{self.path.name}.{suffix}")
 
     def _part(self, rank: int) -> Path:
-        return self._hidden(f"part{rank}") if rank or self._zipped else self.path
+        return part_file(self.path, rank) if rank or self._zipped else self.path
 
     def _parts(self) -> list[Path]:
         pattern = re.compile(re.escape(self._hidden("part").name) + r"\d+")

@@ -1,12 +1,15 @@
-"""The test loop: each process scores its share of a data set, and the states are merged."""
+"""The evaluation loop: each process scores its share of a data set, and the states are merged."""
 
+import csv
 import logging
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
 import torch
 
@@ -17,23 +20,27 @@ from sgg.data.loader import load_ahead
 from sgg.data.samples import Sample, SampleMaker, collate
 from sgg.engine.logger import Heartbeat, counting_images
 from sgg.evaluation.evaluator import Evaluator, Scores
+from sgg.evaluation.plugin_options import plugin_arguments
 from sgg.evaluation.rules import DEFAULT_KS
 from sgg.evaluation.zero_shot import ZeroShot
+from sgg.formats.api import write
+from sgg.formats.builtin.graph_file import encode_line
+from sgg.formats.vocabulary_file import write_vocabulary
+from sgg.io.atomic import atomic_path
 from sgg.models.base import Model
 from sgg.models.optimize import frozen_weights
 from sgg.models.outputs import Prediction, require_finite
 from sgg.models.relation.model import RelationModel
 from sgg.models.relation.pair_pruning import PairPruner, TopKPruner
-from sgg.runtime.cuda_prefetch import uploading
-from sgg.runtime.devices import Precision, friendly_oom
-from sgg.runtime.distributed import DistContext
+from sgg.runtime.devices import Precision, friendly_oom, prefetch_to_device
+from sgg.runtime.distributed import DistContext, joined_by_rank
 from sgg.structures.batch import Batch, Size
 from sgg.structures.graph import SceneGraph
 from sgg.tasks.scene_graph.detector_cache import attach_cache, with_cache_keys
 
 logger = logging.getLogger(__name__)
 
-_MEMORY_CURE = "Lower TEST.IMS_PER_BATCH, TEST.RELATION.PAIRS_PER_CHUNK or INPUT.MIN_SIZE_TEST."
+_MEMORY_HINT = "Lower TEST.IMS_PER_BATCH, TEST.RELATION.PAIRS_PER_CHUNK or INPUT.MIN_SIZE_TEST."
 _CPU_BATCH_PIXELS = 1 << 20  # a larger batch is no faster there, and takes gigabytes
 _GPU_BATCHES_AHEAD = 8  # how far to look for photos of one size
 
@@ -42,6 +49,8 @@ Numbered = list[tuple[int, Sample]]
 
 @dataclass(frozen=True)
 class EvalLoop:
+    """Runs a model over a data set. Making one attaches the detector cache to the model."""
+
     config: Config
     model: Model
     precision: Precision
@@ -51,6 +60,7 @@ class EvalLoop:
         attach_cache(self.model, self.config, self.precision)
 
     def check(self, dataset: Dataset) -> None:
+        """Raise an `SggError` if the model cannot be scored on `dataset`."""
         dataset.check(need_photos=self.model.needs_pixels)
         self.model.detector.check_images(dataset.table.ids)
         if self.model.protocol and self.model.protocol.gives_labels:
@@ -60,7 +70,7 @@ class EvalLoop:
     def use_names_of(self, dataset: Dataset) -> None:
         """Have an open-vocabulary model predict the data set's own labels and predicates.
 
-        A model that was fitted to some labels keeps them, and gains the labels that it lacks.
+        A model that was fine-tuned on some labels keeps them, and gains the labels that it lacks.
         """
         model, vocabulary = self.model, dataset.table.vocabulary
         if not isinstance(model, RelationModel) or not model.detector.takes_names:
@@ -86,10 +96,13 @@ class EvalLoop:
         zero_shot: ZeroShot | None,
         *,
         keep: Callable[[SceneGraph], object] = lambda graph: None,
-        interrupted: Callable[[], bool] = lambda: False,
+        should_stop: Callable[[], bool] = lambda: False,
         heartbeat: Heartbeat | None = None,
     ) -> Scores | None:
-        """Return the whole data set's scores in every process, or None if one was interrupted."""
+        """Return the whole data set's scores in every process, or None if one saw `should_stop()`.
+
+        `keep` is called with each of this process's predicted graphs.
+        """
         model = self.model
         evaluator = Evaluator(
             model.vocabulary.union(dataset.table.vocabulary),
@@ -97,7 +110,7 @@ class EvalLoop:
             zero_shot=zero_shot,
             iou_threshold=self.config.TEST.RELATION.IOU_THRESHOLD,
         )
-        boxes_given = model.protocol is not None and model.protocol.gives_boxes
+        boxes_given = evaluator.setup.gives_boxes
         # With given boxes, pair accuracy reads the annotated pairs whatever their rank.
         pruner = None if boxes_given else TopKPruner(max(DEFAULT_KS))
         predictions = self.predict(
@@ -115,12 +128,26 @@ class EvalLoop:
                 graph = sample.restore(graph, boxes_given=boxes_given)
                 evaluator.update(truth, graph)
                 keep(graph)
-                if interrupted():
+                if should_stop():
                     break
-        evaluators, interruptions = zip(*self.world.gather((evaluator, interrupted())), strict=True)
+        evaluators, stops = zip(*self.world.gather((evaluator, should_stop())), strict=True)
         for other in evaluators[1:]:
             evaluators[0].merge(other)
-        return None if any(interruptions) else evaluators[0].compute()
+        return None if any(stops) else evaluators[0].compute()
+
+    def score_to_file(
+        self, dataset: Dataset, zero_shot: ZeroShot | None, out: Path | None
+    ) -> Scores:
+        """Return the scores, and write all processes' graphs to `out` if it is given."""
+        if out is None:
+            scores = self.score(dataset, zero_shot)
+        else:
+            with joined_by_rank(out, self.world) as file:
+                scores = self.score(
+                    dataset, zero_shot, keep=lambda g: file.write(encode_line(g, out.parent))
+                )
+        assert scores is not None
+        return scores
 
     def predict(
         self,
@@ -130,7 +157,7 @@ class EvalLoop:
         wanted: PairPruner | None = None,
         heartbeat: Heartbeat | None = None,
     ) -> Generator[tuple[Sample, Prediction], None, None]:
-        """Yield this process's share, in order. The shares follow one another by rank."""
+        """Yield this process's predictions, in order. The shares follow one another by rank."""
         model, world = self.model.eval(), self.world
         preprocessing = build_preprocessing(self.config)
         maker = SampleMaker(
@@ -149,8 +176,9 @@ class EvalLoop:
         ):
             done: dict[int, tuple[Sample, Prediction]] = {}
             due = 0
-            for group, (batch,) in uploading(self._batches(samples, maker), self.precision.device):
-                with torch.no_grad(), self.precision.autocast(), friendly_oom(_MEMORY_CURE):
+            batches = prefetch_to_device(self._batches(samples, maker), self.precision.device)
+            for group, (batch,) in batches:
+                with torch.no_grad(), self.precision.autocast(), friendly_oom(_MEMORY_HINT):
                     predictions = model.predict(batch, pruner=wanted)
                 for (number, sample), prediction in zip(group, predictions, strict=True):
                     require_finite(prediction, sample.graph.id)
@@ -163,7 +191,7 @@ class EvalLoop:
     def _batches(
         self, samples: Iterable[Sample], maker: SampleMaker
     ) -> Iterator[tuple[Numbered, list[Batch]]]:
-        """Padding changes features, so only photos of one padded size share a batch."""
+        """Yield batches of images of one padded size, since padding changes the features."""
         size = max(1, self.config.TEST.IMS_PER_BATCH // self.world.size)
         on_cpu = self.precision.device.type == "cpu"
         numbered = enumerate(samples)
@@ -181,3 +209,21 @@ class EvalLoop:
 
 def _test_sample(maker: SampleMaker, graphs: Sequence[SceneGraph], row: int) -> Sample:
     return maker.for_test(graphs[row])
+
+
+def write_rescoring_files(folder: Path, dataset: Dataset, scores: Scores) -> str:
+    """Write what `sgg score` needs beside the predictions, and return that command."""
+    setup = scores.setup
+    write(folder / "truth.jsonl", dataset.table)
+    write_vocabulary(folder / "vocabulary.json", setup.vocabulary)
+    words = ["sgg", "score", folder / "truth.jsonl", folder / "predictions.jsonl"]
+    words += ["--protocol", scores["protocol"], "--vocabulary", folder / "vocabulary.json"]
+    if setup.zero_shot is not None:
+        unseen = sorted(each for each in dataset.table.triplets() if each in setup.zero_shot)
+        path = folder / "zero_shot.csv"
+        with atomic_path(path) as new, new.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([("subject", "predicate", "object"), *unseen])
+        words += ["--zero-shot", path]
+    if setup.iou_threshold != 0.5:
+        words += ["--iou", setup.iou_threshold]
+    return shlex.join([*map(str, words), *plugin_arguments(), "--json"])

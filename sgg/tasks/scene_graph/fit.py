@@ -3,6 +3,7 @@
 import logging
 import math
 import shutil
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -23,7 +24,7 @@ from sgg.config.build.model import validate_config
 from sgg.config.load import Config, Section, make_config, read_config_file, read_shipped_config
 from sgg.config.roles import only, select_keys, without
 from sgg.config.schema import Settings
-from sgg.engine.train import run_training
+from sgg.engine.task import Report
 from sgg.formats.api import read
 from sgg.formats.table import GraphTable
 from sgg.formats.vocabulary_file import write_vocabulary
@@ -35,25 +36,29 @@ from sgg.runtime.distributed import DistContext
 from sgg.structures.errors import ConfigError
 from sgg.structures.graph import SceneGraph
 from sgg.structures.vocabulary import Vocabulary
+from sgg.tasks import run_training
 from sgg.tasks.scene_graph.eval_loop import EvalLoop
-from sgg.tasks.scene_graph.fit_report import Untuned, report_verdict
+from sgg.tasks.scene_graph.fit_report import Untuned, write_verdict
 
 logger = logging.getLogger(__name__)
 
 _FROM_SCRATCH, _FINE_TUNING = (24, 300), (12, 200)  # epochs, and the fewest steps
-_MOST_STEPS = 30_000
+_MAX_STEPS = 30_000
 _CACHE, _CACHE_GB = ".detector-cache", 4.0
 _VALIDATIONS = 4  # in each stage
 
 
 def scaled_schedule(
-    images: int, batch: int, passes: int | None = None, usual: tuple[int, int] = _FROM_SCRATCH
+    images: int, batch: int, epochs: int | None = None, default: tuple[int, int] = _FROM_SCRATCH
 ) -> Settings:
-    """By default, a tiny data set still gets enough steps, and a huge one no more than a day's."""
-    usual_passes, least_steps = usual
-    steps = math.ceil(images * (passes or usual_passes) / batch)
-    if passes is None:
-        steps = min(max(steps, least_steps), _MOST_STEPS)
+    """Return the length and the periods of a stage.
+
+    Without `epochs`, a tiny data set still gets enough steps, and a huge one at most a day's.
+    """
+    default_epochs, min_steps = default
+    steps = math.ceil(images * (epochs or default_epochs) / batch)
+    if epochs is None:
+        steps = min(max(steps, min_steps), _MAX_STEPS)
     return {
         "SOLVER.MAX_ITER": steps,
         "SOLVER.VAL_PERIOD": _val_period(steps),
@@ -66,7 +71,7 @@ def _val_period(steps: int) -> int:
 
 
 def scaled_sizes(sizes: Section, photos: NDArray[np.int64]) -> Settings:
-    """Enlarging photos, of these (n, 2) sizes, would cost time and show nothing more."""
+    """Return input sizes that do not enlarge the median of these (n, 2) image sizes."""
     scale = min(1.0, float(np.median(photos.min(1))) / sizes.MIN_SIZE_TEST)
     single = ("MIN_SIZE_TEST", "MAX_SIZE_TEST", "MAX_SIZE_TRAIN")
     return {f"INPUT.{key}": math.ceil(sizes[key] * scale) for key in single} | {
@@ -75,11 +80,22 @@ def scaled_sizes(sizes: Section, photos: NDArray[np.int64]) -> Settings:
 
 
 def fit(
-    data: str, out: Path, overrides: Settings, passes: int | None, model: str | None = None
-) -> None:
-    """Train a new model, or fine-tune an open-vocabulary `model`.
+    data: str, out: Path, overrides: Settings, epochs: int | None, model: str | None = None
+) -> Iterator[Report]:
+    """Train an SGDet model on a data set, with settings that suit its size.
 
-    `overrides` outranks all that is worked out here, in both stages.
+    Args:
+        data: annotations in any known format.
+        out: the run folder.
+        overrides: the user's settings, which win over those chosen here, in both stages.
+        epochs: of each stage. The default depends on the size of the data.
+        model: an open-vocabulary model to fine-tune, in place of training a new one.
+
+    Yields:
+        Each stage's reports, as the stage ends. Nothing runs until they are asked for.
+
+    Raises:
+        SggError: if the settings, the data or the model are unusable, or training diverges.
     """
     start = _open_vocab_checkpoint(model) if model else None
     logger.info("Reading %s.", data)
@@ -96,18 +112,18 @@ def fit(
     photos = np.concatenate([dataset.table.sizes for dataset in datasets.train])
     if not start and not any("_SIZE_" in key for key in overrides if key.startswith("INPUT.")):
         base |= scaled_sizes(config.INPUT, photos)
-    usual = _FINE_TUNING if start else _FROM_SCRATCH
-    base |= scaled_schedule(len(photos), config.SOLVER.IMS_PER_BATCH, passes, usual) | overrides
+    default = _FINE_TUNING if start else _FROM_SCRATCH
+    base |= scaled_schedule(len(photos), config.SOLVER.IMS_PER_BATCH, epochs, default) | overrides
     if "SOLVER.VAL_PERIOD" not in overrides:  # the length may be the user's
         base["SOLVER.VAL_PERIOD"] = _val_period(make_config(base).SOLVER.MAX_ITER)
 
     config = make_config(base, overrides=overrides)
     if start:
-        _fine_tune(start, config, datasets, out)
+        yield from _fine_tune(start, config, datasets, out)
     elif is_external(config):
-        _fit_head(config, out)
+        yield from _fit_head(config, out)
     else:
-        _fit_both(config, out)
+        yield from _fit_both(config, out)
     hint = " --boxes DETECTIONS" if config.DATASETS.DETECTIONS else ""
     logger.info("Done. To use it: sgg predict PHOTOS --model %s%s", out, hint)
 
@@ -136,8 +152,8 @@ def _open_vocab_checkpoint(model: str) -> Checkpoint:
         is not OpenVocabDetector
     ):
         raise ConfigError(
-            f"--model is {model}, and takes {OPEN_VOCAB} or a model that was fitted from it. To "
-            "start from other weights, use --set MODEL.WEIGHT in its place."
+            f"--model is {model}, and takes {OPEN_VOCAB} or a model that was fine-tuned from it. "
+            "To start from other weights, use --set MODEL.WEIGHT in its place."
         )
     return checkpoint
 
@@ -147,8 +163,8 @@ def _fine_tuning_recipe(start: Checkpoint) -> Settings:
     return own | read_shipped_config("fit_open_vocab.yaml")
 
 
-def _fine_tune(start: Checkpoint, config: Config, datasets: Datasets, out: Path) -> None:
-    """The model keeps its attributes, and gains the data's only if they are asked for."""
+def _fine_tune(start: Checkpoint, config: Config, datasets: Datasets, out: Path) -> list[Report]:
+    """Fine-tune `start`. It keeps its attributes, and gains the data's only on request."""
     assert start.vocabulary is not None
     vocabulary = datasets.vocabulary(*datasets.val, *datasets.test)
     is_asked = "MODEL.ATTRIBUTE_ON" in config.overrides and config.MODEL.ATTRIBUTE_ON
@@ -160,7 +176,7 @@ def _fine_tune(start: Checkpoint, config: Config, datasets: Datasets, out: Path)
             write_vocabulary(names, replace(vocabulary, attributes=attributes))
         config = config.updated({"DATASETS.VOCABULARY": str(names)})
     untuned = partial(_untuned_graphs, start, vocabulary, _with_cache(config, out))
-    _fit_head(config.updated({"MODEL.WEIGHT": str(start.path)}), out, untuned)
+    return _fit_head(config.updated({"MODEL.WEIGHT": str(start.path)}), out, untuned)
 
 
 def _untuned_graphs(
@@ -185,15 +201,17 @@ def _with_cache(config: Config, out: Path) -> Config:
     return config if is_users else config.updated(without(cache, config.overrides))
 
 
-def _fit_head(config: Config, out: Path, untuned: Untuned | None = None) -> None:
-    """The frozen networks are most of a step, so their outputs are kept until the run ends."""
+def _fit_head(config: Config, out: Path, untuned: Untuned | None = None) -> list[Report]:
+    """Train on frozen networks. They are most of a step, so their outputs are cached meanwhile."""
     logger.info("Loading the frozen networks, to train for %d steps.", config.SOLVER.MAX_ITER)
     config = _with_cache(config, out).updated({"OUTPUT_DIR": str(out)})
-    run_training(config, watch=True, conclude=partial(report_verdict, untuned=untuned))
+    reports = run_training(config, watch=True, conclude=partial(write_verdict, untuned=untuned))
     shutil.rmtree(out / _CACHE, ignore_errors=True)
+    return reports
 
 
-def _fit_both(config: Config, out: Path) -> None:
+def _fit_both(config: Config, out: Path) -> Iterator[Report]:
+    """Train a detector, and then a relation head on it."""
     detector = str(out / "detector")
     if pointed_checkpoint(out):
         logger.info("[1/2] The relation head has begun, so its detector stays as it is.")
@@ -202,10 +220,10 @@ def _fit_both(config: Config, out: Path) -> None:
             "[1/2] Training the detector for %d steps. The time left is that of this stage.",
             config.SOLVER.MAX_ITER,
         )
-        run_training(
+        yield from run_training(
             config.updated({"MODEL.RELATION_ON": False, "OUTPUT_DIR": detector}), watch=True
         )
     logger.info("[2/2] Training the relation head on its detections.")
     on_detector = {"MODEL.WEIGHT": "", "MODEL.PRETRAINED_DETECTOR_CKPT": detector}
     config = config.updated(on_detector, {"OUTPUT_DIR": str(out)})
-    run_training(config, watch=True, conclude=report_verdict)
+    yield from run_training(config, watch=True, conclude=write_verdict)

@@ -78,7 +78,7 @@ class FrequencyTable:
                 counts[first, second, predicate] += count
         return _shares(counts)
 
-    def relate(self, graph: SceneGraph) -> SceneGraph:
+    def predict_relations(self, graph: SceneGraph) -> SceneGraph:
         """Return the graph's objects with the table's best triplets in place of its own."""
         pairs = np.argwhere(~np.eye(len(graph.boxes), dtype=bool))
         shares = self.probabilities(graph.labels)[pairs[:, 0], pairs[:, 1], 1:]
@@ -93,7 +93,7 @@ class FrequencyTable:
         return related.select_relations(related.best_first(max(_KS)))
 
     def _ids(self, labels: Iterable[str]) -> NDArray[np.int64]:
-        """A label that training lacks takes the background's id, which has no counts."""
+        """Return the labels' ids. One that training lacks gets the background's, with no counts."""
         return np.array([self._vocabulary.object_ids.get(name, 0) for name in labels], np.int64)
 
     def _keys(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -118,6 +118,8 @@ Rows = dict[str, dict[str, Estimate]]  # by model, then by metric
 
 @dataclass(frozen=True)
 class Verdict:
+    """The metrics of a model and its baselines on one test set, and what they show."""
+
     photos: int
     sentences: list[str]
     scores: Rows = field(default_factory=dict)
@@ -138,10 +140,10 @@ class Verdict:
         return "\n".join([as_text(table), *notes, "", *self.sentences])
 
 
-def report_verdict(
+def write_verdict(
     config: Config, datasets: Datasets, predictions: Sequence[Path], untuned: Untuned | None = None
-) -> None:
-    """Print the verdict on each test set, from its `predictions`, and save it in the run folder."""
+) -> str:
+    """Save the verdict on each test set's `predictions` in the run folder, and return its text."""
     texts, records = [], {}
     for dataset, path in zip(datasets.test, predictions, strict=True):
         logger.info("Comparing the model with its baselines on %s.", dataset.name)
@@ -153,12 +155,12 @@ def report_verdict(
         "No photo was held out, so there is no verdict. For one, fit into another folder with "
         "--hold-out 0.2."
     )
-    print(f"\n{text}", flush=True)
     log_file_only.info("\n%s", text)
     folder = Path(config.OUTPUT_DIR)
     write_text(folder / "verdict.txt", text + "\n")
     record = {"format_version": 1, "test_sets": records}
     write_text(folder / "verdict.json", json.dumps(record, indent=1) + "\n")
+    return f"\n{text}"
 
 
 def judge(
@@ -169,14 +171,14 @@ def judge(
     *,
     iou_threshold: float = 0.5,
 ) -> Verdict:
-    """Compare SGDet predictions with the baselines'. They are read twice, so give no iterator."""
+    """Return the verdict on SGDet `predictions`. They are read twice, so give no iterator."""
     related = int(np.count_nonzero(truth.counts("pairs")))
     photos = related or int(np.count_nonzero(truth.counts("boxes")))
     if not photos:
         return Verdict(0, ["No test photo has an object, so there is no verdict. Label them."])
     models: dict[str, Graphs] = {}
     if related:
-        models[FREQUENCY] = map(FrequencyTable(train).relate, opened(predictions))
+        models[FREQUENCY] = map(FrequencyTable(train).predict_relations, opened(predictions))
         if untuned is not None:
             models[UNTUNED] = list(untuned(truth))
     models[MODEL] = predictions
@@ -228,7 +230,7 @@ def _gains(
 
 @contextmanager
 def _without_scoring_warnings() -> Iterator[None]:
-    """They suspect mistakes in files from elsewhere, and name options that `sgg fit` lacks."""
+    """Silence the scorer's warnings, which are about external files."""
     scoring = logging.getLogger("sgg.evaluation")
     level = scoring.level
     scoring.setLevel(logging.ERROR)
@@ -265,8 +267,8 @@ def _advice(differences: Rows, photos: int, scores: Scores) -> str:
     steps = []
     if found < total / 2:
         steps.append(
-            f"the detector finds both objects in {found:,} of the {total:,} true relations, "
-            "so label more boxes or try another detector"
+            f"the detector finds both objects in {found:,} of the {total:,} ground-truth "
+            "relations, so label more boxes or try another detector"
         )
     if photos < FEW_IMAGES:
         steps.append(

@@ -1,7 +1,6 @@
-"""Each process's share of the training batches."""
+"""The training data loader."""
 
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -9,11 +8,12 @@ from numpy.typing import NDArray
 
 from sgg.config.build.datasets import Dataset
 from sgg.config.build.transforms import build_augmentation, build_preprocessing
-from sgg.config.load import Config, Section
+from sgg.config.load import Config
 from sgg.data.loader import load_ahead
 from sgg.data.samplers import training_batches
 from sgg.data.samples import SampleMaker, collate
 from sgg.data.statistics import predicates_by_image
+from sgg.engine.task import StepInput
 from sgg.models.base import Model
 from sgg.models.relation.model import RelationModel
 from sgg.ops.permutation import derive_seed
@@ -23,23 +23,11 @@ from sgg.structures.errors import ConfigError
 from sgg.tasks.scene_graph.detector_cache import with_cache_keys
 
 
-@dataclass(frozen=True, eq=False)
-class StepInput:
-    parts: list[Batch]  # this process's share, one part for each accumulation step
-    image_ids: list[str]  # of all processes' shares
-
-
-def check_batch_size(solver: Section, processes: int) -> None:
-    if solver.IMS_PER_BATCH % (processes * solver.ACCUMULATION_STEPS):
-        raise ConfigError(
-            f"SOLVER.IMS_PER_BATCH is {solver.IMS_PER_BATCH}, which does not divide among "
-            f"{processes} processes of {solver.ACCUMULATION_STEPS} SOLVER.ACCUMULATION_STEPS each. "
-            f"Make it a multiple of {processes * solver.ACCUMULATION_STEPS}."
-        )
-
-
 class TrainLoader:
-    """A step's input depends on the seed and the step, not on the workers or on what ran before."""
+    """Loads this process's share of each training batch.
+
+    A step's input depends on the seed and the step, not on the workers or on what ran before.
+    """
 
     def __init__(
         self, config: Config, datasets: Sequence[Dataset], model: Model, world: DistContext
@@ -66,7 +54,7 @@ class TrainLoader:
         positions = np.arange(self._size).reshape(world.size, config.SOLVER.ACCUMULATION_STEPS, -1)
         self._positions = positions[world.rank].tolist()
 
-    def steps(self, done: int, last: int) -> Generator[StepInput, None, None]:
+    def steps(self, done: int, last: int) -> Generator[StepInput[Batch], None, None]:
         """Yield the inputs of the steps after `done`, up to `last`."""
         return load_ahead(self._load, islice(self._plan(), done, max(done, last)), self._workers)
 
@@ -75,15 +63,15 @@ class TrainLoader:
         groups = (widths > heights) & self._grouped
         return enumerate(training_batches(groups, self._size, self._seed, self._repeats), start=1)
 
-    def _load(self, planned: tuple[int, list[int]]) -> StepInput:
+    def _load(self, planned: tuple[int, list[int]]) -> StepInput[Batch]:
         step, images = planned
-        owners = np.searchsorted(self._starts, images, side="right") - 1
-        rows = (images - self._starts[owners]).tolist()
+        sources = np.searchsorted(self._starts, images, side="right") - 1
+        rows = (images - self._starts[sources]).tolist()
         parts = []
         for positions in self._positions:
             samples = [
-                self._makers[owners[at]].for_training(
-                    self._tables[owners[at]][rows[at]],
+                self._makers[sources[at]].for_training(
+                    self._tables[sources[at]][rows[at]],
                     self._augmentation,
                     derive_seed(self._seed, step, at, images[at]),
                 )
@@ -91,12 +79,12 @@ class TrainLoader:
             ]
             batch = collate(samples, self._preprocessing)
             parts.append(with_cache_keys(batch) if self._cached else batch)
-        ids = [self._tables[owner].ids[row] for owner, row in zip(owners, rows, strict=True)]
-        return StepInput(parts, ids)
+        ids = [self._tables[source].ids[row] for source, row in zip(sources, rows, strict=True)]
+        return StepInput(ids, parts)
 
 
 def _repeats(model: Model, datasets: Sequence[Dataset]) -> NDArray[np.int64] | int:
-    """Return how often a pass lists each image."""
+    """Return how often each image occurs in an epoch."""
     if not isinstance(model, RelationModel):
         return 1
     images = [ids for d in datasets for ids in predicates_by_image(d.table, model.vocabulary)]

@@ -71,7 +71,7 @@ def test_a_large_vocabulary_takes_little_memory():
     train = GraphTable.of_graphs(photos("on"), large)
     tracemalloc.start()
     try:
-        related = FrequencyTable([train]).relate(photo(0, labels=("cat", "unheard of")))
+        related = FrequencyTable([train]).predict_relations(photo(0, labels=("cat", "unheard of")))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -207,7 +207,7 @@ def test_a_run_that_began_without_validations_resumes(fit_words, tmp_path, capsy
     capsys.readouterr()
     assert main(fit_words(tmp_path)) == 0
     said = capsys.readouterr().err
-    assert "Going on from" in said and validated_steps(said) == [2, 4, 6, 8]
+    assert "Resuming from" in said and validated_steps(said) == [2, 4, 6, 8]
 
 
 def test_the_untuned_model_gets_a_row(fit_words, tmp_path, capsys, monkeypatch):
