@@ -41,10 +41,8 @@ def add_set_argument(parser: argparse.ArgumentParser, meaning: str) -> None:
 def overrides_of(args: argparse.Namespace) -> Settings:
     """Return the settings that the data flags and the KEY VALUE pairs give."""
     given = {f"DATASETS.{flag.upper()}": getattr(args, flag) for flag in _DATA_FLAGS}
-    flags = check_settings(
-        {key: value for key, value in given.items() if value}, "The command line"
-    )
-    return flags | read_overrides(args.settings)
+    flags = {key: value for key, value in given.items() if value}
+    return check_settings(flags, "The command line") | read_overrides(args.settings)
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:

@@ -118,7 +118,7 @@ def _row(name: str, task: str, reports: list[Report]) -> list[object]:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Silence the logs and reports of the five tests, which the table replaces."""
+    """Silence the logs of the five tests, which the table replaces."""
     logging.disable(logging.INFO)
     try:
         yield

@@ -34,10 +34,10 @@ class Declaration(NamedTuple):
     meaning: str
 
 
-def declarations(text: str = DEFAULTS_TEXT) -> Iterator[Declaration]:
+def declarations() -> Iterator[Declaration]:
     """Yield the declaration of each key, in the file's order."""
     path: list[str] = []
-    for indent, name, default, role, meaning in _LINE.findall(text):
+    for indent, name, default, role, meaning in _LINE.findall(DEFAULTS_TEXT):
         path[len(indent) // 2 :] = [name]
         if default:
             yield Declaration(".".join(path), default, role, meaning)
@@ -78,6 +78,7 @@ def _declared_key(key: str) -> str:
 INIT_WEIGHTS = select_keys("MODEL.WEIGHT", "MODEL.PRETRAINED_DETECTOR_CKPT")
 # A testing key that heads are built with, so that one may read it in SGDet training too.
 LATE_NMS = "TEST.RELATION.LATER_NMS_PREDICTION_THRES"
+NEW_SOLVER = "SOLVER.UPDATE_SCHEDULE_DURING_LOAD"
 
 # Never taken from a checkpoint, as they belong to the machine or the command that wrote it.
 LOCAL = INIT_WEIGHTS | select_keys(
@@ -90,12 +91,6 @@ FIXED_BY_WEIGHTS = select_keys(
     *("INPUT.PIXEL_*", "INPUT.TO_BGR255", "MODEL.DETECTOR.NAME", "MODEL.ATTRIBUTE_ON"),
     *("*.CONV_BODY", "*.BACKBONE.NORM", "*.RESNETS.*", "*.VGG.*", "*.GROUP_NORM.*", "*.FPN.*"),
     *("*.ANCHOR_STRIDE", "*.POOLER_*", "*.BBOX_REG_WEIGHTS", "*.USE_BINARY_LOSS"),
-)
-
-# May change when a run resumes. The data is compared by its digests instead. The exceptions are
-# the precision, the length of the run, when to validate, and what only a new run reads.
-RESUMABLE = select_keys("runtime", "data", "testing", "predict") | select_keys(
-    "DTYPE", "SOLVER.MAX_ITER", "SOLVER.*_VAL", "SOLVER.VAL_PERIOD", "*_DURING_LOAD", "GLOVE_DIR"
 )
 
 # The detector keys that an external detector reads too. The others are Faster R-CNN's alone.
@@ -112,3 +107,17 @@ NOT_IN_PREDICT_RUN = select_keys("runtime", "data", "predict", "SOLVER.*", "GLOV
     "TEST.SAVE_PREDICTIONS",
     "TEST.RELATION.PAIRS_PER_CHUNK",
 }
+
+
+def resumable_keys(settings: Settings) -> Keys:
+    """Return the keys that may change when a run resumes with these settings.
+
+    The `data` keys are among them because the annotations and detections are compared by digest.
+    """
+    keys = select_keys("runtime", "data", "testing", "predict")
+    # Also the precision, the length of the run, when to validate, and what only a new run reads.
+    keys |= select_keys("DTYPE", "*.MAX_ITER", "*_VAL", "*.VAL_PERIOD", "GLOVE_DIR", NEW_SOLVER)
+    if settings[NEW_SOLVER]:
+        keys |= select_keys("SOLVER.*") - {"SOLVER.OPTIMIZER"}
+    is_sgdet = settings["MODEL.RELATION_ON"] and not settings[f"{HEAD}.USE_GT_BOX"]
+    return keys - {LATE_NMS} if is_sgdet else keys

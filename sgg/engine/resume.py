@@ -1,4 +1,4 @@
-"""Whether a command may go on from the checkpoint in its folder."""
+"""Checking that a command may resume from the checkpoint in its folder."""
 
 import logging
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from typing import Any
 from sgg.checkpoints.file import Checkpoint
 from sgg.checkpoints.resolve import resolve_checkpoint
 from sgg.config.load import read_config_file
-from sgg.config.roles import RESUMABLE, select_keys, without
+from sgg.config.roles import NEW_SOLVER, resumable_keys, without
 from sgg.config.schema import DEFAULTS, Settings
 from sgg.io.hashing import file_digest
 from sgg.structures.errors import CheckpointError, ConfigError, DataError
@@ -16,12 +16,15 @@ from sgg.structures.errors import CheckpointError, ConfigError, DataError
 logger = logging.getLogger(__name__)
 
 _DETECTOR = "MODEL.PRETRAINED_DETECTOR_CKPT"
-_ON_REQUEST = "SOLVER.UPDATE_SCHEDULE_DURING_LOAD"
 
 
 def check_same_settings(checkpoint: Checkpoint, asked: Settings) -> None:
-    """Name every change since the checkpoint, and refuse those that would make it another run."""
-    settings, allowed = checkpoint.settings, RESUMABLE
+    """Log each setting that has changed since the checkpoint.
+
+    Raises:
+        ConfigError: if a change would make it another run.
+    """
+    settings, allowed = checkpoint.settings, resumable_keys(asked)
     if settings is None:
         beside = checkpoint.path.with_name("config.yml")
         if not beside.is_file():
@@ -39,41 +42,54 @@ def check_same_settings(checkpoint: Checkpoint, asked: Settings) -> None:
     began_with = checkpoint.training.get("detector")
     if _DETECTOR in changes and began_with and detector_digest(asked[_DETECTOR]) == began_with:
         allowed |= {_DETECTOR}  # the file has only moved
-    if asked[_ON_REQUEST]:
-        allowed |= select_keys("SOLVER.*") - {"SOLVER.OPTIMIZER"}
     if refused := without(changes, allowed):
         raise ConfigError(
             f"{checkpoint.path} is from a run with other settings:"
             + "".join(f"\n  {changes[key]}" for key in refused)
-            + "\nRestore them to go on, or choose another OUTPUT_DIR for a new run. To go on with "
-            f"new SOLVER settings, add {_ON_REQUEST} True."
+            + "\nRestore them to resume, or choose another OUTPUT_DIR for a new run. To resume "
+            f"with new SOLVER settings, add {NEW_SOLVER} True."
         )
     for change in changes.values():
         logger.warning("%s.", change)
 
 
 def check_same_data(checkpoint: Checkpoint, digests: Mapping[str, Any]) -> None:
+    """Raise a `DataError` unless the training sets have the digests that the run began with."""
     stored = checkpoint.training.get("data")
     if stored is not None and list(stored.values()) != list(digests.values()):
         raise DataError(
             f"{checkpoint.path} was trained on other annotations than those now in "
-            f"{', '.join(digests)}. Restore them to go on, or choose another OUTPUT_DIR and give "
+            f"{', '.join(digests)}. Restore them to resume, or choose another OUTPUT_DIR and give "
+            "that checkpoint as MODEL.WEIGHT."
+        )
+
+
+def check_same_detections(checkpoint: Checkpoint, digest: str) -> None:
+    """Raise a `DataError` unless the training images have the detections that the run began with.
+
+    `digest` is empty for a run that reads none. Older checkpoints hold no digest, and pass.
+    """
+    if checkpoint.training.get("detections", digest) != digest:
+        raise DataError(
+            f"{checkpoint.path} was trained on other detections than DATASETS.DETECTIONS now gives "
+            "its training images. Restore them to resume, or choose another OUTPUT_DIR and give "
             "that checkpoint as MODEL.WEIGHT."
         )
 
 
 def detector_digest(source: str) -> str | None:
-    """Return a hash of the frozen detector's file, or None if that is not on this machine."""
+    """Return a digest of the frozen detector's file, or None if that is not on this machine."""
     if not source or not Path(source).exists():
         return None
     try:
         path = resolve_checkpoint(source)
     except CheckpointError:
-        return None  # a run that goes on does not need it, and a new one reports it itself
+        return None  # a resumed run does not need it, and a new one reports it itself
     return file_digest(path)
 
 
 def check_same_detector(checkpoint: Checkpoint, source: str) -> None:
+    """Warn if the frozen detector's file has changed. The checkpoint holds the old weights."""
     stored = checkpoint.training.get("detector")
     if stored and detector_digest(source) not in (None, stored):
         logger.warning(

@@ -57,9 +57,8 @@ _COMMON_KEYS = _RULE_KEYS | NOT_IN_TABLE_RUN | {"DTYPE"}  # never taken from a c
 # What the table itself sets in each trial, and where an experiment says it instead.
 _DECIDED = {
     select_keys("SEED"): "List the seeds under `seeds`.",
-    select_keys("TASK"): "List the tasks under `protocols`.",
     select_keys("OUTPUT_DIR"): "Give the folder with --out.",
-    select_keys(f"{HEAD}.USE_GT_*", "MODEL.RELATION_ON"): "List the protocols under `protocols`.",
+    select_keys(f"{HEAD}.USE_GT_*", "*.RELATION_ON", "TASK"): "List the tasks under `protocols`.",
     select_keys(PREDICTOR, OPTIONS): "List the heads, with their `options`, under `heads`.",
     _METHOD_KEYS: "List the methods, with their `options`, under `debias`.",
     select_keys("TEST.CUSTUM_*", "DATASETS.TO_TEST"): "A table scores the test set.",

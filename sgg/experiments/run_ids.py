@@ -28,7 +28,8 @@ _DATA_PATHS = select_keys(
 _MAY_NAME_FILES = select_keys("*.OPTIONS", "*.TEXT_MODEL")
 _CODE_FILE = "code.json"
 _CODE = ("models", "debias", "ops", "data", "config.build", "checkpoints", "engine", "tasks")
-_ONE_PART_EACH = ("sgg.models.heads.", "sgg.debias.")  # a run depends only on those that it uses
+_PARTS = ("sgg.models.heads.", "sgg.debias.")  # a run depends only on those that it uses
+_RELATION_CODE = (*_PARTS, "sgg.models.contexts.", "sgg.models.relation.")
 
 
 def digest(value: object) -> str:
@@ -83,9 +84,12 @@ def record_code(folder: Path, settings: Settings) -> None:
 
     They are not part of the folder's name, as any upgrade would then discard days of training.
     """
-    used = {cls.__module__ for part in named_parts(settings).values() for cls in part.__mro__}
     code = source_digests(*_CODE)
-    own = {name: code[name] for name in code if name in used or not name.startswith(_ONE_PART_EACH)}
+    if settings["MODEL.RELATION_ON"]:
+        used = {cls.__module__ for part in named_parts(settings).values() for cls in part.__mro__}
+        own = {name: code[name] for name in code if name in used or not name.startswith(_PARTS)}
+    else:
+        own = {name: code[name] for name in code if not name.startswith(_RELATION_CODE)}
     write_text(folder / _CODE_FILE, json.dumps(own, indent=1) + "\n")
 
 

@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from itertools import pairwise
@@ -58,7 +58,6 @@ from sgg.structures.errors import OutputError, SggError, Stopped, list_some
 from sgg.structures.protocol import Protocol
 from sgg.tasks import run_training
 from sgg.tasks.scene_graph.task import RelationTask
-from sgg.tasks.scene_graph.test import run_test
 
 logger = logging.getLogger(__name__)
 
@@ -75,9 +74,8 @@ class FolderNames(NamedTuple):
 
 def folder_names(trial: Trial, benchmark: Benchmark) -> FolderNames:
     """Return the names of a trial's folders. Each has a digest of only what it depends on."""
-    unused = (
-        select_keys() if trial.protocol is Protocol.SGDET else select_keys("DATASETS.DETECTIONS")
-    )
+    is_sgdet = trial.protocol is Protocol.SGDET
+    unused = select_keys() if is_sgdet else select_keys("DATASETS.DETECTIONS")
     data = [benchmark.test_digest]
     if trial.checkpoint and trial.testing[METHOD] != NO_METHOD:  # it may hold no counts of its own
         data += (dataset.table.digest() for dataset in benchmark.train)
@@ -93,7 +91,7 @@ def folder_names(trial: Trial, benchmark: Benchmark) -> FolderNames:
         more.append(benchmark.val_digest)
     else:  # validation does not affect the weights
         unused |= _VALIDATION_KEYS
-    if trial.protocol is Protocol.SGDET:
+    if is_sgdet:
         more.append(str(settings[LATE_NMS]))
     run = _slug(settings[PREDICTOR], settings[METHOD], trial.protocol, trial.seed)
     return FolderNames(run, settings_digest(settings, *more, unused=unused), test)
@@ -190,12 +188,11 @@ class Profile(msgspec.Struct, frozen=True):
     caveats: list[str]
 
 
-def profile_model(config: Config, checkpoint: Checkpoint, dataset: Dataset) -> Profile:
-    task = RelationTask(config.updated(_ONE_AT_A_TIME))
-    eval_loop = task.load_for_test(checkpoint)
+def profile_model(task: RelationTask, dataset: Dataset) -> Profile:
+    """Measure the model that `task` has loaded, on one image at a time and with no cache."""
+    eval_loop = replace(task.eval_loop, config=task.config.updated(_ONE_AT_A_TIME))
     model = eval_loop.model
     assert isinstance(model, RelationModel)
-    eval_loop.check(dataset)
     # The first image goes through twice, and the first time only warms up.
     graphs = [dataset.table[row] for row in (0, *range(min(TIMED_IMAGES, len(dataset.table))))]
     ends = [time.perf_counter() for _ in eval_loop.predict(graphs, as_original=dataset.as_original)]
@@ -271,7 +268,7 @@ def open_benchmark(plan: Plan) -> Benchmark:
     benchmark = Benchmark(
         make_config(plan.base, protocol_settings(Protocol.PREDCLS)),
         trains=plan.experiment.trains,
-        validates=any(c.training.SOLVER.TO_VAL for c in plan.trials if c.training),
+        validates=any(each.training.SOLVER.TO_VAL for each in plan.trials if each.training),
         others=[trial.vocabulary for trial in plan.trials if trial.vocabulary],
     )
     benchmark.check(need_photos=any(trial.needs_detector for trial in plan.trials))
@@ -321,9 +318,8 @@ class Runner:
         folders: dict[tuple[str, ...], set[str]] = {}
         for trial in self._plan.trials:
             detector = self._detector.folder if trial.trains_on_detector else None
-            for folder in filter(
-                None, (detector, self._run_folder(trial), self._test_folder(trial))
-            ):
+            stages = (detector, self._run_folder(trial), self._test_folder(trial))
+            for folder in filter(None, stages):
                 if modules := tuple(sorted(changed_code(folder))):
                     name = folder.relative_to(self._plan.out).as_posix()
                     folders.setdefault(modules, set()).add(name)
@@ -351,8 +347,7 @@ class Runner:
             logger.info("%s Training %s.", progress, first.title)
             with self._noting_failure(first.title, trials):
                 detector = self._detector.settings if first.needs_detector else {}
-                config = first.training.updated(detector, {"OUTPUT_DIR": str(run)})
-                _train(config)
+                _train(first.training.updated(detector, {"OUTPUT_DIR": str(run)}))
         for trial in trials:
             if trial not in self._failures and not self._is_done(trial):
                 logger.info("%s Testing %s.", progress, trial.title)
@@ -364,11 +359,14 @@ class Runner:
         assert folder is not None
         outputs = {"OUTPUT_DIR": str(folder), "TEST.SAVE_PREDICTIONS": True}
         config = make_config(whole_settings(checkpoint, trial.testing), outputs)
+        task, test = RelationTask(config), self._benchmark.test
         with lock_run_folder(folder):  # the report is in the folder's log
-            run_test(config, checkpoint)
-        record_code(folder, config.settings)
-        test = self._benchmark.test
-        profile = profile_model(config, checkpoint, test)
+            record_code(folder, config.settings)
+            eval_loop = task.load_for_test(checkpoint)
+            eval_loop.check(test)
+            profile = profile_model(task, test)
+            eval_loop.use_names_of(test)
+            task.test_on(test)
         predictions = f"inference/{test.name}/predictions.jsonl"
         record = TrialRecord(config.settings, profile, predictions)
         write_text(folder / _RECORD, msgspec.json.format(msgspec.json.encode(record).decode()))

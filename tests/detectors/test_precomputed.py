@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 import sgg
 from sgg.cli.main import main
@@ -58,6 +59,36 @@ def test_a_head_trains_and_is_tested_on_them(scenes, tmp_path, capsys):
     assert len(model.predict(truth.image, truth.boxes, truth.labels).pairs)
     with pytest.raises(ConfigError, match=r"on the detections of .*found.jsonl.*--boxes"):
         model.predict(truth.image)
+
+
+def test_a_run_resumes_only_with_the_detections_that_it_began_with(scenes, tmp_path, capsys):
+    run, path = tmp_path / "run", tmp_path / "found.jsonl"
+    listed = detections(scenes, path)
+    rows = tiny.records(path)
+
+    def train(steps, *layers):
+        return tiny.train(run, scenes, "sgdet", {"SOLVER.MAX_ITER": steps}, *layers)
+
+    assert train(1, listed) == 0
+    other = detections(scenes, tmp_path / "other.jsonl", lambda entry: entry | {"score": 0.5})
+    assert train(2, other) == 2
+    assert "trained on other detections" in capsys.readouterr().err
+    rows[0]["objects"][0]["box"][0] += 1
+    tiny.write_records(path, rows)
+    assert train(2, listed) == 2
+    assert "trained on other detections" in capsys.readouterr().err
+
+    # They may move and be reordered, and those of other images may change.
+    rows[0]["objects"][0]["box"][0] -= 1
+    rows[-1]["objects"][0]["label"] = "a new label"
+    moved = {"DATASETS.DETECTIONS": tiny.write_records(tmp_path / "moved.jsonl", rows[::-1])}
+    assert train(2, moved) == 0
+
+    # An older checkpoint holds no digest. It resumes, and has one from then on.
+    content = tiny.saved(run)
+    del content["training"]["detections"]
+    torch.save(content, run / "model_final.pth")
+    assert (train(3, other), train(4, moved)) == (0, 2)
 
 
 def test_they_replace_a_trained_models_own(scenes, tmp_path, capsys):

@@ -205,6 +205,15 @@ def test_changes_are_named(recipe, unfinished, scene_records, tmp_path, capsys):
     assert tiny.records(unfinished / "metrics.jsonl")[-2]["lr"] == pytest.approx(0.004 / 2)
 
 
+@pytest.mark.parametrize(("protocol", "status"), [("sgdet", 2), ("predcls", 0)])
+def test_the_late_nms_threshold_is_fixed_in_sgdet_only(
+    protocol, status, scenes, detector, tmp_path
+):
+    assert tiny.train(tmp_path, scenes, detector, protocol, {"SOLVER.MAX_ITER": 1}) == 0
+    change = {"SOLVER.MAX_ITER": 2, "TEST.RELATION.LATER_NMS_PREDICTION_THRES": 0.9}
+    assert tiny.train(tmp_path, scenes, detector, protocol, change) == status
+
+
 def test_a_run_repeats_from_its_saved_config(left_alone, tmp_path):
     saved = str(left_alone / "config.yml")
     assert main(["train", "--skip-test", "--config-file", saved, "OUTPUT_DIR", str(tmp_path)]) == 0

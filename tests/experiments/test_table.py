@@ -20,7 +20,9 @@ from PIL import Image
 from sgg.cli.main import main
 from sgg.config.load import find_config, make_config, read_config_file, read_overrides
 from sgg.experiments import runner
+from sgg.experiments.run_ids import changed_code, record_code
 from sgg.experiments.spec import read_experiment
+from sgg.tasks.scene_graph import task
 from tests import tiny
 from tests.reference.recorded import CASES, CONFIG
 from tests.tiny import HEAD, ROOT
@@ -54,10 +56,10 @@ def metrics(folder, run):
 
 @pytest.fixture
 def work(monkeypatch):
-    """Counts the trainings and the tests since it was last asked."""
-    spies = [Mock(wraps=runner.run_training), Mock(wraps=runner.run_test)]
+    """Counts the trainings and the tests, each of which loads one model, since the last call."""
+    spies = [Mock(wraps=runner.run_training), Mock(wraps=task.load_model)]
     monkeypatch.setattr(runner, "run_training", spies[0])
-    monkeypatch.setattr(runner, "run_test", spies[1])
+    monkeypatch.setattr(task, "load_model", spies[1])
 
     def since():
         counts = tuple(spy.call_count for spy in spies)
@@ -158,6 +160,13 @@ def test_runs_of_edited_built_in_code_are_reused_with_a_warning(
     edit_sgg("models/relation/model.py", "EDITED = 1")
     assert main([*command, "--no-run"]) == 0
     assert "sgg.models.relation.model" in capsys.readouterr().err
+
+
+def test_a_detector_does_not_depend_on_the_code_of_heads(tmp_path, edit_sgg):
+    record_code(tmp_path, tiny.config("detector", {f"{HEAD}.PREDICTOR": "MotifPredictor"}).settings)
+    for module in ("heads/motifs", "contexts/motifs", "backbones/resnet"):
+        edit_sgg(f"models/{module}.py", "EDITED = 1")
+    assert changed_code(tmp_path) == {"sgg.models.backbones.resnet"}
 
 
 def test_only_what_a_change_touches_is_done_again(scenes, tmp_path, work, capsys):

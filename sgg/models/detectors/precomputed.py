@@ -29,6 +29,12 @@ class ListedDetections(Detector):
         labels = {label for table in self._tables for label in table.vocabulary.objects}
         self.setup.intake.check_labels(sorted(labels), self.setup.name)
 
+    def digest(self, image_ids: Sequence[str]) -> str:
+        """Return a digest of these images' detections, whatever files and order they are in."""
+        self._require(image_ids)
+        places = (self._places[image_id] for image_id in dict.fromkeys(image_ids))
+        return GraphTable.of_graphs(table[row] for table, row in places).digest()
+
     def _require(self, image_ids: Iterable[str]) -> None:
         if missing := [image_id for image_id in image_ids if image_id not in self._places]:
             raise DataError(

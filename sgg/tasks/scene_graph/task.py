@@ -21,7 +21,7 @@ from sgg.config.build.detector import needs_detector
 from sgg.config.build.model import build_model, validate_config
 from sgg.config.load import Config
 from sgg.engine.logger import Heartbeat, log_file_only
-from sgg.engine.resume import check_same_detector, detector_digest
+from sgg.engine.resume import check_same_detections, check_same_detector, detector_digest
 from sgg.engine.solver import build_optimizer
 from sgg.engine.task import TASKS, Report, StepInput, Task
 from sgg.evaluation.reporting.coco_summary import coco_summary
@@ -29,6 +29,7 @@ from sgg.evaluation.reporting.text import notes, original_report
 from sgg.formats.api import read
 from sgg.io.atomic import write_text
 from sgg.models.base import Model
+from sgg.models.detectors.precomputed import ListedDetections
 from sgg.models.optimize import optimize_for_cpu
 from sgg.models.relation.model import RelationModel
 from sgg.ops.dispatch import use_native
@@ -98,7 +99,8 @@ class SceneGraphTask(Task[Batch]):
         counts = datasets.predicate_counts(vocabulary)
         model = build_model(self.config, vocabulary, predicate_counts=counts)
         initialise(model, start, datasets)
-        self._stored = start.tasks(), counts, detector_digest(self.detector_source)
+        detector, detections = detector_digest(self.detector_source), self._detections_digest(model)
+        self._stored = start.tasks(), counts, {"detector": detector, "detections": detections}
         return self._attach(model, evaluated)
 
     def restore_model(self, checkpoint: Checkpoint) -> Model:
@@ -111,7 +113,9 @@ class SceneGraphTask(Task[Batch]):
         counts = self.datasets.predicate_counts(vocabulary)
         model = build_model(self.config, vocabulary, predicate_counts=counts)
         load_weights(model, self.config, checkpoint)
-        self._stored = checkpoint.tasks, counts, checkpoint.training.get("detector")
+        check_same_detections(checkpoint, detections := self._detections_digest(model))
+        digests = {"detector": checkpoint.training.get("detector"), "detections": detections}
+        self._stored = checkpoint.tasks, counts, digests
         return self._attach(model, evaluated)
 
     def load_for_test(self, source: Checkpoint | Path) -> EvalLoop:
@@ -119,6 +123,13 @@ class SceneGraphTask(Task[Batch]):
         self.config, model, precision = load_model(source, self.config)
         self.eval_loop = EvalLoop(self.config, model, precision, self.world)
         return self.eval_loop
+
+    def _detections_digest(self, model: Model) -> str:
+        """Return a digest of the precomputed detections that training reads, or "" for none."""
+        listed = model.detector.setup.listed
+        if not isinstance(listed, ListedDetections) or model.protocol is None:
+            return ""
+        return listed.digest([name for each in self.datasets.train for name in each.table.ids])
 
     def _open_data(self) -> list[Dataset]:
         """Check the training sets, choose the validation sets, and return all that are scored."""
@@ -159,12 +170,12 @@ class SceneGraphTask(Task[Batch]):
         return build_optimizer(model, self.config.SOLVER, self.eval_loop.model.rate_factor)
 
     def metadata(self) -> dict[str, Any]:
-        tasks, counts, detector = self._stored
+        tasks, counts, digests = self._stored
         return {
             "vocabulary": self.eval_loop.model.vocabulary,
             "tasks": tasks,
             "predicate_counts": counts,
-            "training": {"detector": detector},
+            "training": dict(digests),
         }
 
     def describe(self) -> None:
