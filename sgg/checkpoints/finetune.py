@@ -31,6 +31,7 @@ from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.models.features.frequency import FrequencyBias, log_prior
 from sgg.models.features.words import OpenWords, WordEmbedding, glove_vectors, text_model_vectors
 from sgg.models.layers.common import NameKind
+from sgg.models.layers.norms import with_epsilon
 from sgg.models.relation.model import RelationModel
 from sgg.structures.errors import ConfigError, list_some
 from sgg.structures.protocol import Protocol
@@ -341,7 +342,7 @@ def _read(source: str, config: Config) -> tuple[Checkpoint, Settings | None]:
     if "bn1.running_var" in tensors:  # a ResNet in torchvision's and timm's spelling
         # A convention, which the file does not state, so the command line may overrule it.
         usual = without(imagenet.TORCH_RESNET_SETTINGS, config.overrides)
-        return Checkpoint(path, imagenet.with_epsilon(tensors), tasks=()), usual
+        return Checkpoint(path, with_epsilon(tensors), tasks=()), usual
     if "features.0.weight" in tensors or all(map(is_backbone_body, tensors)):
         return Checkpoint(path, tensors, tasks=()), None
     return checkpoint, checkpoint.settings

@@ -14,6 +14,7 @@ from torch import Tensor
 from sgg.io.download import download
 from sgg.io.hub import hub_errors, hub_file
 from sgg.io.torch_files import load_array_pickle
+from sgg.models.layers.norms import with_epsilon
 from sgg.structures.errors import CheckpointError, ConfigError
 
 HUB = "hf://"
@@ -29,7 +30,6 @@ _CATALOG_FILES = {
     f"{_IMAGENET}FAIR/20171220/X-101-32x8d": f"{_DETECTRON}20171220/X-101-32x8d.pkl",
     VGG_WEIGHTS: "https://download.pytorch.org/models/vgg16-397923af.pth",
 }
-_TORCH_EPSILON = 1e-5
 
 # What torchvision's and timm's ResNets expect, unlike Caffe2's.
 TORCH_RESNET_SETTINGS = {
@@ -90,14 +90,6 @@ def _caffe2_name(blob: str) -> str | None:
 def timm_tensors(repo: str) -> dict[str, Tensor]:
     with hub_errors(repo):
         return with_epsilon(load_file(hub_file(repo, "model.safetensors")))
-
-
-def with_epsilon(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Our frozen batch norm has no epsilon, so torch's goes into the variance."""
-    return {
-        name: tensor + _TORCH_EPSILON if name.endswith("running_var") else tensor
-        for name, tensor in tensors.items()
-    }
 
 
 def timm_settings(repo: str) -> dict[str, Any]:

@@ -57,18 +57,6 @@ _DETECTOR_PREFIXES = {
 _WRAPPED = re.compile(r"(fpn_(?:inner|layer)\d)\.0\.")
 
 
-def canonical_detector_name(stored: str) -> str:
-    """A bare ResNet's or VGG's names, such as torchvision's and timm's, go under the backbone."""
-    name = _WRAPPED.sub(r"\1.", stored)
-    if re.match(r"(conv|bn)1\.", name):
-        return f"{BODY}stem.{name}"
-    if match := re.match(r"(features|conv_body)\.(?=\d+\.(weight|bias)$)", name):
-        return VGG_BODY + name[match.end() :]
-    if re.match(r"stem\.|layer\d\.", name):
-        return BODY + name
-    return f"backbone.{name}" if re.match(r"body\.|fpn\.", name) else name
-
-
 _PREDICTOR = f"{RELATION}predictor."
 _CONTEXT = f"{_PREDICTOR}context_layer."
 _DECODER = f"{_CONTEXT}decoder_rnn."
@@ -205,14 +193,9 @@ _SYNONYMS = {
 }
 
 
-def canonical_head_name(stored: str) -> str:
-    for synonym, usual in _SYNONYMS.items():
-        stored = stored.replace(synonym, usual)
-    return stored
-
-
-def as_our_heads_hold_them(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Return the original's tensors in the shapes of our layers, with the marks that they imply."""
+def by_canonical_name(given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return the original's tensors by `canonical_name`, in our shapes and with their marks."""
+    stored = {canonical_name(name): tensor for name, tensor in given.items()}
     # The plain VCTree head gives its one classifier the name of the causal context branch's.
     others = {f"{_PREDICTOR}{name}_compress.weight" for name in ("rel", "vis")}
     one_classifier = others.isdisjoint(stored)
@@ -227,8 +210,9 @@ def as_our_heads_hold_them(stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return tensors | {mark: torch.tensor(1) for mark in marks}
 
 
-def labels_are_untrained(stored: Mapping[str, Tensor]) -> bool:
-    """Whether the layers that label objects are as they began, which PredCls leaves them."""
+def never_labelled(tensors: Mapping[str, Tensor]) -> bool:
+    """Return whether the object classifier still has its initial weights, as PredCls leaves it."""
+    stored = by_canonical_name(tensors)
     if (weight := stored.get(f"{_CONTEXT}out_obj.weight")) is not None:
         # These start uniform within a bound, which thousands of draws all but reach.
         return bool(0.99 < weight.abs().max() * weight.shape[-1] ** 0.5 < 1.00001)
@@ -252,9 +236,20 @@ def original_name(name: str) -> str:
 
 
 def canonical_name(stored: str) -> str:
-    """Return a name in a file as `original_name` would give it."""
-    name = canonical_head_name(stored.removeprefix("module."))
-    return canonical_detector_name(name)
+    """Return a name in a file as `original_name` would give it.
+
+    A bare ResNet's or VGG's names, such as torchvision's and timm's, go under the backbone.
+    """
+    name = _WRAPPED.sub(r"\1.", stored.removeprefix("module."))
+    for synonym, usual in _SYNONYMS.items():
+        name = name.replace(synonym, usual)
+    if re.match(r"(conv|bn)1\.", name):
+        return f"{BODY}stem.{name}"
+    if match := re.match(r"(features|conv_body)\.(?=\d+\.(weight|bias)$)", name):
+        return VGG_BODY + name[match.end() :]
+    if re.match(r"stem\.|layer\d\.", name):
+        return BODY + name
+    return f"backbone.{name}" if re.match(r"body\.|fpn\.", name) else name
 
 
 def is_backbone_body(stored: str) -> bool:
@@ -268,13 +263,3 @@ def is_attribute_head(name: str) -> bool:
 
 def is_relation_tensor(stored: str) -> bool:
     return canonical_name(stored).startswith(RELATION)
-
-
-def never_labelled(tensors: Mapping[str, Tensor]) -> bool:
-    """Whether these are PredCls weights, which cannot label objects."""
-    return labels_are_untrained(by_canonical_name(tensors))
-
-
-def by_canonical_name(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    renamed = {canonical_name(name): tensor for name, tensor in tensors.items()}
-    return as_our_heads_hold_them(renamed)

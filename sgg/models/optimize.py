@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from sgg.models.backbones.resnet import ResNet, ResNetShape
 from sgg.models.layers.common import Conv2d
-from sgg.models.layers.norms import FrozenBatchNorm
+from sgg.models.layers.norms import FrozenBatchNorm, with_epsilon
 from sgg.ops.cpu_fast.convolution import fixed_conv
 from sgg.ops.cpu_fast.dense import FixedLinear, compute_dtype, linear
 
@@ -120,8 +120,7 @@ class _FastConv2d(_FastForward):
     ) -> Tensor | None:
         def make() -> Callable[..., Tensor]:
             scale, bias = (None, layer.bias) if norm is None else norm.scale_and_shift(layer.bias)
-            geometry = (layer.stride, layer.padding, layer.groups)
-            return fixed_conv(layer.weight, scale, bias, maps, *geometry)
+            return fixed_conv(layer, scale, bias, maps)
 
         if residual is not None and residual.requires_grad:
             return None
@@ -170,7 +169,6 @@ _FAST_FORWARDS: dict[object, type[_FastForward]] = {
 }
 
 _DEPTHS = {"resnet50": 50, "resnet101": 101}
-_EPSILON = 1e-5  # of the frozen batch norms of `transformers`; ours have none
 _RENAMED = {
     r"^conv1": "stem.conv",
     r"^bn1": "stem.norm",
@@ -207,13 +205,8 @@ class _DetrBackbone(nn.Module):
         self._dtype = dtype
         with torch.device("meta"):
             self.body = ResNet(ResNetShape(depth, stride_in_1x1=False))
-        self.body.load_state_dict(
-            {
-                _our_name(name): tensor + _EPSILON if name.endswith("running_var") else tensor
-                for name, tensor in tensors.items()
-            },
-            assign=True,
-        )
+        renamed = {_our_name(name): tensor for name, tensor in with_epsilon(tensors).items()}
+        self.body.load_state_dict(renamed, assign=True)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         half_precision = self._dtype is not torch.float32

@@ -124,13 +124,19 @@ class Prediction(TensorFields):
         return cls(boxes, labels, scores, pairs, probabilities, attributes)
 
     @classmethod
-    def ranked(
-        cls, boxes: Tensor, labels: Tensor, scores: Tensor, pairs: Tensor, probabilities: Tensor
-    ) -> Self:
-        best = probabilities[:, 1:].amax(1) * scores[pairs[:, 0]] * scores[pairs[:, 1]]
+    def of_batch(cls, objects: Objects) -> list[Self]:
+        """Return each image's detections, which have labels and scores, without pairs."""
+        assert objects.labels is not None and objects.scores is not None
+        columns = [objects.boxes, objects.labels, objects.scores, objects.attributes]
+        images = zip(*(c.split(objects.counts) for c in columns if c is not None), strict=True)
+        return [cls.of_objects(*image) for image in images]
+
+    def with_pairs(self, pairs: Tensor, probabilities: Tensor) -> Self:
+        """Return these objects with the scored `pairs`, best triplet first."""
+        best = probabilities[:, 1:].amax(1) * self.scores[pairs[:, 0]] * self.scores[pairs[:, 1]]
         # A frequency table gives many pairs one score; a stable sort ranks them alike everywhere.
         order = best.argsort(descending=True, stable=True)
-        return cls(boxes, labels, scores, pairs[order], probabilities[order])
+        return replace(self, pairs=pairs[order], probabilities=probabilities[order])
 
     def cpu(self) -> Self:
         return self.map_tensors(Tensor.cpu)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from sgg.io.hashing import file_digest
-from sgg.io.hub import SHIPPED_NEEDS, cached_snapshot, hub_file
-from sgg.structures.errors import CheckpointError
+from sgg.io.hub import SHIPPED_NEEDS, cached_snapshot, hub_errors, hub_file
+from sgg.structures.errors import CheckpointError, list_some
 
 _WEIGHTS = "model.safetensors"
 
@@ -51,6 +52,31 @@ def require_same_weights(repo: str, found: Tensor, stored: Tensor | None) -> Non
             f"{_WEIGHTS} has the SHA-256 {bytes(stored.tolist()).hex()}. Download that "
             "revision, and name its folder in MODEL.DETECTOR.OPTIONS."
         )
+
+
+def load_pretrained(cls: str, repo: str, **options: Any) -> Any:
+    """Return `transformers.<cls>.from_pretrained(repo, **options)`, which runs no remote code.
+
+    Raises:
+        CheckpointError: if it cannot be loaded.
+    """
+    source = pretrained_source(repo)
+    import transformers
+
+    # Loading may draw random numbers, and whether it happens must not change a seeded run.
+    with hub_errors(repo), quiet_transformers(), torch.random.fork_rng(devices=[]):
+        loader = getattr(transformers, cls)
+        return loader.from_pretrained(source, trust_remote_code=False, **options)
+
+
+def load_trained_detector(cls: str, repo: str) -> Any:
+    """Return `load_pretrained` in float32, or raise a `CheckpointError` if it lacks any weights."""
+    model, report = load_pretrained(cls, repo, output_loading_info=True, dtype=torch.float32)
+    if missing := sorted(report["missing_keys"]):
+        raise CheckpointError(
+            f"{repo}: has no weights for {list_some(missing)}. Name a trained detector."
+        )
+    return model
 
 
 def pretrained_source(repo: str) -> str:

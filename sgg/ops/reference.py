@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sgg.ops.boxes import iou_matrix
+
 # In cells of the map; equal to kMaxOverhang in csrc/roi_align.h.
 MAX_OVERHANG = 1024
 
@@ -15,7 +17,6 @@ def roi_align(
     boxes: Tensor,
     images: Tensor,
     levels: Tensor | None,
-    *,
     scales: Sequence[float],
     resolution: int,
     sampling_ratio: int,
@@ -106,17 +107,7 @@ def late_nms(probabilities: Tensor, boxes_per_class: Tensor, threshold: float) -
     for _ in range(len(labels)):
         row, column = divmod(int(remaining.argmax()), remaining.shape[1])
         labels[row] = column + 1
-        overlapping = _iou(boxes[row, column], boxes[:, column]) >= threshold
+        overlapping = iou_matrix(boxes[row, column, None], boxes[:, column])[0] >= threshold
         remaining[:, column].masked_fill_(overlapping & (labels == 0), 0)
         remaining[row].fill_(_FINISHED)
     return labels
-
-
-def _iou(box: Tensor, others: Tensor) -> Tensor:
-    sides = torch.minimum(box[2:], others[:, 2:]) - torch.maximum(box[:2], others[:, :2]) + 1
-    shared = sides.clamp(min=0).prod(dim=1)
-    return shared / (_area(box) + _area(others) - shared)
-
-
-def _area(boxes: Tensor) -> Tensor:
-    return (boxes[..., 2:] - boxes[..., :2] + 1).prod(dim=-1)

@@ -48,20 +48,11 @@ def roi_align(
             "resolution must be at least 1 and sampling_ratio at least 0, "
             f"not {resolution} and {sampling_ratio}"
         )
+    grid = (list(scales), resolution, sampling_ratio)
     if not _kernel_suits(maps):
-        return reference.roi_align(
-            maps,
-            boxes,
-            images,
-            levels,
-            scales=scales,
-            resolution=resolution,
-            sampling_ratio=sampling_ratio,
-        )
+        return reference.roi_align(maps, boxes, images, levels, *grid)
     widened = [features.float() for features in maps]
-    pooled = kernel.roi_align(
-        widened, boxes.detach().float(), images, levels, list(scales), resolution, sampling_ratio
-    )
+    pooled = kernel.roi_align(widened, boxes.detach().float(), images, levels, *grid)
     return pooled.to(maps[0].dtype)
 
 

@@ -128,15 +128,8 @@ def _check_objects(detector: Detector, protocol: Protocol) -> None:
 def _check_repeatable(detector: Detector, reloaded: Detector, protocol: Protocol) -> None:
     def last_photo(of: Detector, batch: Batch) -> list[Tensor]:
         objects, maps = of.eval().detect(batch, protocol)
-        columns = (
-            objects.boxes,
-            objects.labels,
-            objects.scores,
-            objects.logits,
-            objects.embeddings,
-        )
-        own = [column.split(objects.counts)[-1] for column in columns if column is not None]
-        return [*own, *(level[-1] for level in maps)]
+        own, compared = objects.of_image(-1).tensors(), "boxes labels scores logits embeddings"
+        return [own[name] for name in compared.split() if name in own] + [each[-1] for each in maps]
 
     batch = _batch(4)
     expected, truth = last_photo(detector, batch), batch.annotations[0]

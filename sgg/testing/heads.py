@@ -101,11 +101,7 @@ def ignores_batch_and_chunks(trial: HeadHarness) -> None:
     model, batch = _lightly_trained(trial), trial.batch([6, 0, 1, 4])
     together = predict(model, batch)
     for image, expected in enumerate(together):
-        own = slice(image, image + 1)
-        pixels = None if batch.pixels is None else batch.pixels[own]
-        alone = Batch(pixels, batch.sizes[own], batch.annotations[own], batch.seeds[own])
-        alone = replace(alone, photos=batch.photos[own])
-        _require_same(predict(model, alone)[0], expected, "An image by itself")
+        _require_same(predict(model, batch.of_image(image))[0], expected, "An image by itself")
     model.rules = replace(model.rules, pairs_per_chunk=4)
     for chunked, expected in zip(predict(model, batch), together, strict=True):
         _require_same(chunked, expected, "Scoring 4 pairs at a time")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sgg.config.build.model import build_model
 from sgg.data.synthetic import VOCABULARY
 from sgg.models.outputs import Prediction
-from sgg.models.relation.pair_pruning import TopKPruner, search
+from sgg.models.relation.pair_pruning import TopKPruner, score_with_pruning
 from sgg.models.relation.pairs import candidate_pairs
 from tests import tiny
 
@@ -44,12 +44,13 @@ def scene(count, seed, levels, overlapping=False):
 )
 def test_the_best_triplets_are_those_of_all_pairs(count, seed, levels, overlapping, top, chunk):
     found, pairs, probabilities_of = scene(count, seed, levels, overlapping)
-    objects = (found.boxes, found.labels, found.scores)
-    exhaustive = Prediction.ranked(*objects, pairs, probabilities_of(pairs))
-    pruned = search(found, pairs, probabilities_of, TopKPruner(top), chunk)
+    exhaustive = found.with_pairs(pairs, probabilities_of(pairs))
+    pruned = score_with_pruning(found, pairs, probabilities_of, TopKPruner(top), chunk)
     assert torch.equal(pruned.pairs[:top], exhaustive.pairs[:top])
     assert content(pruned, top) == content(exhaustive, top)
-    assert torch.equal(search(found, pairs, probabilities_of, None, chunk).pairs, exhaustive.pairs)
+    assert torch.equal(
+        score_with_pruning(found, pairs, probabilities_of, None, chunk).pairs, exhaustive.pairs
+    )
 
 
 def test_most_pairs_are_skipped_and_each_chunk_is_mirrored():
@@ -60,7 +61,7 @@ def test_most_pairs_are_skipped_and_each_chunk_is_mirrored():
         chunks.append(chunk)
         return probabilities_of(chunk)
 
-    search(found, pairs, watched, TopKPruner(100), 63)
+    score_with_pruning(found, pairs, watched, TopKPruner(100), 63)
     assert 100 < sum(map(len, chunks)) < len(pairs) / 4
     assert all(torch.equal(chunk[::2], chunk[1::2].flip(1)) for chunk in chunks)
 

@@ -161,9 +161,8 @@ def test_a_graph_holds_the_best_of_both_rankings_and_the_pairs_asked_for():
     pairs = candidate_pairs(torch.zeros(9, 4), overlapping=False)
     scores = torch.rand(9, generator=seeded(0))
     probabilities = (3 * torch.randn(72, 10, generator=seeded(1))).softmax(1)
-    prediction = Prediction.ranked(
-        torch.zeros(9, 4), torch.ones(9).long(), scores, pairs, probabilities
-    )
+    found = Prediction.of_objects(torch.zeros(9, 4), torch.ones(9).long(), scores)
+    prediction = found.with_pairs(pairs, probabilities)
     worst = prediction.pairs[-1:].numpy()
     graph = prediction.to_graph("a", VOCABULARY, top=10, also_pairs=worst)
 

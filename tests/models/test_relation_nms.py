@@ -22,7 +22,9 @@ def crowd(seed, count, predicates):
     probabilities = torch.tensor(random.integers(1, 5, (len(pairs), predicates + 1))).float()
     labels, scores = random.integers(1, 3, count), random.integers(1, 5, count) / 4
     objects = (boxes, torch.tensor(labels), torch.tensor(scores).float())
-    return Prediction.ranked(*objects, pairs, probabilities / probabilities.sum(1, keepdim=True))
+    return Prediction.of_objects(*objects).with_pairs(
+        pairs, probabilities / probabilities.sum(1, keepdim=True)
+    )
 
 
 def brute_force(prediction, threshold, protocol):

@@ -2,9 +2,10 @@
 
 import shutil
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 import h5py
 import msgspec
@@ -85,11 +86,8 @@ class FeatureFile:
 
     def _stored_run(self) -> str | None:
         """Return the digest of the run that wrote the file, or None if it is no feature file."""
-        try:
-            with h5py.File(self.path) as file:
-                run, version = file.attrs.get(_RUN), file.attrs.get(_VERSION, 1)
-        except OSError:
-            return None
+        header = _read_header(self.path)
+        run, version = header.get(_RUN), header.get(_VERSION, 1)
         if not isinstance(version, Integral):  # another program's attribute of that name
             return None
         if int(version) > FORMAT_VERSION:
@@ -105,11 +103,14 @@ class FeatureFile:
 
 def stored_detector(path: Path) -> str | None:
     """Return the registered detector of the model that wrote a feature file, if it is one."""
-    try:
-        with h5py.File(path) as file:
-            return file.attrs.get(_DETECTOR, "unrecorded") if _RUN in file.attrs else None
-    except OSError:
-        return None
+    header = _read_header(path)
+    return header.get(_DETECTOR, "unrecorded") if _RUN in header else None
+
+
+def _read_header(path: Path) -> dict[str, Any]:
+    with suppress(OSError), h5py.File(path) as file:
+        return {key: file.attrs[key] for key in (_VERSION, _RUN, _DETECTOR) if key in file.attrs}
+    return {}
 
 
 def _write(file: h5py.File, image_id: str, rows: Mapping[str, np.ndarray], photo: str) -> None:

@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sgg.models.detectors.external import ExternalDetections, read_detections
+from sgg.models.layers.common import Configurable
 from sgg.models.outputs import Objects, Prediction
 from sgg.structures.batch import Annotation, Batch
 from sgg.structures.boxes import scale_boxes
@@ -54,17 +55,13 @@ class DetectorSetup:
         return replace(self, name=name, listed=None, needs_maps=False)
 
 
-class Detector(nn.Module):
+class Detector(Configurable):
     """An object detector, frozen under a relation head.
 
     A new one implements `feature_maps`, `find` or both; or `detect`, to do all in one pass.
     """
 
-    @dataclass(frozen=True)
-    class NoOptions:
-        pass
-
-    Options: ClassVar[type[Any]] = NoOptions  # a frozen dataclass, filled from the config
+    setup: DetectorSetup
     # An outside detector brings its own weights, and tells classes by name.
     is_outside: ClassVar[bool] = True
     needs_pixels: ClassVar[bool] = True
@@ -79,11 +76,6 @@ class Detector(nn.Module):
     channels: int = 0  # of its feature maps; 0 if it has none
     strides: tuple[int, ...] = ()  # of its feature maps; each is twice the one before
     labels: tuple[str, ...] = ()  # all that `find` can give, where that is known
-
-    def __init__(self, setup: DetectorSetup, options: Any) -> None:
-        super().__init__()
-        self.setup = setup
-        self.options = options
 
     def feature_maps(self, batch: Batch) -> list[Tensor]:
         """Return a (B, channels, H / stride, W / stride) map for each stride, finest first."""
@@ -201,11 +193,7 @@ class Detector(nn.Module):
 
     def predict(self, batch: Batch) -> list[Prediction]:
         """Return the detections of each image, for a test of the detector alone."""
-        objects, _ = self.detect(batch, Protocol.SGDET)
-        assert objects.labels is not None and objects.scores is not None
-        columns = [objects.boxes, objects.labels, objects.scores, objects.attributes]
-        images = zip(*(c.split(objects.counts) for c in columns if c is not None), strict=True)
-        return [Prediction.of_objects(*image) for image in images]
+        return Prediction.of_batch(self.detect(batch, Protocol.SGDET)[0])
 
     def own_objects(self, batch: Batch, maps: list[Tensor]) -> Objects:
         """Return the objects of SGDet. This is for a detector that is not `is_outside`."""

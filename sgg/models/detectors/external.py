@@ -1,9 +1,9 @@
 """Objects from outside the model: checking them, mapping their labels, and making `Objects`."""
 
 import logging
-from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor
 from sgg.formats.records import clean_name
 from sgg.models.detectors.faster_rcnn.targets import Matcher
 from sgg.models.outputs import Objects
-from sgg.structures.batch import Annotation, Batch, Size
+from sgg.structures.batch import Annotation, Batch
 from sgg.structures.boxes import clip, is_empty
 from sgg.structures.errors import DataError, list_some, suggest
 from sgg.structures.graph import SceneGraph, names
@@ -140,8 +140,7 @@ def _label(graph: SceneGraph, label: object) -> str:
 _MOST_CERTAIN = 0.99  # so that every class keeps a finite logit
 
 
-@dataclass(frozen=True, eq=False)
-class _Found:
+class _Found(NamedTuple):
     boxes: Tensor
     labels: Tensor  # 0 for a name that the vocabulary lacks
     scores: Tensor
@@ -176,62 +175,42 @@ class ExternalDetections:
             self.label_map.report_unknown(labels, self.vocabulary, source)
 
     def objects(self, graphs: Sequence[SceneGraph], batch: Batch, *, training: bool) -> Objects:
-        """`graphs` hold each image's detections, in pixels of the resized photo."""
-        images = zip(graphs, batch.annotations, batch.sizes, strict=True)
-        columns = zip(*(self._image(*image, training) for image in images), strict=True)
-        boxes, labels, scores, hints, targets = columns
-        return Objects(
-            boxes=torch.cat(boxes),
-            counts=tuple(map(len, boxes)),
-            sizes=batch.sizes,
-            labels=None if self.relabel else torch.cat(labels),
-            scores=torch.cat(scores),
-            logits=torch.cat(hints) if self.relabel else None,
-            targets=torch.cat(targets) if training else None,
-        )
+        """Return the objects, given each image's detections in pixels of the resized photo."""
+        images = zip(self._kept(graphs, batch), batch.annotations, strict=True)
+        return Objects.concatenate([self._image(*each, training) for each in images], batch.sizes)
 
     def hints(self, graphs: Sequence[SceneGraph], batch: Batch) -> Tensor:
         """Return (N, C) logits for the annotated boxes, from the detections that lie on them."""
-        images = zip(graphs, batch.annotations, batch.sizes, strict=True)
-        return torch.cat(
-            [
-                self._hints_at(truth.boxes, self._kept(graph, size, truth.boxes.device))
-                for graph, truth, size in images
-            ]
-        )
+        images = zip(self._kept(graphs, batch), batch.annotations, strict=True)
+        return torch.cat([self._hints_at(truth.boxes, found) for found, truth in images])
 
     def match(self, boxes: Tensor, truth: Annotation) -> tuple[Tensor, Tensor]:
         """Return the label of the true box that each stands for, or 0, and that box's row."""
         return Matcher(self.match_threshold, self.match_threshold)(boxes, truth)
 
-    def _image(
-        self, graph: SceneGraph, truth: Annotation, size: Size, training: bool
-    ) -> tuple[Tensor, ...]:
-        found = self._kept(graph, size, truth.boxes.device)
-        boxes, labels, scores = found.boxes, found.labels, found.scores
-        hints = self._logits(labels, scores)
+    def _image(self, found: _Found, truth: Annotation, training: bool) -> dict[str, Tensor]:
+        (boxes, labels, scores), hints = found, self._logits(found.labels, found.scores)
         if training and self.add_true_boxes:
             boxes, labels = torch.cat([boxes, truth.boxes]), torch.cat([labels, truth.labels])
             scores = F.pad(scores, (0, len(truth.boxes)), value=1)
             hints = torch.cat([hints, self._hints_at(truth.boxes, found)])
-        targets = self.match(boxes, truth)[0]
-        return (
-            boxes,
-            labels,
-            scores,
-            hints,
-            targets if self.relabel else labels * (targets == labels),
-        )
+        columns = {"logits": hints} if self.relabel else {"labels": labels}
+        if training:
+            targets = self.match(boxes, truth)[0]
+            columns["targets"] = targets if self.relabel else labels * (targets == labels)
+        return columns | {"boxes": boxes, "scores": scores}
 
-    def _kept(self, graph: SceneGraph, size: Size, device: torch.device) -> _Found:
-        boxes = clip(graph.boxes, *size)
-        labels = np.array(self.label_map.ids(graph.labels, self.vocabulary), np.int64)
-        given = graph.object_scores
-        scores = np.ones(len(boxes), np.float32) if given is None else given
-        usable = (scores >= self.min_score) & ~is_empty(boxes) & ((labels > 0) | self.relabel)
-        order = np.argsort(-scores, kind="stable")
-        rows = order[usable[order]][: self.most if self.most > 0 else None]
-        return _Found(*(torch.from_numpy(c[rows]).to(device) for c in (boxes, labels, scores)))
+    def _kept(self, graphs: Sequence[SceneGraph], batch: Batch) -> Iterator[_Found]:
+        """Yield each image's usable detections, best first."""
+        for graph, size, truth in zip(graphs, batch.sizes, batch.annotations, strict=True):
+            boxes, given = clip(graph.boxes, *size), graph.object_scores
+            labels = np.array(self.label_map.ids(graph.labels, self.vocabulary), np.int64)
+            scores = np.ones(len(boxes), np.float32) if given is None else given
+            usable = (scores >= self.min_score) & ~is_empty(boxes) & ((labels > 0) | self.relabel)
+            order = np.argsort(-scores, kind="stable")
+            rows = order[usable[order]][: self.most if self.most > 0 else None]
+            columns = (torch.from_numpy(column[rows]) for column in (boxes, labels, scores))
+            yield _Found(*(column.to(truth.boxes.device) for column in columns))
 
     def _hints_at(self, boxes: Tensor, found: _Found) -> Tensor:
         labels, rows = self.match(boxes, Annotation(found.boxes, found.labels, found.labels[:0]))

@@ -15,16 +15,15 @@ from PIL import Image
 from torch import Tensor
 
 from sgg.io.hashing import bytes_digest
-from sgg.io.hub import hub_errors
 from sgg.models.backbones.hub import HubBackbone
 from sgg.models.detectors.base import DETECTORS, Detector, DetectorSetup
 from sgg.models.detectors.external import with_objects
 from sgg.models.optimize import optimize_hub_detector
-from sgg.models.pretrained import HubWeights, pretrained_source, quiet_transformers
+from sgg.models.pretrained import HubWeights, load_pretrained, load_trained_detector
 from sgg.ops.nms import batched_nms
 from sgg.structures.batch import Batch, Size
 from sgg.structures.boxes import clip, scale_boxes
-from sgg.structures.errors import CheckpointError, ConfigError, list_some
+from sgg.structures.errors import ConfigError
 from sgg.structures.graph import SceneGraph
 
 _LONGEST_SIDE = 2048  # a processor makes float copies of a photo before it shrinks them
@@ -56,18 +55,16 @@ def load_hub_detector(
 
     An open-vocabulary one looks for `names`, or else `usual_names`.
     """
-    repo, source = setup.name, pretrained_source(setup.name)
+    repo, config = setup.name, load_pretrained("AutoConfig", setup.name)
     import transformers
 
-    with hub_errors(repo), quiet_transformers():
-        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     if type(config) in transformers.MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING:
         if not (names := names or usual_names):
             raise ConfigError(
                 f"{repo}: is an open-vocabulary detector, and needs names to look for. "
                 'Give them, as in --names person horse "straw hat".'
             )
-        return _OpenDetector(setup, source, device, names, size, dtype)
+        return _OpenDetector(setup, names, size, dtype).to(device)
     if type(config) not in transformers.MODEL_FOR_OBJECT_DETECTION_MAPPING:
         raise ConfigError(f"{repo}: is a {config.model_type}, not an object detector. Name one.")
     if names:
@@ -75,7 +72,7 @@ def load_hub_detector(
             f"{repo}: has fixed classes, and takes no names. Leave them out, or name an "
             "open-vocabulary detector, such as google/owlv2-base-patch16-ensemble."
         )
-    return _HubDetector(setup, source, device, names, size, dtype)
+    return _HubDetector(setup, names, size, dtype).to(device)
 
 
 class _HubDetector(Detector):
@@ -83,30 +80,14 @@ class _HubDetector(Detector):
     _model_class, _processor_class = "AutoModelForObjectDetection", "AutoImageProcessor"
 
     def __init__(
-        self,
-        setup: DetectorSetup,
-        source: str,
-        device: torch.device,
-        names: Sequence[str],
-        size: int | None,
-        dtype: torch.dtype,
-    ):
-        import transformers
-
+        self, setup: DetectorSetup, names: Sequence[str], size: int | None, dtype: torch.dtype
+    ) -> None:
         super().__init__(setup, self.NoOptions())
-        repo, self._size = setup.name, size
-        with hub_errors(repo), quiet_transformers():
-            loader = getattr(transformers, self._processor_class)
-            self._processor = loader.from_pretrained(source, trust_remote_code=False)
-            model, report = getattr(transformers, self._model_class).from_pretrained(
-                source, trust_remote_code=False, output_loading_info=True, dtype=torch.float32
-            )
-        if missing := sorted(report["missing_keys"]):
-            raise CheckpointError(
-                f"{repo}: has no weights for {list_some(missing)}. Name a trained detector."
-            )
+        self._size = size
+        self._processor = load_pretrained(self._processor_class, setup.name)
+        model = load_trained_detector(self._model_class, setup.name)
         optimize_hub_detector(model, dtype)
-        self._model = model.to(device).eval()
+        self._model = model.eval()
         fixed = (name for name in model.config.id2label.values() if name != _NO_CLASS)
         self.labels = tuple(dict.fromkeys(names or fixed))
         usual = self.default_min_score
@@ -231,14 +212,10 @@ class Hub(Detector):
         self.detector_weights = HubWeights(repo)
         self._finder: Detector | None = None
         if repo:
+            known = setup.vocabulary.objects
+            arguments = (setup.for_finder(repo), torch.device("cpu"), options.names, options.size)
             with torch.random.fork_rng(devices=[]):
-                finder = load_hub_detector(
-                    setup.for_finder(repo),
-                    torch.device("cpu"),
-                    options.names,
-                    options.size,
-                    usual_names=setup.vocabulary.objects,
-                )
+                finder = load_hub_detector(*arguments, usual_names=known)
             vars(self)["_finder"] = finder  # as a submodule, it would enter the checkpoint
             self.labels, self.needs_photos = finder.labels, True
 

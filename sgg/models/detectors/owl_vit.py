@@ -9,11 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sgg.io.hub import hub_errors
 from sgg.models.optimize import optimize_for_cpu
-from sgg.models.pretrained import pretrained_source, quiet_transformers
+from sgg.models.pretrained import load_pretrained, load_trained_detector, quiet_transformers
 from sgg.structures.batch import TensorFields
-from sgg.structures.errors import CheckpointError, ConfigError, list_some
+from sgg.structures.errors import ConfigError
 
 EXTRA_CHANNELS = 6  # of the feature map, after the embedding: shift, scale and box
 _MEAN, _STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)  # CLIP's
@@ -102,32 +101,14 @@ class OwlViT:
 
     @cached_property
     def network(self) -> Any:
-        from transformers import OwlViTForObjectDetection
-
-        config = self._config
-        # Loading may draw random numbers, and whether it happens must not change a seeded run.
-        with hub_errors(self.repo), quiet_transformers(), torch.random.fork_rng(devices=[]):
-            network, report = OwlViTForObjectDetection.from_pretrained(
-                self._source, config=config, output_loading_info=True, dtype=torch.float32
-            )
-        if missing := sorted(report["missing_keys"]):
-            raise CheckpointError(
-                f"{self.repo}: has no weights for {list_some(missing)}. Name a trained OWL-ViT."
-            )
+        _ = self._config  # refuses a model of another kind or width
+        network = load_trained_detector("OwlViTForObjectDetection", self.repo)
         optimize_for_cpu(network)
         return network.eval().requires_grad_(False)
 
     @cached_property
-    def _source(self) -> str:
-        return pretrained_source(self.repo)
-
-    @cached_property
     def _config(self) -> Any:
-        from transformers import AutoConfig
-
-        source = self._source
-        with hub_errors(self.repo), quiet_transformers():
-            config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+        config = load_pretrained("AutoConfig", self.repo)
         if config.model_type != "owlvit":
             raise ConfigError(f"{self.repo}: is a {config.model_type}. Name an OWL-ViT model.")
         if (width := config.text_config.hidden_size) != self._width:
@@ -139,11 +120,7 @@ class OwlViT:
 
     @cached_property
     def _tokenizer(self) -> Any:
-        from transformers import AutoTokenizer
-
-        source = self._source
-        with hub_errors(self.repo), quiet_transformers():
-            return AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        return load_pretrained("AutoTokenizer", self.repo)
 
 
 def _spaced(names: Sequence[str]) -> list[str]:

@@ -24,30 +24,25 @@ class Pooler:
     resolution: int
     sampling_ratio: int
 
-    def from_own_level(self, maps: Sequence[Tensor], boxes: Tensor, images: Tensor) -> Tensor:
-        """Return (R, C, r, r), each box from the one map that suits its size."""
-        finest = round(-math.log2(self.scales[0]))
-        side = area(boxes).clamp(min=0).sqrt()
-        level = torch.floor(_CANONICAL_LEVEL + torch.log2(side / _CANONICAL_SIDE + 1e-6))
-        levels = (level.nan_to_num() - finest).clamp(0, len(self.scales) - 1).long()
-        return self._pool(maps, boxes, images, levels)
-
-    def from_all_levels(self, maps: Sequence[Tensor], boxes: Tensor, images: Tensor) -> Tensor:
-        """Return (R, levels × C, r, r), finest first."""
-        return self._pool(maps, boxes, images, None)
-
-    def _pool(
-        self, maps: Sequence[Tensor], boxes: Tensor, images: Tensor, levels: Tensor | None
+    def __call__(
+        self, maps: Sequence[Tensor], boxes: Tensor, images: Tensor, *, all_levels: bool = False
     ) -> Tensor:
+        """Return (R, C, r, r), each box from the map that suits its size, or (R, L × C, r, r)."""
         return roi_align(
             maps[: len(self.scales)],
             boxes,
             images,
-            levels,
+            None if all_levels else self._levels(boxes),
             scales=self.scales,
             resolution=self.resolution,
             sampling_ratio=self.sampling_ratio,
         )
+
+    def _levels(self, boxes: Tensor) -> Tensor:
+        finest = round(-math.log2(self.scales[0]))
+        side = area(boxes).clamp(min=0).sqrt()
+        level = torch.floor(_CANONICAL_LEVEL + torch.log2(side / _CANONICAL_SIDE + 1e-6))
+        return (level.nan_to_num() - finest).clamp(0, len(self.scales) - 1).long()
 
 
 class BlockMLP(nn.Module):
@@ -88,7 +83,7 @@ class BoxFeatures(nn.Module):
         self.attribute_mlp = BlockMLP(block, width, outputs) if twin else None
 
     def forward(self, maps: Sequence[Tensor], boxes: Tensor, images: Tensor) -> Tensor:
-        blocks = self.pooler.from_own_level(maps, boxes, images)
+        blocks = self.pooler(maps, boxes, images)
         if self.attribute_mlp is None:
             return self.mlp(blocks)
         return torch.cat([self.mlp(blocks), self.attribute_mlp(blocks)], 1)

@@ -110,9 +110,7 @@ class UnionFeatures(nn.Module):
             keys, rows = (pairs.amin(1) * stride + pairs.amax(1)).unique(return_inverse=True)
             first, second = keys // stride, keys % stride
         boxes, images = enclose(objects.boxes[first], objects.boxes[second]), objects.images[first]
-        if self.reduce is None:
-            return self.pooler.from_own_level(maps, boxes, images), rows
-        return self.pooler.from_all_levels(maps, boxes, images), rows
+        return self.pooler(maps, boxes, images, all_levels=self.reduce is not None), rows
 
 
 def _reduction(levels: int, channels: int) -> Conv2d | None:

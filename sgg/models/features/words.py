@@ -9,10 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg.io.hub import hub_errors
 from sgg.models.layers.common import NameKind
 from sgg.models.outputs import Objects
-from sgg.models.pretrained import pretrained_source, quiet_transformers
+from sgg.models.pretrained import load_pretrained
 from sgg.ops.permutation import seeded
 from sgg.structures.errors import ConfigError, DataError
 
@@ -77,13 +76,7 @@ def encode_names(model_id: str, names: Sequence[str]) -> Tensor:
 
 @lru_cache(maxsize=1)
 def _text_model(model_id: str) -> tuple[Any, Any]:
-    from transformers import AutoModel, AutoTokenizer
-
-    source = pretrained_source(model_id)
-    # Loading may draw random numbers, and whether it happens must not change a seeded run.
-    with hub_errors(model_id), quiet_transformers(), torch.random.fork_rng(devices=[]):
-        tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-        return tokenizer, AutoModel.from_pretrained(source, trust_remote_code=False).eval()
+    return load_pretrained("AutoTokenizer", model_id), load_pretrained("AutoModel", model_id).eval()
 
 
 def text_model_vectors(model_id: str, names: Sequence[str], width: int) -> dict[str, Tensor]:

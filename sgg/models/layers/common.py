@@ -1,7 +1,7 @@
 """Small layers and initialisers that several models share."""
 
 import math
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -10,12 +10,30 @@ from torch import Tensor, nn
 
 from sgg.models.layers.norms import FrozenBatchNorm
 from sgg.ops.cpu_fast.convolution import finish, scaled
+from sgg.structures.registry import WithOptions
 
 Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
 NameKind = Literal["objects", "predicates", "attributes"]  # the lists of a `Vocabulary`
 # For options.
 Width = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Configurable(nn.Module):
+    """Base of the parts that a config builds: detectors, heads and debiasing methods.
+
+    Args:
+        setup: what the model tells this kind of part.
+        options: an instance of the part's `Options`.
+    """
+
+    NoOptions = WithOptions.NoOptions
+    Options: ClassVar[type[Any]] = NoOptions  # a frozen dataclass, filled from the config
+
+    def __init__(self, setup: Any, options: Any) -> None:
+        super().__init__()
+        self.setup = setup
+        self.options = options
 
 
 def uniform_init(layer: Layer) -> Layer:

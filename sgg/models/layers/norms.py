@@ -36,6 +36,11 @@ class FrozenBatchNorm(nn.Module):
         return scale, shift if bias is None else shift + scale * bias
 
 
+def with_epsilon(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Return `tensors` with torch's epsilon in each variance, as `FrozenBatchNorm` adds none."""
+    return {name: t + 1e-5 if name.endswith("running_var") else t for name, t in tensors.items()}
+
+
 def group_norm(channels: int, groups: int, epsilon: float) -> nn.GroupNorm:
     """Group norm with at most `groups` groups, so that narrow networks work too."""
     return nn.GroupNorm(math.gcd(channels, groups), channels, eps=epsilon)

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from torch import Tensor, nn
 
-from sgg.models.layers.common import mean_cross_entropy
+from sgg.models.layers.common import Configurable, mean_cross_entropy
 from sgg.models.relation.pairs import TrainingImage
 from sgg.structures.registry import Registry
 from sgg.structures.vocabulary import Vocabulary
@@ -21,24 +21,15 @@ class DebiasSetup:
     seed: int = 0  # the run's, which is the same in all processes
 
 
-class Debias(nn.Module):
+class Debias(Configurable):
     """A way to train or decode any head. Each method as it stands here changes nothing.
 
     Keep tensors in buffers or parameters: they follow the model to its device and its checkpoint.
     """
 
-    @dataclass(frozen=True)
-    class NoOptions:
-        pass
-
-    Options: ClassVar[type[Any]] = NoOptions  # a frozen dataclass, filled from the config
+    setup: DebiasSetup
     # If False, only `adjust` is called, nothing is saved, and any trained model can take it.
     acts_in_training: ClassVar[bool] = True
-
-    def __init__(self, setup: DebiasSetup, options: Any) -> None:
-        super().__init__()
-        self.setup = setup
-        self.options = options
 
     def repeats(self, images: Sequence[Sequence[int]]) -> Sequence[int]:
         """Return how often an epoch lists each training image, given its predicates' ids."""

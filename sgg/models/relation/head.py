@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from enum import Flag, auto
 from typing import Any, ClassVar, Generic, TypeVar
 
-from torch import Tensor, nn
+from torch import Tensor
 
+from sgg.models.layers.common import Configurable
 from sgg.models.outputs import Objects
 from sgg.structures.protocol import Protocol
 from sgg.structures.registry import Registry
@@ -63,14 +64,10 @@ class PairScores:
 HeadEncoding = TypeVar("HeadEncoding", bound=Encoding)
 
 
-class RelationHead(nn.Module, ABC, Generic[HeadEncoding]):
+class RelationHead(Configurable, ABC, Generic[HeadEncoding]):
     """Encodes the objects once, then scores their pairs, at test time in several chunks."""
 
-    @dataclass(frozen=True)
-    class NoOptions:
-        pass
-
-    Options: ClassVar[type[Any]] = NoOptions  # a frozen dataclass, filled from the config
+    setup: HeadSetup
     features = Feature.NONE  # the extractors that are built and saved with this head
     takes_any_label: ClassVar[bool] = False  # if so, it implements `add_labels`
     # The hub detector that predictions use if it takes any label and its model reads no pixels.
@@ -80,11 +77,6 @@ class RelationHead(nn.Module, ABC, Generic[HeadEncoding]):
     pairs_interact: ClassVar[bool] = False
     feature_rate: ClassVar[float] = 1.0  # the share of the learning rate that its extractors get
     ranks_by_own_labels = False  # its object scores order the pairs even where labels are given
-
-    def __init__(self, setup: HeadSetup, options: Any) -> None:
-        super().__init__()
-        self.setup = setup
-        self.options = options
 
     def needs(self, training: bool) -> Feature:
         """Return which of `features` to compute."""

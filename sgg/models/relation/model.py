@@ -16,7 +16,7 @@ from sgg.models.outputs import Objects, Prediction, best_foreground
 from sgg.models.relation.debias import Debiasing
 from sgg.models.relation.head import Encoding, Feature, Pairs, PairScores, RelationHead
 from sgg.models.relation.nms import relation_nms
-from sgg.models.relation.pair_pruning import PairPruner, search
+from sgg.models.relation.pair_pruning import PairPruner, score_with_pruning
 from sgg.models.relation.pairs import PairSampler, TrainingImage, candidate_pairs
 from sgg.models.relation.predicate_map import PredicateMap
 from sgg.ops.permutation import seeded
@@ -188,23 +188,23 @@ class RelationModel(Model):
             together = self._score_together(encoded, heard + span.start)
             logits = _first_given(together.object_logits, logits)
         logits = None if logits is None else logits[span]
-        boxes, labels, scores = self._final_objects(objects, logits)
+        found = self._final_objects(objects, logits)
 
         def probabilities_of(chunk: Tensor) -> Tensor:
             return self._probabilities(self._score(encoded, chunk + span.start, mirrored=True))
 
-        def ranked_by(scores: Tensor, pruner: PairPruner | None) -> Prediction:
+        def rank(found: Prediction, pruner: PairPruner | None) -> Prediction:
             if together is not None:
-                probabilities = self._probabilities(together)[: len(pairs)]
-                return Prediction.ranked(boxes, labels, scores, pairs, probabilities)
-            found = Prediction.of_objects(boxes, labels, scores)
-            return search(found, pairs, probabilities_of, pruner, self.rules.pairs_per_chunk)
+                return found.with_pairs(pairs, self._probabilities(together)[: len(pairs)])
+            chunk = self.rules.pairs_per_chunk
+            return score_with_pruning(found, pairs, probabilities_of, pruner, chunk)
 
         if self.head.ranks_by_own_labels and encoded.protocol.gives_labels and logits is not None:
-            ranked = ranked_by(logits.float().softmax(1)[:, 1:].amax(1), None)
-            ranked = replace(ranked, scores=scores, choices=best_foreground(ranked.probabilities))
+            ranked = rank(replace(found, scores=logits.float().softmax(1)[:, 1:].amax(1)), None)
+            choices = best_foreground(ranked.probabilities)
+            ranked = replace(ranked, scores=found.scores, choices=choices)
         else:
-            ranked = ranked_by(scores, pruner)
+            ranked = rank(found, pruner)
         if encoding.attribute_logits is None:
             return replace(ranked, attributes=objects.attributes)
         return replace(ranked, attributes=encoding.attribute_logits[span].float().sigmoid())
@@ -238,21 +238,20 @@ class RelationModel(Model):
                 layout = self.union_features.layout(encoded.objects, rows)
         return Pairs(rows, union, layout)
 
-    def _final_objects(
-        self, objects: Objects, logits: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return boxes, labels and scores, given the head's `logits` if it has any."""
+    def _final_objects(self, objects: Objects, logits: Tensor | None) -> Prediction:
+        """Return one image's boxes, labels and scores, given the head's `logits` if it has any."""
         scores = objects.boxes.new_ones(len(objects.boxes))
         scores = scores if objects.scores is None else objects.scores
         if objects.labels is not None:
-            return objects.boxes, objects.labels, scores
+            return Prediction.of_objects(objects.boxes, objects.labels, scores)
         logits = _first_given(logits, objects.logits)
         assert logits is not None
         labels = objects.decide_labels(logits, self.head.setup.late_nms_threshold)
         rows = torch.arange(len(labels), device=labels.device)
         per_class = objects.boxes_per_class
         boxes = objects.boxes if per_class is None else per_class[rows, labels]
-        return boxes, labels, logits.float().softmax(1)[rows, labels] * scores
+        confidence = logits.float().softmax(1)[rows, labels]
+        return Prediction.of_objects(boxes, labels, confidence * scores)
 
     @property
     def _needs(self) -> Feature:

@@ -43,7 +43,7 @@ class TopKPruner(PairPruner):
         return float(scored.probabilities[self.top - 1, 1:].max() * ends[0] * ends[1])
 
 
-def search(
+def score_with_pruning(
     found: Prediction,
     pairs: Tensor,
     probabilities_of: Callable[[Tensor], Tensor],
@@ -69,8 +69,7 @@ def search(
         scored.extend(probabilities_of(pairs[rows]) for rows in chunks[len(scored) :][:chunks_more])
         probabilities = torch.cat(scored)
         rows, back = order[: len(probabilities)].sort()  # ties rank in the order of `pairs`
-        objects = (found.boxes, found.labels, found.scores)
-        return Prediction.ranked(*objects, pairs[rows], probabilities[back])
+        return found.with_pairs(pairs[rows], probabilities[back])
 
     if pruner is None:
         return score(len(chunks))

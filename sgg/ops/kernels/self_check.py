@@ -1,13 +1,12 @@
-"""Compares the kernels on a device with the plain versions on the CPU, on a small fixed input."""
+"""Compares a device's kernels with the reference versions on the CPU, on a small fixed input."""
 
 import torch
 from torch import Tensor
 
 from sgg.native import KernelError
+from sgg.ops import reference
 from sgg.ops.kernels.nms import batched_nms
 from sgg.ops.kernels.roi_align import roi_align, roi_align_backward
-from sgg.ops.reference import batched_nms as plain_nms
-from sgg.ops.reference import roi_align as plain_roi_align
 
 _CPU = torch.device("cpu")
 _SCALES = (0.25, 0.125)
@@ -28,21 +27,13 @@ def _check_roi_align(
 ) -> None:
     maps = [_integers(-8, 9, (2, 6, side, side + 3), generator).float() for side in (24, 12)]
     boxes = _boxes(20, generator)
-    images, levels = _integers(0, 2, (2, len(boxes)), generator)
-    expected = plain_roi_align(
-        maps,
-        boxes,
-        images,
-        levels if one_level else None,
-        scales=_SCALES,
-        resolution=_RESOLUTION,
-        sampling_ratio=sampling_ratio,
-    )
-    regions = boxes.to(device), images.to(device), levels.to(device) if one_level else None
-    moved = [features.to(device) for features in maps]
-    pooled = roi_align(moved, *regions, _SCALES, _RESOLUTION, sampling_ratio)
+    images, own_levels = _integers(0, 2, (2, len(boxes)), generator)
+    levels, grid = own_levels if one_level else None, (_SCALES, _RESOLUTION, sampling_ratio)
+    expected = reference.roi_align(maps, boxes, images, levels, *grid)
+    regions = [None if each is None else each.to(device) for each in (boxes, images, levels)]
+    pooled = roi_align([features.to(device) for features in maps], *regions, *grid)
     if not torch.allclose(pooled.cpu(), expected, rtol=0, atol=1e-3):
-        raise KernelError("ROIAlign differs from its plain version")
+        raise KernelError("ROIAlign differs from its reference version")
 
     # Pooling is linear, so <pool(maps), g> = <maps, backward(g)>. That needs no autograd, which
     # the caller may have switched off.
@@ -50,7 +41,7 @@ def _check_roi_align(
     gradients = roi_align_backward(expected.to(device), shapes, *regions, _SCALES, sampling_ratio)
     product = sum(_dot(m, g.cpu()) for m, g in zip(maps, gradients, strict=True))
     if not abs(product / _dot(expected, expected) - 1) < 1e-5:
-        raise KernelError("the gradient of ROIAlign differs from that of its plain version")
+        raise KernelError("the gradient of ROIAlign differs from that of its reference version")
 
 
 def _check_nms(device: torch.device, generator: torch.Generator) -> None:
@@ -59,8 +50,8 @@ def _check_nms(device: torch.device, generator: torch.Generator) -> None:
     scores = _integers(0, 500, (len(boxes),), generator).float()
     groups = _integers(0, 2, (len(boxes),), generator)
     keep = batched_nms(boxes.to(device), scores.to(device), groups.to(device), 0.5)
-    if not torch.equal(keep.cpu(), plain_nms(boxes, scores, groups, 0.5)):
-        raise KernelError("NMS differs from its plain version")
+    if not torch.equal(keep.cpu(), reference.batched_nms(boxes, scores, groups, 0.5)):
+        raise KernelError("NMS differs from its reference version")
 
 
 def _boxes(count: int, generator: torch.Generator) -> Tensor:

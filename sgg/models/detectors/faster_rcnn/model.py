@@ -1,6 +1,5 @@
 """The detector: backbone, RPN, box head and attribute head."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -30,21 +29,12 @@ class Rules:
     box_loss: BoxHeadLoss
 
 
-@dataclass(frozen=True, eq=False)
-class _Detections:
-    proposals: Tensor
-    boxes: Tensor
-    labels: Tensor
-    scores: Tensor
-    logits: Tensor
-    boxes_per_class: Tensor
-
-
 @DETECTORS.register("FasterRCNN")
 class FasterRCNN(Detector):
     """It is built from the original's config keys, and so has no options of its own."""
 
     is_outside = False
+    finds_objects = True
 
     def __init__(
         self,
@@ -62,10 +52,6 @@ class FasterRCNN(Detector):
         self.attribute_head = attribute_head
         self.rules = rules
         self.channels, self.strides = backbone.channels, backbone.strides
-
-    @property
-    def finds_objects(self) -> bool:
-        return True
 
     @property
     def predicts_attributes(self) -> bool:
@@ -93,16 +79,11 @@ class FasterRCNN(Detector):
     def predict(self, batch: Batch) -> list[Prediction]:
         if self.outside_source:
             return super().predict(batch)
-        maps, predictions = self.feature_maps(batch), []
-        for image, found in enumerate(self._find(maps, batch)):
-            attributes = None
-            if (head := self.attribute_head) is not None:
-                images = torch.full_like(found.labels, image)
-                attributes = head.scores(head(maps, found.boxes, images))
-            predictions.append(
-                Prediction.of_objects(found.boxes, found.labels, found.scores, attributes)
-            )
-        return predictions
+        maps = self.feature_maps(batch)
+        objects, _ = self._find(maps, batch)
+        if self.attribute_head is not None:
+            objects = self.with_attributes(objects, maps)
+        return Prediction.of_batch(objects)
 
     def classify(self, batch: Batch, maps: list[Tensor], objects: Objects) -> Tensor:
         features = self.box_head.features(maps, objects.boxes, objects.images)
@@ -115,25 +96,15 @@ class FasterRCNN(Detector):
         return replace(objects, attributes=scores, attribute_logits=logits)
 
     def own_objects(self, batch: Batch, maps: list[Tensor]) -> Objects:
-        images = list(self._find(maps, batch))
-        targets = per_class = None
+        found, proposals = self._find(maps, batch)
+        objects = replace(found, labels=None, scores=None)  # the relation head decides them
         if not self.training:
-            per_class = torch.cat([found.boxes_per_class for found in images])
-        else:
-            # The published recipe labels a detection by its proposal, before regression.
-            match = self.rules.box_loss.matcher
-            pairs = zip(images, batch.annotations, strict=True)
-            labels = [match(found.proposals, truth)[0] for found, truth in pairs]
-            targets = torch.cat(labels).clamp(min=0)
-        return Objects(
-            boxes=torch.cat([found.boxes for found in images]),
-            counts=tuple(len(found.boxes) for found in images),
-            sizes=batch.sizes,
-            logits=torch.cat([found.logits for found in images]),
-            boxes_per_class=per_class,
-            targets=targets,
-            attribute_targets=self.attribute_targets([found.proposals for found in images], batch),
-        )
+            return objects
+        # The published recipe labels a detection by its proposal, before regression.
+        matches = map(self.rules.box_loss.matcher, proposals, batch.annotations)
+        targets = torch.cat([labels for labels, _ in matches]).clamp(min=0)
+        attributes = self.attribute_targets(proposals, batch)
+        return replace(objects, boxes_per_class=None, targets=targets, attribute_targets=attributes)
 
     def _attribute_loss(
         self,
@@ -163,22 +134,17 @@ class FasterRCNN(Detector):
             return [torch.cat([boxes, truth.boxes]) for boxes, truth in pairs]
         return proposals
 
-    def _find(self, maps: list[Tensor], batch: Batch) -> Iterator[_Detections]:
+    def _find(self, maps: list[Tensor], batch: Batch) -> tuple[Objects, list[Tensor]]:
+        """Return the detections, and for each image the proposals that they came from."""
         proposals = self._propose(self.rpn(maps), batch)
-        counts = [len(boxes) for boxes in proposals]
-        all_logits, all_deltas = self.box_head(maps, proposals)
-        for references, logits, deltas, size in zip(
-            proposals, all_logits.split(counts), all_deltas.split(counts), batch.sizes, strict=True
-        ):
+        counts, images, origins = [len(boxes) for boxes in proposals], [], []
+        outputs = (each.split(counts) for each in self.box_head(maps, proposals))
+        for references, size, logits, deltas in zip(proposals, batch.sizes, *outputs, strict=True):
             scores = logits.softmax(1)
             boxes = self.box_head.coder.decode(deltas, references[:, None])
             boxes = clip(boxes, boxes.new_tensor(size))
             rows, labels = self.rules.detections(scores, boxes)
-            yield _Detections(
-                proposals=references[rows],
-                boxes=boxes[rows, labels],
-                labels=labels,
-                scores=scores[rows, labels],
-                logits=logits[rows],
-                boxes_per_class=boxes[rows],
-            )
+            found = {"boxes": boxes[rows, labels], "labels": labels, "scores": scores[rows, labels]}
+            images.append(found | {"logits": logits[rows], "boxes_per_class": boxes[rows]})
+            origins.append(references[rows])
+        return Objects.concatenate(images, batch.sizes), origins
