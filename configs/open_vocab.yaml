@@ -19,9 +19,22 @@ MODEL:
   DETECTOR:
     NAME: OpenVocab
     OPTIONS:
-      lr_factor: 30.0
+      lr_factor: 150.0
       other_names_rate: 0.6
       true_box_rate: 0.5
+      similar:
+        clothes: [uniform, suit, snowsuit, wetsuit, swimsuit, dress, jersey, shirt, t-shirt, blouse,
+          tank top, sweater, sweatshirt, vest, jacket, coat, pants, jeans, snow pants, shorts, skirt]
+        hat: [cap, helmet]
+        shoe: [shoes, sneaker, sneakers, boot, boots]
+        glasses: [sunglasses, goggles]
+        tv: [computer]
+        dining table: [desk, coffee table, counter, countertop]
+        window: [windshield]
+        road: [street]
+        grass: [field, lawn]
+        water: [ocean, sea, lake, river]
+        building: [house]
   ROI_HEADS:
     SCORE_THRESH: 0.001
     DETECTIONS_PER_IMG: 64
@@ -32,6 +45,10 @@ MODEL:
     # Nearly every pair is trained on, so that the probability of a relation is calibrated.
     BATCH_SIZE_PER_IMAGE: 384
     NUM_SAMPLE_PER_GT_REL: 1
+    DEBIAS:  # "riding" and "lying on" say more than "on"
+      METHOD: logit_adjustment
+      OPTIONS:
+        tau: 0.2
     OPTIONS:
       hidden_dim: 320
       dropout: 0.35
@@ -40,7 +57,7 @@ MODEL:
       rival_score: 0.15
 SOLVER:
   IMS_PER_BATCH: 4
-  BASE_LR: 0.000025
+  BASE_LR: 0.000005  # at a higher one, the head overfits the few images that have a photo
   WEIGHT_DECAY: 0.05
   GRAD_NORM_CLIP: 0.0
   MAX_ITER: 720
@@ -50,12 +67,13 @@ TEST:
   RELATION:
     REQUIRE_OVERLAP: false
 PREDICT:
-  MIN_SCORE: 0.04
-  MIN_OBJECT_SCORE: 0.15
+  MIN_SCORE: 0.08
+  MIN_OBJECT_SCORE: 0.25
   MIN_ATTRIBUTE_SCORE: 0.3
   SHOW_FROM: 0.0
-  TOP: 10
+  TOP: 8
   MAX_PARTS: 2
   PARTS: [of, has, have, part of, head, face, hair, eye, ear, nose, mouth, lips, teeth, tongue, neck,
     arm, hand, finger, thumb, wrist, leg, foot, paw, hoof, tail, mane, fur, horn, tusk, trunk, beak,
     wing, beard, mustache, wheel, tire, window, windshield, headlight, door, roof, leaf, branch]
+  ONE_SUBJECT: [wearing, holding, carrying, swinging, throwing, catching, hitting]

@@ -195,7 +195,8 @@ def flags():
     for command in ("", *cli.COMMANDS, *subcommands):
         with contextlib.redirect_stdout(shown), pytest.raises(SystemExit):
             cli.main([*command.split(), "--help"])
-    scripts = (path.read_text(encoding="utf-8") for path in ROOT.glob("benchmarks/*.py"))
+    paths = (*ROOT.glob("benchmarks/*.py"), *ROOT.glob("tools/*.py"))
+    scripts = (path.read_text(encoding="utf-8") for path in paths)
     of_other_programs = "--max-restarts --nproc_per_node --local_rank --inplace"
     return set(re.findall(r"--[\w-]+", " ".join([shown.getvalue(), *scripts, of_other_programs])))
 

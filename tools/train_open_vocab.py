@@ -144,7 +144,8 @@ def write_start(path: Path, settings: Settings, head: Checkpoint) -> None:
     config = make_config(settings)
     datasets = Datasets(config)
     torch.manual_seed(config.SEED)
-    model = build_model(config, datasets.vocabulary())
+    vocabulary = datasets.vocabulary()
+    model = build_model(config, vocabulary, predicate_counts=datasets.predicate_counts(vocabulary))
     initialise(model, InitWeights(config), datasets)
     tensors = dict(model.state_dict()) | head.tensors
     whole = replace(head, path=path, tensors=tensors, settings=config.settings, training={})

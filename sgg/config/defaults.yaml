@@ -214,3 +214,4 @@ PREDICT:  # the defaults of `sgg predict` and `sgg.load` for detections, and not
   TOP: 100  # [predict] the maximum number of triplets of an image, unless --top or --min-score is given
   MAX_PARTS: null  # [predict] the maximum number of triplets of an image that only name a part; null is no limit; also --max-parts
   PARTS: []  # [predict] the labels and predicates that mark a triplet as naming a part, as in "leg of elephant"
+  ONE_SUBJECT: []  # [predict] verbs that only one subject does to an object, as with "wearing"; --min-score 0 lifts this

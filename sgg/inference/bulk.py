@@ -138,8 +138,9 @@ class Run:
             "rename": sorted(self.pipeline.validator.label_map.renames.items()),
             **dataclasses.asdict(self.selection),
         }
-        if self.selection.max_parts is None:  # as in the runs of versions without that option
-            del options["max_parts"]
+        for name in ("max_parts", "one_subject"):  # the runs of older versions lack them
+            if options[name] in (None, ()):
+                del options[name]
         return self.pipeline.identity() | {name: str(value) for name, value in options.items()}
 
     def _settled(self, journal: GraphWriter | None) -> tuple[dict[str, str], PostprocessOptions]:

@@ -9,14 +9,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.models.relation.predicate_map import is_verb
+from sgg.models.relation.predicate_map import is_verb, stems
 from sgg.structures.boxes import iou, is_empty
 from sgg.structures.errors import ConfigError, suggest
 from sgg.structures.graph import SceneGraph, Triplet
 from sgg.structures.vocabulary import MIN_ATTRIBUTE_SCORE
 
 _COUNTS = ("top", "max_objects", "max_repeats", "max_parts", "max_attributes")
-_SWITCHES = ("keep_mirrored", "attributes")
+_NOT_NUMBERS = ("keep_mirrored", "attributes", "one_subject")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +27,7 @@ class PostprocessOptions:
     min_score: float = 0.0  # of a triplet
     max_repeats: int | None = 3  # triplets with the same three names
     max_parts: int | None = None  # triplets that only name a part, as "leg of elephant" does
+    one_subject: tuple[str, ...] = ()  # verbs that only an object's best subject does to it
     keep_mirrored: bool = False  # "horse under man" after "man riding horse"
     min_object_score: float | None = None  # None leaves it to the kind of detector
     max_objects: int | None = 50
@@ -46,7 +47,7 @@ class PostprocessOptions:
         return cls(**options)
 
     def __post_init__(self) -> None:
-        for name in (field.name for field in fields(self) if field.name not in _SWITCHES):
+        for name in (field.name for field in fields(self) if field.name not in _NOT_NUMBERS):
             value = getattr(self, name)
             if name in _COUNTS:
                 if value is not None and not (isinstance(value, Integral) and int(value) >= 0):
@@ -84,6 +85,7 @@ class PostprocessOptions:
         shown: set[tuple[int, int]] = set()
         repeats: Counter[tuple[str, str, str]] = Counter()
         parts_shown = 0
+        exclusive, taken = {*map(stems, self.one_subject)}, set[int]()
         for row in order[graph.triplet_scores()[order] >= self.min_score]:
             if len(kept) == self.top:
                 break
@@ -94,7 +96,9 @@ class PostprocessOptions:
             is_spare = repeats[spelled] == self.max_repeats or (
                 is_part and parts_shown == self.max_parts
             )
-            if not detected or not (mirrored or is_spare):
+            takes = bool(exclusive) and stems(predicate) in exclusive
+            if not detected or not (mirrored or is_spare or (takes and target in taken)):
+                taken |= {target} if takes else set()
                 parts_shown += is_part
                 kept.append(row)
                 shown.add((subject, target))
@@ -113,6 +117,7 @@ class Thresholds:
     top: int = 100
     max_parts: int | None = None
     parts: tuple[str, ...] = ()
+    one_subject: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, section: Mapping[str, Any]) -> Self:
@@ -126,7 +131,7 @@ class Thresholds:
             if "min_score" not in options:
                 chosen = {"min_score": self.min_score, "top": self.top} | chosen
             if options.get("min_score") != 0:
-                chosen.setdefault("max_parts", self.max_parts)
+                chosen = {"max_parts": self.max_parts, "one_subject": self.one_subject} | chosen
             elif self.min_score:
                 chosen = {"max_repeats": None, "max_objects": None} | chosen
             if chosen.get("min_object_score") is None:

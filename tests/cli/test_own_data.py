@@ -43,21 +43,25 @@ def as_task(graph):
     return {"id": int(graph.id), "data": {"image": upload}, "annotations": [{"result": regions}]}
 
 
-def follow_the_page(photos, fit_options):
+def follow_the_page(photos, fit_options, fine_tunes):
     def scene(folder, number):
         return draw_scene(Path(folder, f"{number}.jpg").absolute(), np.random.default_rng(number))
 
     Path("export.json").write_text(json.dumps([as_task(scene("photos", n)) for n in range(photos)]))
     for number in (1000, 1001):
         scene("new-photos", number)
-    assert len(COMMANDS) == 7
-    for command in COMMANDS:
+    *steps, from_scratch = COMMANDS
+    assert len(steps) == 7
+    for command in steps:
+        if command[0] == "fit" and not fine_tunes:
+            command = [*from_scratch[:-1], "shop-model"]
         assert main(command + (fit_options if command[0] == "fit" else [])) == 0, command
 
 
-def test_the_page_runs(tmp_path, monkeypatch):
+@pytest.mark.parametrize("fine_tunes", [True, False])
+def test_the_page_runs(tmp_path, monkeypatch, fine_tunes):
     monkeypatch.chdir(tmp_path)
-    follow_the_page(8, QUICK)
+    follow_the_page(8, QUICK, fine_tunes)
     graphs, known = list(sgg.read("graphs.jsonl")), sgg.read("shop.jsonl").table().vocabulary
     assert [graph.id for graph in graphs] == ["1000.jpg", "1001.jpg"]
     assert all(set(graph.labels) <= set(known.objects) for graph in graphs)
@@ -69,7 +73,7 @@ def test_the_page_runs(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_fifty_photos_give_a_model_that_beats_the_frequency_table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    follow_the_page(50, [])
+    follow_the_page(50, [], fine_tunes=False)
     baseline = [
         "DATASETS.TRAIN",
         "shop.jsonl",

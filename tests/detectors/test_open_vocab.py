@@ -11,7 +11,7 @@ import torch
 
 import sgg
 from sgg.cli.main import main
-from sgg.models.detectors.open_vocab import _suppress
+from sgg.models.detectors.open_vocab import _soft_nms
 from sgg.models.detectors.owl_vit import OwlViT
 from sgg.structures.errors import CheckpointError
 from tests import manual, tiny
@@ -122,13 +122,14 @@ def test_other_frozen_weights_are_refused(trained, open_vocab_options, tmp_path)
             model.predict(picture(), *given)
 
 
-def test_twins_go_and_pieces_weaken_once():
+def test_duplicates_go_and_a_score_decays_once():
     scores = np.array([0.9, 0.8, 0.7, 0.6, 0.3, 0.001], np.float32)
-    twins, pieces = np.zeros((2, 6, 6), bool)
-    twins[0, 1] = pieces[0, 3] = pieces[2, 3] = True
-    rows, kept = _suppress(scores, twins, pieces, 0.01, 0)
+    decay = np.ones((6, 6), np.float32)
+    decay[0, 1], decay[0, 3], decay[2, 3] = 0, 0.5, 0.3
+    rows, kept = _soft_nms(scores, decay, 0.01, 0)
     assert rows == [0, 2, 4, 3] and kept == pytest.approx([0.9, 0.7, 0.3, 0.18])
-    assert _suppress(scores, twins, pieces, 0.01, 2)[0] == [0, 2]
+    assert _soft_nms(scores, decay, 0.01, 2)[0] == [0, 2]
+    assert _soft_nms(scores, decay, 0, 0)[0] == [0, 2, 4, 3, 5]
 
 
 def test_fit_learns_other_names_with_one_pass_a_photo(trained, own_data, tmp_path, passes, capsys):

@@ -101,6 +101,18 @@ def test_parts_leave_room_for_the_rest():
     assert limited.relations(elephant(), detected=False, parts=parts).tolist() == [0, 1, 2]
 
 
+def test_an_object_has_one_wearer_in_any_wording():
+    graph = replace(
+        elephant(),
+        pairs=np.array([(0, 1), (5, 1), (4, 1), (5, 2), (3, 1)]),
+        predicates=names(["Wears", "hold", "near", "wearing", "is wearing"]),
+    )
+    usual = Thresholds(min_score=0.05, one_subject=("wearing", "holding"))
+    assert usual.selection({}, detected=True).relations(graph, detected=True).tolist() == [0, 2, 3]
+    everything = usual.selection({"min_score": 0}, detected=True)
+    assert len(everything.relations(graph, detected=True)) == 5
+
+
 def test_the_limits_for_reading_give_way_to_a_chosen_score():
     usual = Thresholds(min_score=0.05, top=10, max_parts=2)
 

@@ -71,7 +71,8 @@ def test_the_config_names_the_detector_and_its_size(asked, tmp_path, monkeypatch
     for options in ({}, {"settings": other}, {"detector": "lab/third"}):
         pipeline = sgg.load("starter", **options).pipeline
         monkeypatch.setattr(pipeline.validator, "check_detector", lambda _: None)
-        assert pipeline.detector and pipeline.thresholds == Thresholds(show_from=0.05)
+        show_from = 0 if "detector" in options else 0.05  # it suits one detector's scores
+        assert pipeline.detector and pipeline.thresholds == Thresholds(show_from=show_from)
     assert asked == [("facebook/detr-resnet-50", 512), ("lab/other", 64), ("lab/third", None)]
 
 

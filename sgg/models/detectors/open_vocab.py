@@ -25,11 +25,13 @@ from sgg.structures.batch import Annotation, Batch, Size
 from sgg.structures.errors import ConfigError, list_some
 from sgg.structures.protocol import Protocol
 
-_ONE_BOX = 0.8  # the IoU from which two boxes are one object, whatever they show
-_ONE_THING = 0.5  # the same for boxes that show the same kind of thing
-_SAME_LOOK = 0.85  # the cosine from which two tokens show the same kind of thing
+_ONE_BOX = 0.85  # the IoU from which two boxes are one object, whatever they show
+_ONE_THING = 0.5  # the same for boxes with one label; for similar ones it is only likely
+_SAME_LOOK = 0.85  # the cosine from which two tokens are similar
 _PIECE = 0.85  # a box with this share of it in another of its kind may be a piece of that one
-_PIECE_SCORE = 0.3  # what is left of its score then
+# The share of its score that a likely duplicate keeps, which is under the default threshold, and
+# the share that a likely piece keeps.
+_DUPLICATE_SCORE, _PIECE_SCORE = 0.15, 0.3
 _UNRELATED_WEIGHT, _RELATED_WEIGHT = 0.25, 1.75  # of a true object in the loss
 _OBJECTS = 20  # in a typical photo; scales the losses to about 1
 
@@ -43,6 +45,8 @@ class OpenVocabOptions:
     names: tuple[str, ...] = ()  # the labels that it looks for by default; empty is all
     # A general name, with the labels that it stands for when those are not looked for.
     aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # Groups of labels that may name one thing or a piece of it, as "uniform" and "jersey" may.
+    similar: dict[str, tuple[str, ...]] = field(default_factory=dict)
     references: Width = 1024
     hidden_dim: Width = 64
     rank: Width = 16  # of the rescorer's views of the two embeddings
@@ -187,17 +191,20 @@ class OpenVocabDetector(Detector):
 
     @torch.no_grad()
     def _detections(self, candidates: Candidates, ids: Tensor, size: Size) -> Columns:
-        """Give each token its best name, and keep one token for each thing in the photo."""
+        """Give each token its best name, and keep one strong token for each thing in the photo."""
         tokens, overlaps, intake = candidates.tokens, candidates.overlaps, self.setup.intake
         scores, best = candidates.logits.sigmoid().max(1)
         labels = ids[candidates.names.gather(1, best[:, None])[:, 0]]
         kinds = self._kinds(labels)
         is_akin = kinds[:, None] == kinds
         looks_alike = tokens.embeddings @ tokens.embeddings.t() > _SAME_LOOK
-        is_twin = overlaps.iou > torch.where(is_akin | looks_alike, _ONE_THING, _ONE_BOX)
         is_piece = is_akin & (torch.maximum(overlaps.inside, overlaps.inside.t()) > _PIECE)
-        left, twins, pieces = (each.cpu().numpy() for each in (scores, is_twin, is_piece))
-        rows, kept_scores = _suppress(left, twins, pieces, intake.min_score, intake.most)
+        decay = torch.where(is_piece, _PIECE_SCORE, 1.0)
+        decay[(is_akin | looks_alike) & (overlaps.iou > _ONE_THING)] = _DUPLICATE_SCORE
+        decay[overlaps.iou > torch.where(labels[:, None] == labels, _ONE_THING, _ONE_BOX)] = 0
+        rows, kept_scores = _soft_nms(
+            scores.cpu().numpy(), decay.cpu().numpy(), intake.min_score, intake.most
+        )
         kept = torch.tensor(rows, dtype=torch.int64, device=scores.device)
         return {
             "boxes": _in_pixels(tokens.boxes[kept], size),
@@ -326,27 +333,38 @@ class OpenVocabDetector(Detector):
 
     @cached_property
     def _general_names(self) -> dict[str, str]:
-        aliases = self.options.aliases.items()
-        return {label: name for name, covered in aliases for label in (name, *covered)}
+        return _group_of(self.options.aliases)
+
+    @cached_property
+    def _groups(self) -> dict[str, str]:
+        return self._general_names | _group_of(self.options.similar)
 
     def _kinds(self, labels: Tensor) -> Tensor:
         """Return a number that labels share if they may name one thing, as "man" and "boy" may."""
         known, kinds = self.setup.vocabulary.objects, dict[str, int]()
         names = (known[label - 1] for label in labels.tolist())
-        general = (self._general_names.get(name, name) for name in names)
-        return labels.new_tensor([kinds.setdefault(name, len(kinds)) for name in general])
+        groups = (self._groups.get(name, name) for name in names)
+        return labels.new_tensor([kinds.setdefault(name, len(kinds)) for name in groups])
 
 
-def _suppress(
-    scores: Any, is_twin: Any, is_piece: Any, min_score: float, most: int
+def _group_of(groups: dict[str, tuple[str, ...]]) -> dict[str, str]:
+    return {label: name for name, members in groups.items() for label in (name, *members)}
+
+
+def _soft_nms(
+    scores: Any, decay: Any, min_score: float, most: int
 ) -> tuple[list[int], list[float]]:
-    """Greedy NMS on arrays: a kept token removes its twins, and weakens its pieces once."""
+    """Return the kept rows and their scores, best first.
+
+    A kept row scales the others' scores by its row of the (K, K) `decay`, where 0 removes them.
+    Only the strongest decay acts on a score, so that a crowd does not erase its members.
+    """
     left, rows, kept_scores = scores.copy(), list[int](), []
     while len(rows) != (most if most > 0 else None) and left.max() >= max(min_score, 0):
         rows.append(row := int(left.argmax()))
         kept_scores.append(float(left[row]))
-        left = np.where(is_piece[row], np.minimum(left, _PIECE_SCORE * scores), left)
-        left[is_twin[row]] = left[row] = -1
+        left = np.minimum(left, decay[row] * scores)
+        left[decay[row] == 0] = left[row] = -1
     return rows, kept_scores
 
 

@@ -42,7 +42,7 @@ class PredicateMap(nn.Module):
         implied = [_by_stems(_wordings(name)) for name in trained]
 
         def closeness_of(wording: str) -> Tensor:
-            close = torch.tensor([each.get(_stems(wording), 0.0) for each in implied])
+            close = torch.tensor([each.get(stems(wording), 0.0) for each in implied])
             # "covering" and "covered" have one stem, and the very word must win.
             return close + torch.tensor([wording.casefold() == name for name in trained])
 
@@ -74,8 +74,8 @@ class PredicateMap(nn.Module):
 
 def is_verb(predicate: str) -> bool:
     """Return whether a predicate names an action or a pose, as "riding" and "sit on" do."""
-    stems = _stems(predicate)
-    return bool(stems) and stems[0] not in _not_verbs()
+    own = stems(predicate)
+    return bool(own) and own[0] not in _not_verbs()
 
 
 def _wordings(predicate: str) -> dict[str, float]:
@@ -87,24 +87,24 @@ def _wordings(predicate: str) -> dict[str, float]:
         plain = {wording: close for wording, close in prepositions.items() if not is_verb(wording)}
         parts = product(_synonyms(verb).items(), plain.items())
         found = {f"{v} {p}": a * b for (v, a), (p, b) in parts} | found
-        if _stems(rest) in _PLACES:
+        if stems(rest) in _PLACES:
             found = {wording: close * _BROADER for wording, close in prepositions.items()} | found
     return found
 
 
 def _synonyms(phrase: str) -> dict[str, float]:
-    stems, found = _stems(phrase), {}
+    own, found = stems(phrase), {}
     for head, others in _synonym_lists().items():
         for place, other in enumerate(others):
-            if _stems(head) == stems:
+            if stems(head) == own:
                 found[other] = _SYNONYM - _PER_PLACE * place
-            elif _stems(other) == stems:
+            elif stems(other) == own:
                 found.setdefault(head, _SYNONYM - _PER_PLACE * (place + len(others)))
     return found | {phrase: _SAME}
 
 
 def _by_stems(wordings: dict[str, float]) -> dict[Stems, float]:
-    return {_stems(w): close for w, close in sorted(wordings.items(), key=lambda item: item[1])}
+    return {stems(w): close for w, close in sorted(wordings.items(), key=lambda item: item[1])}
 
 
 def _embed(predicates: Sequence[str]) -> Tensor:
@@ -112,7 +112,8 @@ def _embed(predicates: Sequence[str]) -> Tensor:
 
 
 @cache
-def _stems(phrase: str) -> Stems:
+def stems(phrase: str) -> Stems:
+    """Return the stems of a phrase's words, so that "is riding" and "rides" compare equal."""
     words = re.findall(r"[^\W_]+", phrase.casefold())
     kept = [word for word in words if word not in _FILLERS] or words
     return tuple(snowballstemmer.stemmer("english").stemWords(kept))
@@ -133,10 +134,10 @@ def _not_verbs() -> frozenset[str]:
     others = """upon onto atop within into from close nearby adjacent alongside before ahead beyond
         after over higher lower beneath underneath round about left right up amid among outside
         part has have for off toward towards full"""
-    return frozenset(_stems(phrase)[0] for phrase in (*_lexicon()["prepositions"], *others.split()))
+    return frozenset(stems(phrase)[0] for phrase in (*_lexicon()["prepositions"], *others.split()))
 
 
 # After these a verb says only how: "sitting on" is "on", but "looking at" is not "at".
 _PLACES = frozenset(
-    map(_stems, ("on", "in", "on top of", "near", "next to", "beside", "behind", "in front of"))
-) | frozenset(map(_stems, ("under", "above", "inside", "around")))
+    map(stems, ("on", "in", "on top of", "near", "next to", "beside", "behind", "in front of"))
+) | frozenset(map(stems, ("under", "above", "inside", "around")))
