@@ -210,7 +210,7 @@ def _with_new_names(model: Model, matched: MatchedTensors, old: Vocabulary) -> M
     """Return the tensors with their rows matched to the model's classes by name, and log it."""
     tensors = rows_by_name(model, matched.tensors, old, model.vocabulary)
     has_head = any(name.startswith("head.") for name in tensors)
-    is_own = model.detector.outside_source is None
+    is_own = model.detector.external_source is None
     for kind in get_args(NameKind):
         names = getattr(model.vocabulary, kind)
         if not names or (kind == "predicates" and not has_head):

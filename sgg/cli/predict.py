@@ -19,7 +19,7 @@ from sgg.formats.api import FORMATS
 from sgg.formats.base import Source
 from sgg.formats.catalog import is_catalog_name
 from sgg.formats.table import GraphTable
-from sgg.inference.bulk import Pictures, Run, model_begun_with
+from sgg.inference.bulk import BulkRun, Pictures, model_begun_with
 from sgg.inference.inputs import InputList, boxes_of, photos_under
 from sgg.inference.postprocess import PostprocessOptions, Thresholds
 from sgg.inference.predictor import load
@@ -173,7 +173,7 @@ def run(args: argparse.Namespace) -> int:
     cutoff = _min_shown_score(args, pipeline.thresholds.show_from)
     pictures = Pictures(args.draw, args.draw_format, args.draw_top, cutoff) if args.draw else None
     is_shown = pictures or (not args.out and sys.stdout.isatty())
-    job = Run(
+    job = BulkRun(
         pipeline,
         work,
         selection,

@@ -40,10 +40,10 @@ class Pictures:
     folder: Path
     format: str
     top: int
-    least: float = 0.0  # the score of a triplet that is drawn
+    min_score: float = 0.0  # the score of a triplet that is drawn
 
     def shown(self, graph: SceneGraph) -> SceneGraph:
-        return above_score(graph, self.least)
+        return above_score(graph, self.min_score)
 
     def path(self, graph: SceneGraph) -> Path:
         return self.folder / picture_name(graph.id, self.format)
@@ -59,10 +59,10 @@ class Pictures:
 
 
 @dataclass(frozen=True)
-class Run:
+class BulkRun:
     pipeline: Pipeline
-    work: InputList
-    selection: PostprocessOptions
+    inputs: InputList
+    options: PostprocessOptions
     pictures: Pictures | None = None
     features: Path | None = None
     overwrite: bool = False
@@ -74,146 +74,157 @@ class Run:
         """Hand each graph to `show`. Nothing is kept for a later run to go on with."""
         self._check()
         failures: Failures = {}
-        identity, selection = self._settled(None) if self.features else ({}, self.selection)
+        identity, options = (
+            self._identity_and_options(None) if self.features else ({}, self.options)
+        )
         features = FeatureFile(self.features, identity) if self.features else None
         if features:
-            features.begin(self.work.photos, overwrite=self.overwrite)
+            features.begin(self.inputs.photos, overwrite=self.overwrite)
         with ExitStack() as stack:
             gallery = stack.enter_context(self.pictures.gallery()) if self.pictures else None
-            graphs = self._graphs(self.work.photos, selection, features, failures)
+            graphs = self._graphs(self.inputs.photos, options, features, failures)
             for graph in stack.enter_context(closing(graphs)):
                 show(graph)
                 if gallery and self.pictures:
                     gallery.add(self.pictures.shown(graph))
         if features:
-            features.finish(image_id for image_id in self.work.photos if image_id not in failures)
-        self._warn_if_mostly_empty(self._emptied, selection)
+            features.finish(image_id for image_id in self.inputs.photos if image_id not in failures)
+        self._warn_if_mostly_empty(self._emptied, options)
         return failures
 
     def into(self, path: Path, world: DistContext) -> Failures:
         """Write the graph file, going on from what it holds. Every process calls this."""
         self._check()
-        journal = GraphWriter(path)
+        writer = GraphWriter(path)
         # The first process decides, as it alone changes the files.
-        settled = self._settled(journal) if world.is_main else ({}, self.selection)
-        identity, selection = world.gather(settled)[0]
+        decided = self._identity_and_options(writer) if world.is_main else ({}, self.options)
+        identity, options = world.gather(decided)[0]
         features = FeatureFile(self.features, identity) if self.features else None
         with ExitStack() as stack:
             left: list[str] = []
             if world.is_main:
-                stack.enter_context(journal.claimed())
-                left = self._begin(journal, identity, features)
+                stack.enter_context(writer.locked())
+                left = self._begin(writer, identity, features)
             left = world.gather(left)[0]
             own: Failures = {}
             share = set(left[world.rank :: world.size])
-            graphs = self._graphs(share, selection, features, own, world)
+            graphs = self._graphs(share, options, features, own, world)
             for graph in stack.enter_context(closing(graphs)):
                 if self.pictures:
                     shown = self.pictures.shown(graph)
                     draw(shown, self.pictures.path(graph), top=self.pictures.top)
-                journal.append(graph, world.rank)  # last, as it marks the photo done
+                writer.append(graph, world.rank)  # last, as it marks the photo done
             failures = {key: why for each in world.gather(own) for key, why in each.items()}
             emptied: Counter[str | None] = sum(world.gather(self._emptied), Counter())
             if world.is_main:
-                self._finish(journal, features, failures)
-                self._warn_if_mostly_empty(emptied, selection)
+                self._finish(writer, features, failures)
+                self._warn_if_mostly_empty(emptied, options)
         return failures
 
     def _check(self) -> None:
         if self.pictures:
             require_own_page(self.pictures.folder)
-        for graph in self.work.boxes or ():
+        for graph in self.inputs.boxes or ():
             self.pipeline.validator.check(graph)
-        if self.work.boxes is not None:
+        if self.inputs.boxes is not None:
             logger.info("The objects are the given boxes.")
         elif self.pipeline.detector:
             logger.info("The objects are those that %s finds.", self.pipeline.detector.setup.name)
 
     def _identity(self) -> dict[str, str]:
-        boxes = self.work.boxes
+        boxes = self.inputs.boxes
         detector = self.pipeline.detector if boxes is None else None
-        options = {
+        parts = {
             "boxes": None if boxes is None else boxes.digest(),
             "detector": detector and detector.run_identity(),
             "rename": sorted(self.pipeline.validator.label_map.renames.items()),
-            **dataclasses.asdict(self.selection),
+            **dataclasses.asdict(self.options),
         }
         for name in ("max_parts", "one_subject"):  # the runs of older versions lack them
-            if options[name] in (None, ()):
-                del options[name]
-        return self.pipeline.identity() | {name: str(value) for name, value in options.items()}
+            if parts[name] in (None, ()):
+                del parts[name]
+        return self.pipeline.identity() | {name: str(value) for name, value in parts.items()}
 
-    def _settled(self, journal: GraphWriter | None) -> tuple[dict[str, str], PostprocessOptions]:
-        """Return the run's identity, and its selection.
+    def _identity_and_options(
+        self, writer: GraphWriter | None
+    ) -> tuple[dict[str, str], PostprocessOptions]:
+        """Return the run's identity, and its options.
 
         Where a detector's default threshold has changed, a new run records its number. A run that
         recorded none began under the former one, and resumes with it.
         """
-        identity, selection = self._identity(), self.selection
-        detector = self.pipeline.detector if self.work.boxes is None else None
+        identity, options = self._identity(), self.options
+        detector = self.pipeline.detector if self.inputs.boxes is None else None
         former = detector.former_min_score if detector else None
-        if detector is None or former is None or selection.min_object_score is not None:
-            return identity, selection
-        if self.overwrite or not self._was_begun_with(identity, journal):
-            return identity | {"min_object_score": str(detector.default_min_score)}, selection
+        if detector is None or former is None or options.min_object_score is not None:
+            return identity, options
+        if self.overwrite or not self._was_begun_with(identity, writer):
+            return identity | {"min_object_score": str(detector.default_min_score)}, options
         logger.warning(
             "This run began when %s's default --min-object-score was %g, and resumes with that. "
             "Add --overwrite to start again with %g.",
             *(detector.setup.name, former, detector.default_min_score),
         )
-        return identity, replace(selection, min_object_score=former)
+        return identity, replace(options, min_object_score=former)
 
-    def _was_begun_with(self, identity: dict[str, str], journal: GraphWriter | None) -> bool:
+    def _was_begun_with(self, identity: dict[str, str], writer: GraphWriter | None) -> bool:
         if self.features and self.features.is_file():
             with suppress(OutputError):  # it holds another run's
                 FeatureFile(self.features, identity).begin({}, overwrite=False)
                 return True
-        return journal is not None and journal.was_begun_with(identity)
+        return writer is not None and writer.was_begun_with(identity)
 
     def _warn_if_mostly_empty(
-        self, emptied: Counter[str | None], selection: PostprocessOptions
+        self, emptied: Counter[str | None], options: PostprocessOptions
     ) -> None:
         if 2 * emptied[None] >= emptied.total():
             return
-        of_objects = selection.min_object_score
-        if of_objects is None and self.work.boxes is None:
+        of_objects = options.min_object_score
+        if of_objects is None and self.inputs.boxes is None:
             detector = self.pipeline.detector or self.pipeline.model.detector
             of_objects = detector.default_min_score
-        for name, kind, least, effect in (
+        for name, kind, min_score, effect in (
             ("min_object_score", "object", of_objects, "fewer than two objects"),
-            ("min_score", "triplet", selection.min_score, "no relation"),
+            ("min_score", "triplet", options.min_score, "no relation"),
             ("show_from", "triplet", self.show_from, "no relation to show"),
         ):
             if emptied[name]:
                 logger.warning(
                     "The %s threshold of %g left %d of %d photos with %s. Lower it with --%s.",
-                    *(kind, least, emptied[name], emptied.total(), effect, name.replace("_", "-")),
+                    *(
+                        kind,
+                        min_score,
+                        emptied[name],
+                        emptied.total(),
+                        effect,
+                        name.replace("_", "-"),
+                    ),
                 )
 
     def _begin(
-        self, journal: GraphWriter, identity: dict[str, str], features: FeatureFile | None
+        self, writer: GraphWriter, identity: dict[str, str], features: FeatureFile | None
     ) -> list[str]:
-        photos = self.work.photos
+        photos = self.inputs.photos
         if features:
             features.begin(photos, overwrite=self.overwrite)
-        done = journal.begin(
+        done = writer.begin(
             identity,
             photos,
             lambda image_id: features is None or features.has(image_id, photos[image_id]),
             overwrite=self.overwrite,
         )
         if self.pictures:
-            self.pictures.begin(journal.path)
+            self.pictures.begin(writer.path)
         elif len(done) < len(photos):  # pictures of earlier runs may no longer be true
-            _pictures_record(journal.path).unlink(missing_ok=True)
+            _pictures_record(writer.path).unlink(missing_ok=True)
         if done:
-            logger.info("%s has %d of the %d photos already.", journal.path, len(done), len(photos))
+            logger.info("%s has %d of the %d photos already.", writer.path, len(done), len(photos))
         return [image_id for image_id in photos if image_id not in done]
 
     def _graphs(
         self,
         ids: Collection[str],
-        selection: PostprocessOptions,
+        options: PostprocessOptions,
         features: FeatureFile | None,
         failures: Failures,
         world: DistContext | None = None,
@@ -229,8 +240,8 @@ class Run:
             disable=len(ids) < 2 or bool(world and world.rank),
             mininterval=0.1 if sys.stderr.isatty() else _SECONDS_BETWEEN_BARS_IN_A_LOG,
         )
-        inputs = self.work.select(ids)
-        results = self.pipeline.run(inputs, selection, features=bool(features), on_error=skip)
+        inputs = self.inputs.select(ids)
+        results = self.pipeline.run(inputs, options, features=bool(features), on_error=skip)
         with bar, logging_redirect_tqdm([logging.getLogger("sgg")]), closing(results):
             for result in results:
                 if features and result.features:
@@ -242,30 +253,30 @@ class Run:
                 bar.update()
 
     def _finish(
-        self, journal: GraphWriter, features: FeatureFile | None, failures: Failures
+        self, writer: GraphWriter, features: FeatureFile | None, failures: Failures
     ) -> None:
-        ids = journal.finish(self.work.photos)
-        if lost := self.work.photos.keys() - ids - failures.keys():
+        ids = writer.finish(self.inputs.photos)
+        if lost := self.inputs.photos.keys() - ids - failures.keys():
             raise OutputError(
-                f"{journal.path}: lacks {len(lost)} graphs that were made. Write to a folder that "
+                f"{writer.path}: lacks {len(lost)} graphs that were made. Write to a folder that "
                 "all machines share, and that nothing else changes."
             )
         if features:
             features.finish(ids)
-        self._list_failures(journal.path, failures)
-        logger.info("%s holds %d graphs.", journal.path, len(ids))
+        self._list_failures(writer.path, failures)
+        logger.info("%s holds %d graphs.", writer.path, len(ids))
         if self.pictures:
-            records = (journal.record, _pictures_record(journal.path))
+            records = (writer.record, _pictures_record(writer.path))
             since = max(record.stat().st_mtime_ns for record in records)
             with self.pictures.gallery() as gallery:
-                for graph in read(journal.path) if ids else ():
+                for graph in read(writer.path) if ids else ():
                     picture = self.pictures.path(graph)
                     is_stale = picture.exists() and picture.stat().st_mtime_ns < since
                     gallery.add(self.pictures.shown(graph), redraw=is_stale)
 
     def _list_failures(self, out: Path, failures: Failures) -> None:
         path = out.with_name(f"{out.name}.failed")
-        ids = (image_id for image_id in self.work.photos if image_id in failures)
+        ids = (image_id for image_id in self.inputs.photos if image_id in failures)
         if lines := [json.dumps({"id": i, "error": failures[i]}) + "\n" for i in ids]:
             write_text(path, "".join(lines))
             logger.info("%s lists the photos that were skipped.", path)

@@ -168,10 +168,10 @@ class ObjectValidator:
     ) -> None:
         self._model = model
         self.protocols = protocols
-        own = model.detector.setup.intake.label_map.renames
+        own = model.detector.setup.external.label_map.renames
         self.label_map = LabelMap({**own, **renames}, "To keep them, use --rename OLD NEW.")
         # A head that was trained to classify one external detector's boxes classifies any other's.
-        self._relabels = model.detector.setup.intake.relabel and Protocol.SGCLS in protocols
+        self._relabels = model.detector.setup.external.relabel and Protocol.SGCLS in protocols
 
     def check(self, graph: SceneGraph) -> None:
         """Refuse objects unless the model can take every one of them."""

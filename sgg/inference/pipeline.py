@@ -43,7 +43,7 @@ class Features:
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class ImageResult:
     """The pipeline's output for one image."""
 
     graph: SceneGraph
@@ -100,11 +100,11 @@ class Pipeline:
             return detector
         own = self.model.detector
         if Protocol.SGDET not in self.validator.protocols:
-            listed = own.setup.listed
+            file = own.setup.precomputed
+            source = f" on the detections of {file.setup.name}" if file else ""
             raise ConfigError(
-                f"This model was trained for {self.model.protocol}"
-                f"{f' on the detections of {listed.setup.name}' if listed else ''}, and finds no "
-                "objects itself. Give it --boxes or --detector (in Python, boxes= or detector=)."
+                f"This model was trained for {self.model.protocol}{source}, and finds no objects "
+                "itself. Give it --boxes or --detector (in Python, boxes= or detector=)."
             )
         if isinstance(own, OpenVocabDetector):
             own.load()
@@ -117,13 +117,13 @@ class Pipeline:
         *,
         features: bool = False,
         on_error: OnError | None = None,
-    ) -> Generator[Result, None, None]:
+    ) -> Generator[ImageResult, None, None]:
         """Yield the result of each input, in order, while other threads decode the next ones.
 
         Args:
             inputs: the images, with or without boxes.
             options: which objects and triplets to keep.
-            features: whether to compute `Result.features`.
+            features: whether to compute `ImageResult.features`.
             on_error: is called for a photo that cannot be read, which is then skipped.
 
         Raises:
@@ -177,7 +177,7 @@ class Pipeline:
         find = detector.prepare_find(photo, blank) if detector and photo else None
         return _ImageState(given, options, sample, photo if keep_photo else None, find)
 
-    def _infer(self, image: _ImageState, features: bool) -> Result:
+    def _infer(self, image: _ImageState, features: bool) -> ImageResult:
         options, detected = image.options, not image.input.has_boxes
         graph = self._detect(image) if detected else self._relate_boxes(image, image.input.graph)
         if self.verifier and image.photo and len(graph.pairs):
@@ -188,7 +188,9 @@ class Pipeline:
         graph = graph.select_relations(rows)
         if options.min_score and options.top != 0 and len(graph.boxes) > 1 and not len(rows):
             image.emptied_by = "min_score"
-        return Result(graph, self._features(image, graph) if features else None, image.emptied_by)
+        return ImageResult(
+            graph, self._features(image, graph) if features else None, image.emptied_by
+        )
 
     def _detect(self, image: _ImageState) -> SceneGraph:
         """Return the detections that the options keep, with their relations."""

@@ -55,14 +55,14 @@ class PostprocessOptions:
             elif (value, name) != (None, "min_object_score") and not _is_share(value):
                 raise ConfigError(f"{name} is {value!r}. Give a number from 0 to 1.")
 
-    def objects(self, found: SceneGraph, usual_min_score: float) -> NDArray[np.int64]:
+    def objects(self, found: SceneGraph, default_min_score: float) -> NDArray[np.int64]:
         """Return the rows of the detections to keep, best first."""
-        least = usual_min_score if self.min_object_score is None else self.min_object_score
+        min_score = default_min_score if self.min_object_score is None else self.min_object_score
         boxes, labels = found.boxes, found.labels
         scores = np.ones(len(boxes)) if found.object_scores is None else found.object_scores
         order = np.argsort(-scores, kind="stable")
         kept: list[int] = []
-        for row in order[((scores >= least) & ~is_empty(boxes))[order]]:
+        for row in order[((scores >= min_score) & ~is_empty(boxes))[order]]:
             if len(kept) == self.max_objects:
                 break
             limits = np.where(labels[kept] == labels[row], self.same_label_iou, self.any_label_iou)

@@ -332,11 +332,11 @@ def _protocols(checkpoint: Checkpoint, model: RelationModel) -> list[Protocol]:
         protocols = most_given_first[: most_given_first.index(model.head.setup.protocol) + 1]
     if detector.classifies_boxes and model.needs_pixels:
         return most_given_first
-    if not detector.outside_source:
+    if not detector.external_source:
         return protocols
     # A file of detections says nothing of new photos.
-    finds = detector.finds_objects and detector.setup.listed is None
-    finds &= Protocol.SGCLS in protocols or not detector.setup.intake.relabel
+    finds = detector.finds_objects and detector.setup.precomputed is None
+    finds &= Protocol.SGCLS in protocols or not detector.setup.external.relabel
     given = [protocol for protocol in protocols if protocol.gives_boxes]
     return [*given, Protocol.SGDET] if finds else given
 

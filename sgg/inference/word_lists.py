@@ -50,19 +50,19 @@ def look_for(
     model: RelationModel, names: Sequence[str], renames: Mapping[str, str]
 ) -> dict[str, str]:
     """Have an open-vocabulary model detect only `names`. Return its own label for each."""
-    known, owners = model.vocabulary.object_ids, dict[str, str]()
+    known, name_of = model.vocabulary.object_ids, dict[str, str]()
     for name in names:
         # A stored label has training statistics, and needs no text model.
         plain = name.casefold().replace("_", " ")
         label = renames.get(name) or (plain if name not in known and plain in known else name)
-        if owners.setdefault(label, name) != name:
+        if name_of.setdefault(label, name) != name:
             raise ConfigError(
-                f"The names {owners[label]!r} and {name!r} are both {label!r} to the model. "
+                f"The names {name_of[label]!r} and {name!r} are both {label!r} to the model. "
                 "Keep one."
             )
-    if not model.extend_vocabulary(owners):
-        model.detector.look_for(list(owners))
-        return {name: label for label, name in owners.items()}
+    if not model.extend_vocabulary(name_of):
+        model.detector.look_for(list(name_of))
+        return {name: label for label, name in name_of.items()}
     raise ConfigError("This model's relation head takes no new labels. Give names that it knows.")
 
 

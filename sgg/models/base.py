@@ -32,7 +32,7 @@ class Model(nn.Module, ABC):
         """Return what a reader of this model's scores must know, a sentence or two each."""
         return []
 
-    def rate_factor(self, parameter: str) -> float:
+    def lr_factor(self, parameter: str) -> float:
         """Return the share of the learning rate that a named parameter is trained with."""
         return 1.0
 

@@ -23,9 +23,9 @@ def permutation(
     return order.to(device)
 
 
-def take_at_random(rows: Tensor, most: int, generator: torch.Generator) -> Tensor:
-    """Return `most` of the rows, or all if there are fewer, in random order."""
-    return rows[permutation(len(rows), generator, rows.device)[:most]]
+def take_at_random(rows: Tensor, max_count: int, generator: torch.Generator) -> Tensor:
+    """Return `max_count` of the rows, or all if there are fewer, in random order."""
+    return rows[permutation(len(rows), generator, rows.device)[:max_count]]
 
 
 def seeded(seed: int) -> torch.Generator:

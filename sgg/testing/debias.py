@@ -25,13 +25,13 @@ _SAMPLER = PairSampler(BalancedSampler(32, 0.5), 2, 0.5, overlapping_negatives=F
 
 def check_debias(name: str, options: Mapping[str, Any] | None = None) -> None:
     """Raise an AssertionError that says how the registered method `name` breaks its contract."""
-    kind = DEBIAS_METHODS[name]
-    chosen = read_options(kind.Options, options or {}, key="options", part=name)
+    cls = DEBIAS_METHODS[name]
+    chosen = read_options(cls.Options, options or {}, key="options", part=name)
 
     def build(seed: int = 0) -> Debias:
         torch.manual_seed(seed)
         counts = torch.tensor([0, *_COUNTS.values()])
-        return kind(DebiasSetup(_VOCABULARY, counts, seed=seed), chosen)
+        return cls(DebiasSetup(_VOCABULARY, counts, seed=seed), chosen)
 
     with torch.random.fork_rng(devices=[]):
         _check_declaration(build())

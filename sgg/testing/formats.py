@@ -18,7 +18,7 @@ _ROUNDING = 1.0  # pixels, for a format that stores whole numbers or shares
 
 def check_format(name: str, sample: str | Path) -> None:
     """Raise an AssertionError unless the registered format keeps its promises on a sound file."""
-    kind, source = FORMATS[name], read(sample)
+    cls, source = FORMATS[name], read(sample)
     require(
         source.format_name == name,
         f"{name} must recognise {sample} before {source.format_name} does.",
@@ -41,12 +41,12 @@ def check_format(name: str, sample: str | Path) -> None:
         for content in (b"", b"\x89PNG\r\n\x1a\n", b"[]", b"some words\n"):
             other.write_bytes(content)
             try:
-                kind().recognises(Source(other))
+                cls().recognises(Source(other))
             except Exception as error:
                 require(
                     isinstance(error, SggError), f"{name} must not fail on a file of {content!r}."
                 )
-        if issubclass(kind, WritableFormat):
+        if issubclass(cls, WritableFormat):
             copy = Path(folder, "copy", Path(sample).name)
             write(copy, graphs, to=name)
             require(_same(read(copy), graphs), f"{name} must read back the graphs that it writes.")

@@ -24,9 +24,9 @@ from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
 
 
-def require(holds: object, fault: str) -> None:
+def require(holds: object, message: str) -> None:
     if not holds:
-        raise AssertionError(fault)
+        raise AssertionError(message)
 
 
 # Laid over scenes_small.yaml.

@@ -26,7 +26,7 @@ from sgg.testing.harness import VOCABULARY, HeadHarness, backward, predict, requ
 
 _CPU = torch.device("cpu")
 _ROUNDING = 1e-4  # of a probability, where only the order of sums differs
-_MOST_STEPS = 400
+_MAX_STEPS = 400
 
 
 def check_head(
@@ -39,11 +39,11 @@ def check_head(
     """
     unnamed: set[str] = set()
     for protocol in Protocol:
-        trial = HeadHarness(name, protocol, options or {}, settings or {})
-        validate_config(trial.config)  # a wrong name or option is the caller's fault
+        harness = HeadHarness(name, protocol, options or {}, settings or {})
+        validate_config(harness.config)  # a wrong name or option is the caller's fault
         for check in CHECKS:
-            run_check(check, trial)
-        unnamed.update(unnamed_tensors(trial))
+            run_check(check, harness)
+        unnamed.update(unnamed_tensors(harness))
     if unnamed:
         warnings.warn(
             f"{name}: {', '.join(sorted(unnamed))} have an axis of classes, but no names for it, "
@@ -53,11 +53,11 @@ def check_head(
         )
 
 
-def unnamed_tensors(trial: HeadHarness) -> list[str]:
+def unnamed_tensors(harness: HeadHarness) -> list[str]:
     """Return the head's tensors whose rows cannot follow their class names in fine-tuning."""
     with torch.random.fork_rng(devices=[]):
-        head = trial.model().head
-    # Of the trial's class counts, only the predicates' is too odd to be some layer's width.
+        head = harness.model().head
+    # Of the harness's class counts, only the predicates' is too odd to be some layer's width.
     return [
         name
         for kind in get_args(NameKind)
@@ -66,20 +66,20 @@ def unnamed_tensors(trial: HeadHarness) -> list[str]:
     ]
 
 
-def run_check(check: Callable[[HeadHarness], None], trial: HeadHarness) -> None:
+def run_check(check: Callable[[HeadHarness], None], harness: HeadHarness) -> None:
     try:
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            check(trial)
+            check(harness)
     except Exception as error:
         promise = (check.__doc__ or check.__name__).splitlines()[0]
-        raise AssertionError(f"{trial.head} in {trial.protocol}: {promise}\n{error}") from error
+        raise AssertionError(f"{harness.head} in {harness.protocol}: {promise}\n{error}") from error
 
 
-def takes_any_number(trial: HeadHarness) -> None:
+def takes_any_number(harness: HeadHarness) -> None:
     """A head must score every pair of 0, 1 or 80 objects, alone or among other images."""
-    model = trial.model()
+    model = harness.model()
     for counts in ([0], [1], [80], [0, 3, 1]):
-        for count, found in zip(counts, predict(model, trial.batch(counts)), strict=True):
+        for count, found in zip(counts, predict(model, harness.batch(counts)), strict=True):
             shape = (count * (count - 1), VOCABULARY.num_predicates)
             require(
                 len(found.labels) == count and found.probabilities.shape == shape,
@@ -89,16 +89,16 @@ def takes_any_number(trial: HeadHarness) -> None:
             require(found.is_finite(), f"{count} objects gave a score that is not finite.")
 
 
-def trains_every_parameter(trial: HeadHarness) -> None:
+def trains_every_parameter(harness: HeadHarness) -> None:
     """Each trained parameter needs a finite gradient at every step, or DDP waits for it."""
-    model = trial.model()
+    model = harness.model()
     for counts in ([4, 6], [0], [1], [0, 80, 1]):
-        _require_sound_step(model, backward(model, trial.batch(counts)), f"{counts} objects")
+        _require_sound_step(model, backward(model, harness.batch(counts)), f"{counts} objects")
 
 
-def ignores_batch_and_chunks(trial: HeadHarness) -> None:
+def ignores_batch_and_chunks(harness: HeadHarness) -> None:
     """Neither the other images of a batch nor the chunks of pairs may change a prediction."""
-    model, batch = _lightly_trained(trial), trial.batch([6, 0, 1, 4])
+    model, batch = _lightly_trained(harness), harness.batch([6, 0, 1, 4])
     together = predict(model, batch)
     for image, expected in enumerate(together):
         _require_same(predict(model, batch.of_image(image))[0], expected, "An image by itself")
@@ -107,43 +107,45 @@ def ignores_batch_and_chunks(trial: HeadHarness) -> None:
         _require_same(chunked, expected, "Scoring 4 pairs at a time")
 
 
-def is_blind_to_truth_and_order(trial: HeadHarness) -> None:
+def is_blind_to_truth_and_order(harness: HeadHarness) -> None:
     """The order of boxes can reveal their labels. Neither it nor the truth may change a graph."""
-    model = _lightly_trained(trial)
+    model = _lightly_trained(harness)
     for seed in range(3):
-        batch = trial.batch([9], seed)
+        batch = harness.batch([9], seed)
         (truth,), order = batch.annotations, permutation(9, seeded(seed), _CPU)
         truth.boxes[:4, ::2] = truth.boxes[0, ::2].clone()  # stacked boxes tie in a sort by x
         # Given labels go with their boxes. Hidden ones do not, and nor do relations.
-        moved = order if trial.protocol.gives_labels else order.roll(1)
+        moved = order if harness.protocol.gives_labels else order.roll(1)
         attributes = None if truth.attributes is None else truth.attributes[moved]
         scrambled = Annotation(truth.boxes[order], truth.labels[moved], truth.relations, attributes)
         (found,) = predict(model, replace(batch, annotations=(scrambled,)))
         _require_same(_renumbered(found, order), predict(model, batch)[0], "Shuffling the boxes")
 
 
-def reloads(trial: HeadHarness) -> None:
+def reloads(harness: HeadHarness) -> None:
     """A checkpoint must restore a head. Keep its tensors in parameters or buffers."""
-    model, batch = _lightly_trained(trial), trial.batch([5, 3])
+    model, batch = _lightly_trained(harness), harness.batch([5, 3])
     with TemporaryDirectory() as folder:
-        path, settings = Path(folder) / "model.pth", trial.config.settings
+        path, settings = Path(folder) / "model.pth", harness.config.settings
         write_checkpoint(Checkpoint(path, model.state_dict(), settings, model.vocabulary))
-        loaded = trial.adopt(load_model(path, trial.config.updated({"MODEL.DEVICE": "cpu"})).model)
+        loaded = harness.adopt(
+            load_model(path, harness.config.updated({"MODEL.DEVICE": "cpu"})).model
+        )
         for found, expected in zip(predict(loaded, batch), predict(model, batch), strict=True):
             _require_same(found, expected, "Saving and loading")
 
 
-def runs_in_bfloat16(trial: HeadHarness) -> None:
+def runs_in_bfloat16(harness: HeadHarness) -> None:
     """A head must train and predict under autocast."""
-    model, batch = trial.model(), trial.batch([5, 0, 1, 4])
+    model, batch = harness.model(), harness.batch([5, 0, 1, 4])
     with torch.autocast("cpu", torch.bfloat16):
         _require_sound_step(model, backward(model, batch), "bfloat16")
         require(all(p.is_finite() for p in predict(model, batch)), "A score is not finite.")
 
 
-def overfits(trial: HeadHarness) -> None:
+def overfits(harness: HeadHarness) -> None:
     """A head that has something to train must learn three small images by heart."""
-    model, batch = trial.model(), trial.batch([3, 4, 2])
+    model, batch = harness.model(), harness.batch([3, 4, 2])
     if not (trained := [tensor for tensor in model.parameters() if tensor.requires_grad]):
         return
     _detect_once(model, batch)
@@ -156,13 +158,13 @@ def overfits(trial: HeadHarness) -> None:
     by_width = groupby(sorted(trained, key=_fan_in), _fan_in)
     groups = [{"params": list(own), "lr": min(0.03, 0.05 / n**0.5)} for n, own in by_width]
     optimizer = torch.optim.Adam(groups, fused=True)
-    for step in range(1, _MOST_STEPS + 1):
+    for step in range(1, _MAX_STEPS + 1):
         backward(model, batch)
         nn.utils.clip_grad_norm_(trained, 5)
         optimizer.step()
-        if step % 10 == 0 and not (wrong := _mistakes(model, batch)):
+        if step % 10 == 0 and not (wrong := _count_errors(model, batch)):
             return
-    raise AssertionError(f"After {_MOST_STEPS} steps it still has {wrong} answers wrong.")
+    raise AssertionError(f"After {_MAX_STEPS} steps it still has {wrong} answers wrong.")
 
 
 CHECKS = (
@@ -217,10 +219,10 @@ def _renumbered(found: Prediction, order: Tensor) -> Prediction:
     )
 
 
-def _lightly_trained(trial: HeadHarness) -> RelationModel:
+def _lightly_trained(harness: HeadHarness) -> RelationModel:
     """One step fills running means, and moves layers that start at zero."""
-    model = trial.model()
-    backward(model, trial.batch([5, 4], seed=9))
+    model = harness.model()
+    backward(model, harness.batch([5, 4], seed=9))
     torch.optim.Adam(model.parameters(), 1e-3).step()
     return model
 
@@ -243,7 +245,7 @@ def _detect_once(model: RelationModel, batch: Batch) -> None:
     model.detect = lambda batch, protocol: answers[model.training]
 
 
-def _mistakes(model: RelationModel, batch: Batch) -> int:
+def _count_errors(model: RelationModel, batch: Batch) -> int:
     labels_objects = "loss_refine_obj" in backward(model, batch)
     wrong = 0
     for found, truth in zip(predict(model, batch), batch.annotations, strict=True):

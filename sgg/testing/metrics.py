@@ -19,7 +19,7 @@ from sgg.structures.registry import is_plugged_in
 from sgg.structures.vocabulary import Vocabulary
 from sgg.testing.harness import require
 
-Image = tuple[SceneGraph, SceneGraph]  # the truth and a prediction
+Example = tuple[SceneGraph, SceneGraph]  # the truth and a prediction
 
 _VOCABULARY = Vocabulary(("cup", "man", "table"), ("holding", "near", "on"))
 _SEEN = ZeroShot.unseen_in([("cup", "on", "table")], "training")
@@ -28,17 +28,17 @@ _DIGITS = 12  # a plug-in may add up floats, whose sum depends on the order
 
 def check_metric(name: str) -> None:
     """Raise an AssertionError unless the registered metric keeps the promises of `Metric`."""
-    kind, random = METRICS[name], np.random.default_rng(0)
+    cls, random = METRICS[name], np.random.default_rng(0)
     images = [_image(str(number), random) for number in range(6)]
     images += [(NOTHING, NOTHING), (_image("6", random)[0], NOTHING)]
     setups = [Setup(_VOCABULARY, p, r, zero_shot=_SEEN) for p in (*Protocol, None) for r in Rules]
-    require(any(map(kind.applies, setups)), f"{name} must apply to some protocol.")
-    for setup in filter(kind.applies, setups):
+    require(any(map(cls.applies, setups)), f"{name} must apply to some protocol.")
+    for setup in filter(cls.applies, setups):
         _check(name, setup, images)
 
 
-def _check(name: str, setup: Setup, images: Sequence[Image]) -> None:
-    def fed(*batches: Sequence[Image]) -> Metric:
+def _check(name: str, setup: Setup, images: Sequence[Example]) -> None:
+    def fed(*batches: Sequence[Example]) -> Metric:
         metric = METRICS[name](setup)
         for batch in batches:
             metric.update(_matched(setup, batch))
@@ -52,12 +52,12 @@ def _check(name: str, setup: Setup, images: Sequence[Image]) -> None:
 
     whole = result(fed(images))
     require(whole, f"{name} must give a result.")
-    figures = [value for value in whole.values() if isinstance(value, float)]
-    require(all(0 <= value <= 1 for value in figures), f"{name} must give fractions from 0 to 1.")
+    values = [value for value in whole.values() if isinstance(value, float)]
+    require(all(0 <= value <= 1 for value in values), f"{name} must give fractions from 0 to 1.")
 
     merged, other = fed(), fed(images[:1], images[6:])
     unfounded = any(isinstance(value, float) for value in result(merged).values())
-    require(not unfounded, f"{name} must give no figure before it has seen an image.")
+    require(not unfounded, f"{name} must give no value before it has seen an image.")
     before = result(other)
     merged.merge(other)
     merged.merge(pickle.loads(pickle.dumps(fed(images[5:2:-1]))))
@@ -67,7 +67,7 @@ def _check(name: str, setup: Setup, images: Sequence[Image]) -> None:
     require(result(other) == before, f"{name} must leave as it is the metric that it merges.")
 
 
-def _matched(setup: Setup, images: Sequence[Image]) -> Matches:
+def _matched(setup: Setup, images: Sequence[Example]) -> Matches:
     name_index = NameIndex(_VOCABULARY)
     truth, predicted = (
         PackedGraphs.of_graphs(side, "", name_index) for side in zip(*images, strict=True)
@@ -75,7 +75,7 @@ def _matched(setup: Setup, images: Sequence[Image]) -> Matches:
     return Matches(setup, truth, predicted, np.zeros(len(images), bool))
 
 
-def _image(image_id: str, random: np.random.Generator) -> Image:
+def _image(image_id: str, random: np.random.Generator) -> Example:
     """The prediction has the true objects, and guesses every predicate for every pair."""
     count, predicates = int(random.integers(3, 8)), _VOCABULARY.predicates
     corners = random.uniform(0, 200, (count, 2))

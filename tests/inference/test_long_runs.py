@@ -210,7 +210,7 @@ def test_two_runs_cannot_share_a_file(predict, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(
         "sgg.inference.writers.graphs.FileLock", lambda path, timeout: FileLock(path, 0)
     )
-    with GraphWriter(tmp_path / "out.jsonl").claimed():
+    with GraphWriter(tmp_path / "out.jsonl").locked():
         assert predict("--out", "out.jsonl") == (2, [])
     assert "another run" in capsys.readouterr().err
 

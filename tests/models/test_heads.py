@@ -44,7 +44,7 @@ def test_imp_exports_the_features_that_its_scores_were_read_from():
 
 def test_imp_trains_its_extractors_at_a_tenth_of_the_rate():
     model = IMP.model()
-    groups = build_optimizer(model, IMP.config.SOLVER, model.rate_factor).param_groups
+    groups = build_optimizer(model, IMP.config.SOLVER, model.lr_factor).param_groups
     rates = {tensor: group["lr_factor"] for group in groups for tensor in group["params"]}
     slow = {n.rpartition(".")[0] for n, t in model.named_parameters() if rates.get(t) == 0.1}
     layers = {f"{owner}_features.mlp.fc{n}" for owner in ("object", "union") for n in (6, 7)}

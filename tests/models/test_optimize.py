@@ -22,10 +22,10 @@ DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 @pytest.fixture(autouse=True)
 def every_size_is_large(monkeypatch):
     torch.manual_seed(0)
-    monkeypatch.setattr(dense, "_LEAST_PRODUCT", 1)
+    monkeypatch.setattr(dense, "_MIN_PRODUCT", 1)
     monkeypatch.setattr(dense, "FRESH_BYTES", 1)
     monkeypatch.setattr(memory, "FRESH_BYTES", 1)
-    monkeypatch.setattr(memory, "_LEAST_BYTES", 1)
+    monkeypatch.setattr(memory, "_MIN_BYTES", 1)
     monkeypatch.setattr(dense, "_CACHED_BYTES", 300)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
 

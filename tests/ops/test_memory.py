@@ -9,7 +9,7 @@ CPU = torch.device("cpu")
 
 @pytest.fixture(autouse=True)
 def every_size_is_large(monkeypatch):
-    monkeypatch.setattr(memory, "_LEAST_BYTES", 1)
+    monkeypatch.setattr(memory, "_MIN_BYTES", 1)
     monkeypatch.setattr(memory, "_idle", [])
 
 
@@ -40,7 +40,7 @@ def test_memory_that_a_gradient_needs_is_not_lent_again():
 
 
 def test_idle_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(memory, "_MOST_IDLE_BYTES", 100_000)
+    monkeypatch.setattr(memory, "_MAX_IDLE_BYTES", 100_000)
     held = [maps(height) for height in range(1, 100)]
     del held
     assert 0 < sum(map(len, memory._idle)) <= 100_000

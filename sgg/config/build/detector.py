@@ -24,7 +24,7 @@ from sgg.models.detectors.base import (
 )
 from sgg.models.detectors.external import ExternalDetections, LabelMap
 from sgg.models.detectors.faster_rcnn.model import FasterRCNN
-from sgg.models.detectors.precomputed import ListedDetections
+from sgg.models.detectors.precomputed import PrecomputedDetections
 from sgg.models.relation.head import HEADS
 from sgg.structures.errors import ConfigError, suggest
 from sgg.structures.protocol import Protocol
@@ -39,7 +39,7 @@ _RENAME_HINT = (
 
 def is_external(config: Config) -> bool:
     """Return whether the detector is external: one that brings its own weights."""
-    return DETECTORS[config.MODEL.DETECTOR.NAME].is_outside
+    return DETECTORS[config.MODEL.DETECTOR.NAME].is_external
 
 
 def head_protocol(config: Config) -> Protocol | None:
@@ -96,7 +96,7 @@ def build_detector(config: Config, vocabulary: Vocabulary, *, on_meta: bool = Fa
 
 def _check_abilities(config: Config, detector: Detector) -> None:
     setup, head = detector.setup, config.MODEL.ROI_RELATION_HEAD.PREDICTOR
-    if setup.detects and setup.listed is None and not detector.finds_objects:
+    if setup.detects and setup.precomputed is None and not detector.finds_objects:
         raise finds_nothing(setup.name)
     if config.MODEL.RELATION_ON and _reads_appearance(config) and not detector.channels:
         raise ConfigError(
@@ -117,12 +117,12 @@ def _setup(config: Config, vocabulary: Vocabulary) -> DetectorSetup:
         name=model.DETECTOR.NAME,
         vocabulary=vocabulary,
         pixel_format=PixelFormat(pixels.TO_BGR255, pixels.PIXEL_MEAN, pixels.PIXEL_STD),
-        intake=ExternalDetections(
+        external=ExternalDetections(
             vocabulary,
             LabelMap(_renames(config, vocabulary), _RENAME_HINT),
             relabel=model.DETECTOR.RELABEL and model.RELATION_ON,
             min_score=model.ROI_HEADS.SCORE_THRESH,
-            most=model.ROI_HEADS.DETECTIONS_PER_IMG,
+            max_count=model.ROI_HEADS.DETECTIONS_PER_IMG,
             match_threshold=model.ROI_HEADS.FG_IOU_THRESHOLD,
             add_true_boxes=model.ROI_RELATION_HEAD.ADD_GTBOX_TO_PROPOSAL_IN_TRAIN,
         ),
@@ -131,7 +131,9 @@ def _setup(config: Config, vocabulary: Vocabulary) -> DetectorSetup:
     )
     if not _is_listed(config):
         return setup
-    return replace(setup, listed=ListedDetections(setup, datasets.DETECTIONS, datasets.ENCODING))
+    return replace(
+        setup, precomputed=PrecomputedDetections(setup, datasets.DETECTIONS, datasets.ENCODING)
+    )
 
 
 def _renames(config: Config, vocabulary: Vocabulary) -> dict[str, str]:

@@ -7,10 +7,10 @@ from sgg.config.load import Section
 from sgg.models.backbones.resnet import PyramidBackbone, ResNet, ResNetShape
 from sgg.models.backbones.vgg import VGGBackbone
 from sgg.models.detectors.base import DetectorSetup
-from sgg.models.detectors.faster_rcnn.attribute_head import AttributeHead, AttributeLoss
+from sgg.models.detectors.faster_rcnn.attribute_head import AttributeLoss, ROIAttributeHead
 from sgg.models.detectors.faster_rcnn.balanced_sampler import BalancedSampler
 from sgg.models.detectors.faster_rcnn.box_head import BoxHead, BoxHeadLoss, DetectionSelector
-from sgg.models.detectors.faster_rcnn.model import FasterRCNN, Rules
+from sgg.models.detectors.faster_rcnn.model import FasterRCNN, FasterRCNNRules
 from sgg.models.detectors.faster_rcnn.rpn import RPN, Anchors, ProposalSelector, RPNLoss
 from sgg.models.detectors.faster_rcnn.targets import BoxCoder, Matcher
 from sgg.models.features.pooling import BoxFeatures, Pooler
@@ -40,7 +40,7 @@ def build_faster_rcnn(model: Section, setup: DetectorSetup) -> FasterRCNN:
     attribute_head = None
     if model.ATTRIBUTE_ON:
         loss = _attribute_loss(model.ROI_ATTRIBUTE_HEAD)
-        attribute_head = AttributeHead(features(), vocabulary.num_attributes, loss)
+        attribute_head = ROIAttributeHead(features(), vocabulary.num_attributes, loss)
     return FasterRCNN(setup, backbone, rpn, box_head, attribute_head, _rules(model))
 
 
@@ -110,9 +110,9 @@ def _backbone(model: Section) -> PyramidBackbone | VGGBackbone:
     return PyramidBackbone(body, resnets.BACKBONE_OUT_CHANNELS, relu=model.FPN.USE_RELU)
 
 
-def _rules(model: Section) -> Rules:
+def _rules(model: Section) -> FasterRCNNRules:
     rpn, heads = model.RPN, model.ROI_HEADS
-    return Rules(
+    return FasterRCNNRules(
         train_proposals=_proposals(rpn, "TRAIN", per_batch=rpn.FPN_POST_NMS_PER_BATCH),
         test_proposals=_proposals(rpn, "TEST", per_batch=False),
         propose_true_boxes=model.ROI_RELATION_HEAD.ADD_GTBOX_TO_PROPOSAL_IN_TRAIN,

@@ -138,7 +138,7 @@ def _check_attributes(config: Config, detector: Detector) -> None:
 
 
 def _pooler(model: Section, detector: Detector) -> Pooler:
-    if not detector.is_outside:
+    if not detector.is_external:
         return build_pooler(model, detector.strides)
     head, scales = model.ROI_BOX_HEAD, tuple(1 / stride for stride in detector.strides)
     return Pooler(scales, head.POOLER_RESOLUTION, head.POOLER_SAMPLING_RATIO)

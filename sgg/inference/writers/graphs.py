@@ -53,11 +53,11 @@ class GraphWriter:
         self._main = self._part(0)
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         if self.path.exists() and not self.path.is_file():
             raise OutputError(f"{self.path}: is not a file. Name one, such as graphs.jsonl.")
         with ExitStack() as stack:
-            with self._explained():
+            with self._friendly_os_errors():
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 try:
                     stack.enter_context(FileLock(self._hidden("lock"), timeout=2))
@@ -71,12 +71,12 @@ class GraphWriter:
         self,
         identity: Mapping[str, str],
         photos: Photos,
-        is_whole: Callable[[str], bool],
+        is_complete: Callable[[str], bool],
         *,
         overwrite: bool,
     ) -> set[str]:
-        """Return the ids that earlier runs have finished. `is_whole` can reject any of them."""
-        with self._explained():
+        """Return the ids that earlier runs have finished. `is_complete` can reject any of them."""
+        with self._friendly_os_errors():
             if self._has_graphs() and not overwrite:
                 self._require_same(identity)
             else:
@@ -91,7 +91,7 @@ class GraphWriter:
             for image_id in [image_id for image_id in lines if image_id in photos]:
                 line, photo = lines[image_id], photos[image_id]
                 self._require_same_photo(image_id, line, photo)
-                if before.get(image_id) != stamps[image_id] or not is_whole(image_id):
+                if before.get(image_id) != stamps[image_id] or not is_complete(image_id):
                     del lines[image_id]
             if others := [image_id for image_id in lines if image_id not in photos]:
                 self._require_same_ids({i: lines[i] for i in others}, photos)
@@ -114,12 +114,12 @@ class GraphWriter:
         return read_json(self.record, dict[str, str])
 
     def append(self, graph: SceneGraph, rank: int) -> None:
-        with self._explained(), self._part(rank).open("ab") as file:
+        with self._friendly_os_errors(), self._part(rank).open("ab") as file:
             file.write(encode_line(without_non_utf8_path(graph), self.path.parent))
 
     def finish(self, photos: Photos) -> list[str]:
         """Leave one file, in the order of `photos`, and return its ids."""
-        with self._explained():
+        with self._friendly_os_errors():
             ids = self._settle(self._index(), photos)
             if self._zipped:
                 with (
@@ -217,7 +217,7 @@ class GraphWriter:
         return sorted(file for file in self.path.parent.iterdir() if pattern.fullmatch(file.name))
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _friendly_os_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

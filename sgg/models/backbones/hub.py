@@ -39,7 +39,7 @@ class HubBackbone(nn.Module):
     strides = (_STRIDE,)
     projection: Tensor | None
 
-    def __init__(self, repo: str, most_channels: int) -> None:
+    def __init__(self, repo: str, max_channels: int) -> None:
         super().__init__()
         self.weights = HubWeights(repo)
         # Loading may draw random numbers, and how many must not change a seeded run.
@@ -48,12 +48,12 @@ class HubBackbone(nn.Module):
         self._network.module.eval().requires_grad_(False)
         with _as_backbone(repo):
             width = self._stages(torch.zeros(3, 2 * _MULTIPLE, 3 * _MULTIPLE)).shape[2]
-        self.channels = min(width, most_channels)
+        self.channels = min(width, max_channels)
         projection = None
         if width > self.channels:
             # A random orthogonal one nearly keeps the angles between features, and needs no data.
-            blank = torch.empty(self.channels, width)
-            projection = nn.init.orthogonal_(blank, generator=seeded(0)).contiguous()
+            empty = torch.empty(self.channels, width)
+            projection = nn.init.orthogonal_(empty, generator=seeded(0)).contiguous()
         self.register_buffer("projection", projection)
 
     def forward(self, photos: Sequence[Tensor]) -> Tensor:

@@ -71,9 +71,10 @@ class LabelDecoder(nn.Module):
     def _step(self, inputs: Tensor, state: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         width = state.shape[1]
         gates, bypass = inputs.split([5 * width, width], dim=1)
-        admit, retain, content, emit, highway = (gates + self.from_state(state)).chunk(5, dim=1)
-        memory = admit.sigmoid() * content.tanh() + retain.sigmoid() * memory
-        return highway_state(memory, emit, highway, bypass), memory
+        gates = gates + self.from_state(state)
+        input_gate, forget_gate, content, output_gate, highway = gates.chunk(5, dim=1)
+        memory = input_gate.sigmoid() * content.tanh() + forget_gate.sigmoid() * memory
+        return highway_state(memory, output_gate, highway, bypass), memory
 
 
 class AttributeDecoder(LabelDecoder):
@@ -123,7 +124,7 @@ class _SequenceContext(RecurrentContext[Sequences]):
     def _arrange(self, objects: Objects, appearance: Tensor, words: Tensor) -> Sequences:
         return Sequences(objects, input_order=self.input_order.is_set)
 
-    def _commit(self, objects: Objects, logits: Tensor) -> Tensor:
+    def _decide_labels(self, objects: Objects, logits: Tensor) -> Tensor:
         labels, targets = objects.decide_labels(logits, self.nms_threshold), objects.targets
         return labels if targets is None else torch.where(targets > 0, targets, labels)
 
@@ -152,10 +153,10 @@ class AttributeMotifsContext(_SequenceContext):
         self.embed_input_attributes = WordEmbedding(attributes, options.embed_dim, "attributes")
         self.embed_attributes = WordEmbedding(attributes, options.embed_dim, "attributes")
 
-    def _commit(self, objects: Objects, logits: Tensor) -> Tensor:
+    def _decide_labels(self, objects: Objects, logits: Tensor) -> Tensor:
         if objects.targets is None and self.decoder.as_original.is_set:
             return objects.decide_labels(logits, _ORIGINAL_ATTRIBUTE_NMS)
-        return super()._commit(objects, logits)
+        return super()._decide_labels(objects, logits)
 
     def _input_words(self, objects: Objects) -> Tensor:
         described = self.embed_input_attributes.average(_known_attributes(objects))

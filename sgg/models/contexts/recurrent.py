@@ -76,7 +76,7 @@ class RecurrentContext(ObjectContext, Generic[Layout]):
         logits, attribute_logits, labels = None, None, objects.labels
         if labels is None:
             logits, attribute_logits = self.decoder(decoder_inputs, layout, objects.targets)
-            labels = self._commit(objects, logits)
+            labels = self._decide_labels(objects, logits)
 
         edge_words = self._edge_words(objects, labels, attribute_logits)
         edge_inputs = torch.cat([edge_words, appearance], 1)
@@ -99,7 +99,7 @@ class RecurrentContext(ObjectContext, Generic[Layout]):
     def _arrange(self, objects: Objects, appearance: Tensor, words: Tensor) -> Layout: ...
 
     @abstractmethod
-    def _commit(self, objects: Objects, logits: Tensor) -> Tensor:
+    def _decide_labels(self, objects: Objects, logits: Tensor) -> Tensor:
         """Return the labels that the edge encoder is told."""
 
     def _input_words(self, objects: Objects) -> Tensor:

@@ -69,9 +69,9 @@ class Forest:
     def to_rows(self, levels: Sequence[Tensor]) -> Tensor:
         return torch.cat(list(levels)).index_select(0, self._back)
 
-    def dropout_masks(self, like: Tensor, width: int, rate: float) -> Sequence[Tensor]:
+    def dropout_masks(self, like: Tensor, width: int, dropout: float) -> Sequence[Tensor]:
         """Return, by level, one mask for each tree."""
-        masks = torch.nn.functional.dropout(like.new_ones(self._count, width), rate)
+        masks = F.dropout(like.new_ones(self._count, width), dropout)
         return self.to_levels(masks[self._images])
 
 
@@ -105,7 +105,7 @@ class TreeCell(nn.Module):
     def __init__(self, inputs: int, width: int, sources: int) -> None:
         super().__init__()
         self.width = width
-        gates = 4 + sources  # admit, emit, one retain for each source, content, highway
+        gates = 4 + sources  # input, output, one forget gate a source, content, highway
         self.from_input = _orthogonal(inputs, width, gates)
         self.bypass = _orthogonal(inputs, width, 1)
         self.from_states = nn.ModuleList()
@@ -118,17 +118,17 @@ class TreeCell(nn.Module):
         gates, bypass = linear_terms(self.from_input, *parts), linear_terms(self.bypass, *parts)
         return [torch.cat(terms, 1) for terms in zip(gates, bypass, strict=True)]
 
-    def forward(self, inputs: Tensor, heard: Tensor, links: Tensor, keep: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, previous: Tensor, links: Tensor, keep: Tensor) -> Tensor:
         """Return a level's [state; memory], given that of the level which `links` point into."""
         gates, bypass = inputs[:, : -self.width], inputs[:, -self.width :]
-        states, memories = F.embedding(links, F.pad(heard, (0, 0, 1, 0))).chunk(2, dim=2)
+        states, memories = F.embedding(links, F.pad(previous, (0, 0, 1, 0))).chunk(2, dim=2)
         for layer, state in zip(self.from_states, states.unbind(1), strict=True):
             gates = gates + layer(state)
-        admit, emit, *retain, content, highway = gates.split(self.width, dim=1)
-        memory = admit.sigmoid() * content.tanh()
-        for gate, earlier in zip(retain, memories.unbind(1), strict=True):
+        input_gate, output_gate, *forget_gates, content, highway = gates.split(self.width, dim=1)
+        memory = input_gate.sigmoid() * content.tanh()
+        for gate, earlier in zip(forget_gates, memories.unbind(1), strict=True):
             memory = memory + gate.sigmoid() * earlier
-        return torch.cat([highway_state(memory, emit, highway, bypass) * keep, memory], 1)
+        return torch.cat([highway_state(memory, output_gate, highway, bypass) * keep, memory], 1)
 
     def sweep(self, rows: Tensor, forest: Forest, dropout: float) -> Tensor:
         """Return the (N, width) states of one pass through the trees."""
@@ -187,8 +187,8 @@ class TreeDecoder(nn.Module):
         level, words = inputs.new_zeros(0, 2 * width), inputs.new_zeros(0, dtype=torch.int64)
         logits = []
         for own, links, keep in zip(forest.to_levels(inputs), forest.parents, keeps, strict=True):
-            told = F.embedding(F.pad(words, (1, 0))[links[:, 0]], label_inputs)
-            level = self.cell(own + told, level, links, keep)
+            label_term = F.embedding(F.pad(words, (1, 0))[links[:, 0]], label_inputs)
+            level = self.cell(own + label_term, level, links, keep)
             logits.append(self.classify(level[:, :width]).float())
             words = best_foreground(_with_gumbel(logits[-1]) if self.training else logits[-1]) + 1
         return Decoded(forest.to_rows(logits))
@@ -320,5 +320,5 @@ class VCTreeContext(RecurrentContext[_ScoredForest]):
         logits = self.scorer(objects, appearance, words)
         return _ScoredForest(objects, logits, input_order=self.scorer.as_original.is_set)
 
-    def _commit(self, objects: Objects, logits: Tensor) -> Tensor:
+    def _decide_labels(self, objects: Objects, logits: Tensor) -> Tensor:
         return best_foreground(logits)

@@ -45,14 +45,14 @@ class DetectorSetup:
     name: str  # the registered one, a hub id, a function's or a file's
     vocabulary: Vocabulary
     pixel_format: PixelFormat
-    intake: ExternalDetections
-    listed: "Detector | None" = None  # a file of detections, which stand in for its own in SGDet
+    external: ExternalDetections
+    precomputed: "Detector | None" = None  # a file of detections that replace its own in SGDet
     needs_maps: bool = True  # False under a head that reads no appearance
     detects: bool = True  # False where the boxes are given
 
     def for_finder(self, name: str) -> Self:
         """Return the setup of a detector that only finds objects, for the same model."""
-        return replace(self, name=name, listed=None, needs_maps=False)
+        return replace(self, name=name, precomputed=None, needs_maps=False)
 
 
 class Detector(Configurable):
@@ -63,7 +63,7 @@ class Detector(Configurable):
 
     setup: DetectorSetup
     # An outside detector brings its own weights, and tells classes by name.
-    is_outside: ClassVar[bool] = True
+    is_external: ClassVar[bool] = True
     needs_pixels: ClassVar[bool] = True
     needs_photos: bool = False  # if so, `Batch.photos` holds the images without normalisation
     has_fixed_classes: bool = True  # if not, the model may call `add_labels`
@@ -112,14 +112,14 @@ class Detector(Configurable):
         """Give the next class ids to `labels`. An override calls this too."""
         known = self.setup.vocabulary
         vocabulary = replace(known, objects=(*known.objects, *labels))
-        intake = replace(self.setup.intake, vocabulary=vocabulary)
-        self.setup = replace(self.setup, vocabulary=vocabulary, intake=intake)
+        external = replace(self.setup.external, vocabulary=vocabulary)
+        self.setup = replace(self.setup, vocabulary=vocabulary, external=external)
 
     def look_for(self, labels: Sequence[str]) -> None:
         """Detect only these labels of the vocabulary. This is for an open-vocabulary detector."""
         raise NotImplementedError
 
-    def rate_factor(self, parameter: str) -> float:
+    def lr_factor(self, parameter: str) -> float:
         """Return the share of the learning rate that a named parameter is trained with."""
         return 1.0
 
@@ -155,18 +155,18 @@ class Detector(Configurable):
         return False
 
     @property
-    def outside_source(self) -> str | None:
+    def external_source(self) -> str | None:
         """Where the objects of SGDet come from, unless that is a detector trained here."""
-        if self.setup.listed is not None:
-            return self.setup.listed.setup.name
-        return self.setup.name if self.is_outside else None
+        if self.setup.precomputed is not None:
+            return self.setup.precomputed.setup.name
+        return self.setup.name if self.is_external else None
 
     def check_images(self, image_ids: Collection[str]) -> None:
         """Refuse, before any long work, images on which `detect` would fail."""
-        if self.setup.listed is not None:
-            self.setup.listed.check_images(image_ids)
-        elif self.outside_source and self.setup.detects:
-            self.setup.intake.check_labels(self.labels, self.outside_source)
+        if self.setup.precomputed is not None:
+            self.setup.precomputed.check_images(image_ids)
+        elif self.external_source and self.setup.detects:
+            self.setup.external.check_labels(self.labels, self.external_source)
 
     def train(self, mode: bool = True) -> Self:
         """Once frozen, its dropout stays off and its batch norms keep their statistics."""
@@ -183,8 +183,8 @@ class Detector(Configurable):
         maps = self.feature_maps(batch) if self.setup.needs_maps else []
         if protocol.gives_boxes:
             objects = self._given_objects(batch, maps, protocol)
-        elif source := self.outside_source:
-            objects = self._outside_objects(batch, source)
+        elif source := self.external_source:
+            objects = self._external_objects(batch, source)
         else:
             objects = self.own_objects(batch, maps)
         if self.setup.vocabulary.attributes and objects.attributes is None:
@@ -196,13 +196,13 @@ class Detector(Configurable):
         return Prediction.of_batch(self.detect(batch, Protocol.SGDET)[0])
 
     def own_objects(self, batch: Batch, maps: list[Tensor]) -> Objects:
-        """Return the objects of SGDet. This is for a detector that is not `is_outside`."""
+        """Return the objects of SGDet. This is for a detector that is not `is_external`."""
         raise NotImplementedError
 
     def classify(self, batch: Batch, maps: list[Tensor], objects: Objects) -> Tensor:
         """Return (N, C) logits for the given boxes of SGCls."""
         if self.finds_objects and type(self).find is not Detector.find:
-            return self.setup.intake.hints(self.find_in_batch(batch), batch)
+            return self.setup.external.hints(self.find_in_batch(batch), batch)
         return objects.boxes.new_zeros(len(objects.boxes), self.setup.vocabulary.num_classes)
 
     def with_attributes(self, objects: Objects, maps: list[Tensor]) -> Objects:
@@ -215,7 +215,7 @@ class Detector(Configurable):
         if not self.training or not self.setup.vocabulary.attributes:
             return None
         images = zip(boxes, batch.annotations, strict=True)
-        match = self.setup.intake.match
+        match = self.setup.external.match
         return torch.cat([true_attributes(truth, *match(own, truth)) for own, truth in images])
 
     def _given_objects(self, batch: Batch, maps: list[Tensor], protocol: Protocol) -> Objects:
@@ -228,10 +228,10 @@ class Detector(Configurable):
             return replace(objects, attributes=attributes)
         return replace(objects, labels=None, logits=self.classify(batch, maps, objects))
 
-    def _outside_objects(self, batch: Batch, source: str) -> Objects:
-        intake, found = self.setup.intake, (self.setup.listed or self).find_in_batch(batch)
-        intake.report_unknown((label for graph in found for label in graph.labels), source)
-        objects = intake.objects(found, batch, training=self.training)
+    def _external_objects(self, batch: Batch, source: str) -> Objects:
+        external, found = self.setup.external, (self.setup.precomputed or self).find_in_batch(batch)
+        external.report_unknown((label for graph in found for label in graph.labels), source)
+        objects = external.objects(found, batch, training=self.training)
         targets = self.attribute_targets(objects.boxes.split(objects.counts), batch)
         return replace(objects, attribute_targets=targets)
 
@@ -282,8 +282,8 @@ class GivenBoxes(Detector):
         """A file of detections keeps to the trained classes, whatever labels a test set brings."""
 
     def detect(self, batch: Batch, protocol: Protocol) -> tuple[Objects, list[Tensor]]:
-        is_listed = protocol is Protocol.SGDET and self.setup.listed is not None
-        if not protocol.gives_labels and not is_listed:
+        is_precomputed = protocol is Protocol.SGDET and self.setup.precomputed is not None
+        if not protocol.gives_labels and not is_precomputed:
             raise ConfigError(
                 f"This model has no detector, so it cannot run {protocol}. "
                 "Give it boxes with their labels."

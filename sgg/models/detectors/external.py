@@ -28,7 +28,7 @@ class LabelMap:
     """Renames labels, and reports those that a model lacks."""
 
     renames: Mapping[str, str]
-    cure: str  # how the user renames one
+    hint: str  # how the user renames one
     _reported: set[str] = field(default_factory=set, init=False)
 
     def __call__(self, labels: Iterable[str]) -> list[str]:
@@ -46,7 +46,7 @@ class LabelMap:
             logger.warning(
                 "%s: the model lacks %d of its classes, whose detections are left out: %s.%s %s",
                 *(source, len(new), list_some(new, 10), suggest(new[0], vocabulary.objects)),
-                self.cure,
+                self.hint,
             )
 
 
@@ -137,7 +137,7 @@ def _label(graph: SceneGraph, label: object) -> str:
     return clean_name(label)
 
 
-_MOST_CERTAIN = 0.99  # so that every class keeps a finite logit
+_MAX_CONFIDENCE = 0.99  # so that every class keeps a finite logit
 
 
 class _Found(NamedTuple):
@@ -157,7 +157,7 @@ class ExternalDetections:
     label_map: LabelMap
     relabel: bool
     min_score: float
-    most: int  # detections in an image; 0 or less is no limit
+    max_count: int  # detections in an image; 0 or less is no limit
     match_threshold: float  # the IoU from which a detection stands for a true box
     add_true_boxes: bool  # in training
 
@@ -166,7 +166,7 @@ class ExternalDetections:
         if labels and not self.relabel and not any(self.label_map.ids(labels, self.vocabulary)):
             raise DataError(
                 f"{source}: none of its classes ({list_some([*labels])}) is among the model's "
-                f"({list_some(self.vocabulary.objects)}). {self.label_map.cure}"
+                f"({list_some(self.vocabulary.objects)}). {self.label_map.hint}"
             )
         self.report_unknown(labels, source)
 
@@ -208,7 +208,7 @@ class ExternalDetections:
             scores = np.ones(len(boxes), np.float32) if given is None else given
             usable = (scores >= self.min_score) & ~is_empty(boxes) & ((labels > 0) | self.relabel)
             order = np.argsort(-scores, kind="stable")
-            rows = order[usable[order]][: self.most if self.most > 0 else None]
+            rows = order[usable[order]][: self.max_count if self.max_count > 0 else None]
             columns = (torch.from_numpy(column[rows]) for column in (boxes, labels, scores))
             yield _Found(*(column.to(truth.boxes.device) for column in columns))
 
@@ -219,6 +219,6 @@ class ExternalDetections:
     def _logits(self, labels: Tensor, scores: Tensor) -> Tensor:
         """A detection's score goes to its class, and the rest to all classes alike."""
         classes = self.vocabulary.num_classes
-        sure = (scores.clamp(max=_MOST_CERTAIN) * (labels > 0))[:, None]
+        sure = (scores.clamp(max=_MAX_CONFIDENCE) * (labels > 0))[:, None]
         named = labels[:, None] == torch.arange(classes, device=labels.device)
         return (sure * named + (1 - sure) / classes).log()

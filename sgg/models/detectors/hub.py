@@ -49,17 +49,17 @@ def load_hub_detector(
     size: int | None = None,
     dtype: torch.dtype = torch.float32,
     *,
-    usual_names: Sequence[str] = (),
+    default_names: Sequence[str] = (),
 ) -> Detector:
     """Return the hub's detector `setup.name`, which sees photos at the shorter side `size`.
 
-    An open-vocabulary one looks for `names`, or else `usual_names`.
+    An open-vocabulary one looks for `names`, or else `default_names`.
     """
     repo, config = setup.name, load_pretrained("AutoConfig", setup.name)
     import transformers
 
     if type(config) in transformers.MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING:
-        if not (names := names or usual_names):
+        if not (names := names or default_names):
             raise ConfigError(
                 f"{repo}: is an open-vocabulary detector, and needs names to look for. "
                 'Give them, as in --names person horse "straw hat".'
@@ -181,8 +181,8 @@ class _OpenDetector(_HubDetector):
 
 def _within_bounds(photo: Image.Image) -> Image.Image:
     longest = min(max(photo.size), _LONGEST_SIDE)
-    shrink, least = longest / max(photo.size), -(-longest // _LONGEST_SHAPE)
-    width, height = (max(round(side * shrink), least) for side in photo.size)
+    shrink, min_side = longest / max(photo.size), -(-longest // _LONGEST_SHAPE)
+    width, height = (max(round(side * shrink), min_side) for side in photo.size)
     return photo.resize((width, height), Image.Resampling.BILINEAR)
 
 
@@ -208,14 +208,14 @@ class Hub(Detector):
         if options.backbone:
             self.backbone = HubBackbone(options.backbone, options.channels)
             self.channels, self.strides = self.backbone.channels, self.backbone.strides
-        repo = options.detector if setup.listed is None else ""
+        repo = options.detector if setup.precomputed is None else ""
         self.detector_weights = HubWeights(repo)
         self._finder: Detector | None = None
         if repo:
             known = setup.vocabulary.objects
             arguments = (setup.for_finder(repo), torch.device("cpu"), options.names, options.size)
             with torch.random.fork_rng(devices=[]):
-                finder = load_hub_detector(*arguments, usual_names=known)
+                finder = load_hub_detector(*arguments, default_names=known)
             vars(self)["_finder"] = finder  # as a submodule, it would enter the checkpoint
             self.labels, self.needs_photos = finder.labels, True
 
@@ -224,8 +224,8 @@ class Hub(Detector):
         return self._finder is not None
 
     @property
-    def outside_source(self) -> str | None:
-        return self.options.detector if self.finds_objects else super().outside_source
+    def external_source(self) -> str | None:
+        return self.options.detector if self.finds_objects else super().external_source
 
     def feature_maps(self, batch: Batch) -> list[Tensor]:
         if self.backbone is None:

@@ -75,7 +75,7 @@ class OpenVocabDetector(Detector):
 
     def __init__(self, setup: DetectorSetup, options: OpenVocabOptions) -> None:
         super().__init__(setup, options)
-        if setup.listed is not None or setup.intake.relabel:
+        if setup.precomputed is not None or setup.external.relabel:
             raise ConfigError(
                 f"The detector {setup.name} finds and labels its own objects. Leave out "
                 "DATASETS.DETECTIONS and MODEL.DETECTOR.RELABEL, or choose another detector."
@@ -128,7 +128,7 @@ class OpenVocabDetector(Detector):
             self.owl_vit.check_names(new)
         self.labels, self._is_users_list, self._wanted = tuple(labels), True, None
 
-    def rate_factor(self, parameter: str) -> float:
+    def lr_factor(self, parameter: str) -> float:
         is_query = parameter.endswith("names.queries")
         return self.options.query_lr_factor if is_query else self.options.lr_factor
 
@@ -192,7 +192,7 @@ class OpenVocabDetector(Detector):
     @torch.no_grad()
     def _detections(self, candidates: Candidates, ids: Tensor, size: Size) -> Columns:
         """Give each token its best name, and keep one strong token for each thing in the photo."""
-        tokens, overlaps, intake = candidates.tokens, candidates.overlaps, self.setup.intake
+        tokens, overlaps, external = candidates.tokens, candidates.overlaps, self.setup.external
         scores, best = candidates.logits.sigmoid().max(1)
         labels = ids[candidates.names.gather(1, best[:, None])[:, 0]]
         kinds = self._kinds(labels)
@@ -203,7 +203,7 @@ class OpenVocabDetector(Detector):
         decay[(is_akin | looks_alike) & (overlaps.iou > _ONE_THING)] = _DUPLICATE_SCORE
         decay[overlaps.iou > torch.where(labels[:, None] == labels, _ONE_THING, _ONE_BOX)] = 0
         rows, kept_scores = _soft_nms(
-            scores.cpu().numpy(), decay.cpu().numpy(), intake.min_score, intake.most
+            scores.cpu().numpy(), decay.cpu().numpy(), external.min_score, external.max_count
         )
         kept = torch.tensor(rows, dtype=torch.int64, device=scores.device)
         return {
@@ -297,7 +297,7 @@ class OpenVocabDetector(Detector):
         is_wanted = torch.isin(truth.labels, ids)
         aliases = self._alias_ids.to(ids.device)[truth.labels]
         labels = torch.where(is_wanted, truth.labels, aliases)
-        threshold, logits = self.setup.intake.match_threshold, found.logits.flatten()
+        threshold, logits = self.setup.external.match_threshold, found.logits.flatten()
         fits = iou_matrix(truth.boxes, _in_pixels(found.tokens.boxes, size))
         fits = (fits * (fits >= threshold))[..., None] * (labels[:, None, None] == ids[found.names])
         quality, positives = (fits.flatten(1) * logits.detach().sigmoid()).max(1)
@@ -321,7 +321,7 @@ class OpenVocabDetector(Detector):
     def _targets(self, objects: Columns, truth: Annotation, protocol: Protocol) -> Tensor:
         if protocol.gives_boxes:
             return truth.labels
-        fits = iou_matrix(objects["boxes"], truth.boxes) >= self.setup.intake.match_threshold
+        fits = iou_matrix(objects["boxes"], truth.boxes) >= self.setup.external.match_threshold
         return objects["labels"] * (fits & (objects["labels"][:, None] == truth.labels)).any(1)
 
     @cached_property

@@ -14,7 +14,7 @@ from sgg.structures.errors import DataError, list_some, suggest
 from sgg.structures.graph import SceneGraph
 
 
-class ListedDetections(Detector):
+class PrecomputedDetections(Detector):
     """Files of detections, read when first needed, so that a model can predict without them."""
 
     finds_objects = True
@@ -27,7 +27,7 @@ class ListedDetections(Detector):
     def check_images(self, image_ids: Collection[str]) -> None:
         self._require(image_ids)
         labels = {label for table in self._tables for label in table.vocabulary.objects}
-        self.setup.intake.check_labels(sorted(labels), self.setup.name)
+        self.setup.external.check_labels(sorted(labels), self.setup.name)
 
     def digest(self, image_ids: Sequence[str]) -> str:
         """Return a digest of these images' detections, whatever files and order they are in."""

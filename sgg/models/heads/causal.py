@@ -65,14 +65,14 @@ class _World:
 
 
 @dataclass(frozen=True, eq=False)
-class _Encoding(Encoding):
+class _CausalEncoding(Encoding):
     context: Context
-    real: _World
-    imagined: _World | None
+    factual: _World
+    counterfactual: _World | None
 
 
 @HEADS.register("CausalAnalysisPredictor")
-class CausalHead(RelationHead[_Encoding]):
+class CausalHead(RelationHead[_CausalEncoding]):
     Options = CausalOptions
     options: CausalOptions
     features = Feature.APPEARANCE | Feature.UNION
@@ -130,11 +130,11 @@ class CausalHead(RelationHead[_Encoding]):
     def notes(self) -> list[str]:
         return self.context.notes()
 
-    def encode(self, objects: Objects, appearance: Tensor | None) -> _Encoding:
+    def encode(self, objects: Objects, appearance: Tensor | None) -> _CausalEncoding:
         context = self.context(objects, appearance)
         ends = self.pair_context(context.edges)
         if self.training or self.options.effect == "none":
-            return _Encoding(context.logits, context, _World(ends, context.labels), None)
+            return _CausalEncoding(context.logits, context, _World(ends, context.labels), None)
 
         labels = mean_labels = context.labels
         if context.logits is not None and not self._frequency_cancels:
@@ -143,17 +143,19 @@ class CausalHead(RelationHead[_Encoding]):
                 mean_labels = self._soft_labels(self.context.counterfactual_logits(context))
         mean_ends = self.pair_context(self.context.counterfactual_edges(context))
         worlds = _World(ends, labels), _World(mean_ends, mean_labels)
-        return _Encoding(context.logits, context, *worlds)
+        return _CausalEncoding(context.logits, context, *worlds)
 
-    def forward(self, objects: Objects, encoding: _Encoding, pairs: Pairs) -> PairScores:
-        real, imagined = encoding.real, encoding.imagined
+    def forward(self, objects: Objects, encoding: _CausalEncoding, pairs: Pairs) -> PairScores:
+        factual, counterfactual = encoding.factual, encoding.counterfactual
         code = pair_code(objects, pairs.rows) if self.options.use_geometry else None
         if self.training:
             self._record_means(code, pairs.layout)
-        context = self._context(real, pairs.rows, code, pairs.layout)
-        frequency = self._frequency(real, pairs.rows)
-        if imagined is not None:
-            return PairScores(self._effect(context, frequency, imagined, pairs), features=context)
+        context = self._context(factual, pairs.rows, code, pairs.layout)
+        frequency = self._frequency(factual, pairs.rows)
+        if counterfactual is not None:
+            return PairScores(
+                self._effect(context, frequency, counterfactual, pairs), features=context
+            )
 
         branches = {
             "ctx": self.classify_context(context),
@@ -167,16 +169,18 @@ class CausalHead(RelationHead[_Encoding]):
         others = branches["vis"] + frequency
         return PairScores(self._fuse(context, branches["ctx"], others), losses, context)
 
-    def _effect(self, context: Tensor, frequency: Tensor, imagined: _World, pairs: Pairs) -> Tensor:
+    def _effect(
+        self, context: Tensor, frequency: Tensor, counterfactual: _World, pairs: Pairs
+    ) -> Tensor:
         mean_context = self._context(
-            imagined,
+            counterfactual,
             pairs.rows,
             self.geometry_mean.mean if self.options.use_geometry else None,
             self.layout_mean.mean if self.options.separate_layout else None,
         )
         if self.options.effect == "NIE":
             context = mean_context
-        mean_frequency = self._frequency(imagined, pairs.rows)  # under TDE, the real one
+        mean_frequency = self._frequency(counterfactual, pairs.rows)  # under TDE, the real one
         # A difference of near-equal numbers: half precision would leave little of it.
         with torch.autocast(context.device.type, enabled=False):
             context, mean_context = context.float(), mean_context.float()

@@ -54,7 +54,7 @@ class IMPHead(RelationHead[_Nodes]):
     Options = IMPOptions
     features = Feature.APPEARANCE | Feature.UNION
     pairs_interact = True
-    feature_rate = 0.1
+    feature_lr_factor = 0.1
 
     def __init__(self, setup: HeadSetup, options: IMPOptions) -> None:
         super().__init__(setup, options)
@@ -84,8 +84,8 @@ class IMPHead(RelationHead[_Nodes]):
             projected = self.edge_cell.project(nodes)
             for_edges, for_nodes = edges.new_zeros(()), torch.zeros_like(nodes)
             for end, inward, outward in zip(ends, self.from_ends, self.to_ends, strict=True):
-                heard = _gate(inward, nodes, end, edges) * F.embedding(end, projected)
-                for_edges = for_edges + heard
+                message = _gate(inward, nodes, end, edges) * F.embedding(end, projected)
+                for_edges = for_edges + message
                 for_nodes = for_nodes.index_add(0, end, _gate(outward, nodes, end, edges) * edges)
             edges = self.edge_cell.step(for_edges, edges)
             nodes = self.node_cell.step(self.node_cell.project(for_nodes), nodes)

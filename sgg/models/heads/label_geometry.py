@@ -40,14 +40,14 @@ class LabelGeometryOptions:
 
 
 @dataclass(frozen=True, eq=False)
-class _Encoding(Encoding):
+class _LabelGeometryEncoding(Encoding):
     objects: Objects  # jittered, in training
     ends: Tensor
     neighbours: Neighbours
 
 
 @HEADS.register("LabelGeometryPredictor")
-class LabelGeometryHead(RelationHead[_Encoding]):
+class LabelGeometryHead(RelationHead[_LabelGeometryEncoding]):
     Options = LabelGeometryOptions
     options: LabelGeometryOptions
     takes_any_label = True
@@ -76,7 +76,7 @@ class LabelGeometryHead(RelationHead[_Encoding]):
     def add_labels(self, labels: Sequence[str]) -> None:
         self.word_rows = torch.cat([self.word_rows, self.words.rows(labels)])
 
-    def encode(self, objects: Objects, appearance: Tensor | None) -> _Encoding:
+    def encode(self, objects: Objects, appearance: Tensor | None) -> _LabelGeometryEncoding:
         objects = self._jittered(objects) if self.training else objects
         words = self.words(self._word_rows(objects))
         shape = (sides(objects.boxes) / objects.image_sizes).log() + 2
@@ -85,9 +85,11 @@ class LabelGeometryHead(RelationHead[_Encoding]):
         nodes = F.gelu(self.from_word(self._dropped(words * spread)) + self.from_box(boxes))
         ends = self.roles.ends(self._dropped(nodes).repeat(1, 2))
         neighbours = Neighbours.of(objects, words, self.options.rival_score)
-        return _Encoding(None, objects, ends, neighbours, features=nodes)
+        return _LabelGeometryEncoding(None, objects, ends, neighbours, features=nodes)
 
-    def forward(self, objects: Objects, encoding: _Encoding, pairs: Pairs) -> PairScores:
+    def forward(
+        self, objects: Objects, encoding: _LabelGeometryEncoding, pairs: Pairs
+    ) -> PairScores:
         rows = pairs.rows
         layout = [arrangement(encoding.objects, rows), encoding.neighbours.rivalry(rows)]
         gain, shift = self.geometry(torch.cat(layout, 1)).chunk(2, dim=1)

@@ -47,7 +47,7 @@ class _TransformerContext(ObjectContext):
 
 
 @dataclass(frozen=True, eq=False)
-class _Encoding(ContextEncoding):
+class _TransformerEncoding(ContextEncoding):
     context_logits: Tensor  # (2, N, K) terms of the branch that does not see the union
 
 
@@ -61,14 +61,16 @@ class TransformerHead(ContextualHead):
             PerClassLinear(2 * options.hidden_dim, setup.vocabulary.num_predicates, "predicates")
         )
 
-    def encode(self, objects: Objects, appearance: Tensor | None) -> _Encoding:
+    def encode(self, objects: Objects, appearance: Tensor | None) -> _TransformerEncoding:
         context = self.context(objects, appearance)
         roles = self.pair_context.roles(context.edges)
         terms = torch.stack(linear_terms(self.classify_context, *roles.chunk(2, dim=1)))
-        return _Encoding(context.logits, context, self.pair_context.combine.ends(roles), terms)
+        return _TransformerEncoding(
+            context.logits, context, self.pair_context.combine.ends(roles), terms
+        )
 
     def forward(self, objects: Objects, encoding: ContextEncoding, pairs: Pairs) -> PairScores:
-        assert isinstance(encoding, _Encoding)
+        assert isinstance(encoding, _TransformerEncoding)
         scores = super().forward(objects, encoding, pairs)
         context_logits = PairLinear.join(encoding.context_logits, pairs.rows)
         return replace(scores, logits=scores.logits + context_logits)

@@ -62,10 +62,10 @@ def widening(inputs: int, outputs: int) -> nn.Module:
     return nn.Identity() if inputs == outputs else xavier_init(nn.Linear(inputs, outputs))
 
 
-def highway_state(memory: Tensor, emit: Tensor, highway: Tensor, bypass: Tensor) -> Tensor:
+def highway_state(memory: Tensor, output_gate: Tensor, highway: Tensor, bypass: Tensor) -> Tensor:
     """Return an LSTM's output, mixed with a `bypass` of its input. The gates are logits."""
     highway = highway.sigmoid()
-    return highway * (emit.sigmoid() * memory.tanh()) + (1 - highway) * bypass
+    return highway * (output_gate.sigmoid() * memory.tanh()) + (1 - highway) * bypass
 
 
 class Conv2d(nn.Conv2d):

@@ -75,7 +75,7 @@ class RelationHead(Configurable, ABC, Generic[HeadEncoding]):
     predicts_attributes: ClassVar[bool] = False
     # If so, one call gets all pairs of an image, and none of them is skipped.
     pairs_interact: ClassVar[bool] = False
-    feature_rate: ClassVar[float] = 1.0  # the share of the learning rate that its extractors get
+    feature_lr_factor: ClassVar[float] = 1.0  # scales its extractors' learning rate
     ranks_by_own_labels = False  # its object scores order the pairs even where labels are given
 
     def needs(self, training: bool) -> Feature:

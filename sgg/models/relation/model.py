@@ -81,8 +81,12 @@ class RelationModel(Model):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         encoded = self.encode_objects(batch, self.protocol)
         objects, images = encoded.objects, self._training_images(encoded.objects, batch)
-        drawn = zip(map(self.debiasing.trained.sample_pairs, images), objects.spans, strict=True)
-        sampled = torch.cat([rows + rows.new_tensor([own.start] * 2 + [0]) for rows, own in drawn])
+        sampled_by_image = zip(
+            map(self.debiasing.trained.sample_pairs, images), objects.spans, strict=True
+        )
+        sampled = torch.cat(
+            [rows + rows.new_tensor([own.start] * 2 + [0]) for rows, own in sampled_by_image]
+        )
         # All pairs go through at once, because the batch norms of their features must see them all.
         pairs = replace(self._pairs(encoded, sampled[:, :2]), targets=sampled[:, 2])
         if Feature.RELATED in self._needs:
@@ -161,10 +165,10 @@ class RelationModel(Model):
     def notes(self) -> list[str]:
         return self.head.notes()
 
-    def rate_factor(self, parameter: str) -> float:
+    def lr_factor(self, parameter: str) -> float:
         if parameter.startswith("detector."):
-            return self.detector.rate_factor(parameter)
-        return self.head.feature_rate if parameter.startswith(_EXTRACTOR_LAYERS) else 1.0
+            return self.detector.lr_factor(parameter)
+        return self.head.feature_lr_factor if parameter.startswith(_EXTRACTOR_LAYERS) else 1.0
 
     def _training_images(self, objects: Objects, batch: Batch) -> list[TrainingImage]:
         detected, images = not self.protocol.gives_boxes, []
@@ -184,8 +188,8 @@ class RelationModel(Model):
         together, logits = None, encoding.object_logits
         if self.head.pairs_interact:
             # As in the original, a lone object is labelled after exchanging messages with itself.
-            heard = pairs.new_zeros(1, 2) if len(objects.boxes) == 1 else pairs
-            together = self._score_together(encoded, heard + span.start)
+            edges = pairs.new_zeros(1, 2) if len(objects.boxes) == 1 else pairs
+            together = self._score_together(encoded, edges + span.start)
             logits = _first_given(together.object_logits, logits)
         logits = None if logits is None else logits[span]
         found = self._final_objects(objects, logits)

@@ -13,17 +13,17 @@ from torch.utils.weak import WeakIdKeyDictionary
 from sgg.ops.cpu_fast import onednn
 from sgg.ops.cpu_fast.memory import FRESH_BYTES
 
-_LEAST_PRODUCT = 1 << 23  # multiply-adds; below it, setting oneDNN up costs more than it saves
+_MIN_PRODUCT = 1 << 23  # multiply-adds; below it, setting oneDNN up costs more than it saves
 _CACHED_BYTES = 1 << 24
 _spare_gradients = WeakIdKeyDictionary()
 
 
 def compute_dtype(values: Tensor) -> torch.dtype:
     """Return the type in which a dense layer works on `values`, under autocast or not."""
-    kind = values.device.type
-    casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    device_type = values.device.type
+    casts = torch.amp.is_autocast_available(device_type) and torch.is_autocast_enabled(device_type)
     keeps = not casts or values.dtype is torch.float64
-    return values.dtype if keeps else torch.get_autocast_dtype(kind)
+    return values.dtype if keeps else torch.get_autocast_dtype(device_type)
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -99,4 +99,4 @@ def _product(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _is_large(rows: Tensor, weight: Tensor) -> bool:
-    return rows.numel() * len(weight) >= _LEAST_PRODUCT
+    return rows.numel() * len(weight) >= _MIN_PRODUCT

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 FRESH_BYTES = 1 << 25  # from this size, glibc never uses a block again
-_LEAST_BYTES = 1 << 22
-_MOST_IDLE_BYTES = 1 << 28
+_MIN_BYTES = 1 << 22
+_MAX_IDLE_BYTES = 1 << 28
 _LINE_BYTES = 64
 
 _idle: list[np.ndarray] = []  # the longest unused first
@@ -45,7 +45,7 @@ def _empty(
     usual = torch.empty(shape, dtype=dtype, device=device, memory_format=layout)  # not yet touched
     if type(usual) is not Tensor or not usual.is_cpu or torch.compiler.is_compiling():
         return usual
-    if (size := usual.nbytes) < _LEAST_BYTES:
+    if (size := usual.nbytes) < _MIN_BYTES:
         return usual
     block = _take(size + _LINE_BYTES)
     start = -block.ctypes.data % _LINE_BYTES
@@ -65,10 +65,10 @@ def _take(size: int) -> np.ndarray:
 
 def _give_back(block: np.ndarray) -> None:
     # The garbage collector may call this in a thread that holds the lock; the block is then freed.
-    if len(block) <= _MOST_IDLE_BYTES and _lock.acquire(blocking=False):
+    if len(block) <= _MAX_IDLE_BYTES and _lock.acquire(blocking=False):
         try:
             _idle.append(block)
-            while sum(map(len, _idle)) > _MOST_IDLE_BYTES:
+            while sum(map(len, _idle)) > _MAX_IDLE_BYTES:
                 del _idle[0]
         finally:
             _lock.release()

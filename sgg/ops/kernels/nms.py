@@ -11,7 +11,7 @@ from sgg import native
 from sgg.ops.kernels.launch import launch
 
 
-class _Problem(ctypes.Structure):
+class _NmsProblem(ctypes.Structure):
     """NmsProblem of csrc/nms.h."""
 
     _fields_ = (
@@ -32,7 +32,7 @@ def batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float)
     numbers = (sorted_groups.diff(prepend=sorted_groups[:1]) != 0).cumsum(dim=0)
     sorted_boxes = boxes[order].contiguous()
     keep = _empty_mask(boxes)
-    problem = _Problem(
+    problem = _NmsProblem(
         sorted_boxes.data_ptr(), numbers.data_ptr(), keep.data_ptr(), len(boxes), threshold
     )
     launch("sgg_nms", problem, boxes.device)

@@ -10,7 +10,7 @@ from sgg.ops.kernels.launch import launch
 _LINE, _WIDEST_PANEL = 16, 64  # as in csrc/cpu/pointwise.cpp
 
 
-class _Problem(ctypes.Structure):
+class _PointwiseProblem(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("maps", "weight", "scale", "bias", "result")),
         *((name, ctypes.c_int64) for name in ("cells", "inputs", "outputs", "adds", "relu")),
@@ -43,5 +43,5 @@ def pointwise(
     cells = maps.permute(0, 2, 3, 1)
     operands = [each.float().contiguous() for each in (cells, weight, scale, bias)]
     addresses = (each.data_ptr() for each in (*operands, result))
-    problem = _Problem(*addresses, images * height * width, inputs, outputs, adds, relu)
+    problem = _PointwiseProblem(*addresses, images * height * width, inputs, outputs, adds, relu)
     launch("sgg_pointwise", problem, maps.device)

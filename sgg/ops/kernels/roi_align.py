@@ -13,7 +13,7 @@ from sgg.ops.kernels.launch import launch
 MAX_LEVELS = 8  # kMaxLevels in csrc/roi_align.h
 
 
-class _Problem(ctypes.Structure):
+class _RoiAlignProblem(ctypes.Structure):
     """RoiAlignProblem of csrc/roi_align.h."""
 
     _fields_ = (
@@ -83,7 +83,7 @@ def _run(
 ) -> None:
     boxes, images = boxes.contiguous(), images.contiguous()
     levels = None if levels is None else levels.contiguous()
-    problem = _Problem(
+    problem = _RoiAlignProblem(
         maps=tuple(features.data_ptr() for features in maps),
         heights=tuple(features.shape[2] for features in maps),
         widths=tuple(features.shape[3] for features in maps),

@@ -14,7 +14,7 @@ _PANEL = 16
 _GROUP_STEP = 2 * _PANEL
 
 
-class _Problem(ctypes.Structure):
+class _WinogradProblem(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_void_p) for name in ("maps", "weights", "bias", "result")),
         *(
@@ -58,7 +58,7 @@ def winograd(maps: Tensor, weights: Tensor, bias: Tensor, groups: int, relu: boo
     operands = [each.float().contiguous() for each in (cells, weights, bias)]
     result = _empty_result(maps, weights, bias)
     addresses = (each.data_ptr() for each in (*operands, result))
-    problem = _Problem(*addresses, images, height, width, inputs, len(bias), groups, relu)
+    problem = _WinogradProblem(*addresses, images, height, width, inputs, len(bias), groups, relu)
     launch("sgg_winograd", problem, maps.device)
     return result
 

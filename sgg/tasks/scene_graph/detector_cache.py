@@ -223,7 +223,7 @@ class DetectorCache:
         alone = (*image.keys, detector.training)
         # The padding of its batch changes an image's features, and so what is found in them.
         padded = (*alone, detector.sees_padding and image.pixels.shape)
-        is_external = protocol is Protocol.SGDET and detector.outside_source
+        is_external = protocol is Protocol.SGDET and detector.external_source
         seen = alone if is_external and not detector.predicts_attributes else padded
         given = (protocol, image.origins, truth.boxes, truth.labels, truth.attributes)
         added = detector.setup.vocabulary.objects[self._classes :]
@@ -294,7 +294,7 @@ def _open_stores(
 def _detector_identity(model: RelationModel, config: Config) -> Iterator[object]:
     """Yield everything but the image that the detector's output depends on."""
     yield model.vocabulary.objects, model.vocabulary.attributes
-    keys = EXTERNAL_DETECTOR if model.detector.is_outside else select_keys("detector")
+    keys = EXTERNAL_DETECTOR if model.detector.is_external else select_keys("detector")
     # It picks sigmoid or softmax for attributes. The keys of stored entries imply its default.
     if config.settings[_BINARY_ATTRIBUTES] or not model.detector.predicts_attributes:
         keys -= {_BINARY_ATTRIBUTES}

@@ -132,7 +132,7 @@ def _recipe(overrides: Settings) -> Settings:
     is_listed = bool(overrides.get("DATASETS.DETECTIONS"))
     has_options = any(key.startswith(f"{DETECTOR}.OPTIONS.") for key in overrides)
     name = overrides.get(f"{DETECTOR}.NAME", "Hub" if is_listed or has_options else "FasterRCNN")
-    if not DETECTORS[name].is_outside:
+    if not DETECTORS[name].is_external:
         return read_config_file("fit_small.yaml")
     recipe = read_config_file("fit_hub.yaml")
     if name != "Hub":

@@ -29,7 +29,7 @@ from sgg.evaluation.reporting.text import notes, original_report
 from sgg.formats.api import read
 from sgg.io.atomic import write_text
 from sgg.models.base import Model
-from sgg.models.detectors.precomputed import ListedDetections
+from sgg.models.detectors.precomputed import PrecomputedDetections
 from sgg.models.optimize import optimize_for_cpu
 from sgg.models.relation.model import RelationModel
 from sgg.ops.dispatch import use_native
@@ -126,8 +126,8 @@ class SceneGraphTask(Task[Batch]):
 
     def _detections_digest(self, model: Model) -> str:
         """Return a digest of the precomputed detections that training reads, or "" for none."""
-        listed = model.detector.setup.listed
-        if not isinstance(listed, ListedDetections) or model.protocol is None:
+        listed = model.detector.setup.precomputed
+        if not isinstance(listed, PrecomputedDetections) or model.protocol is None:
             return ""
         return listed.digest([name for each in self.datasets.train for name in each.table.ids])
 
@@ -167,7 +167,7 @@ class SceneGraphTask(Task[Batch]):
             )
 
     def build_optimizer(self, model: torch.nn.Module) -> torch.optim.Optimizer:
-        return build_optimizer(model, self.config.SOLVER, self.eval_loop.model.rate_factor)
+        return build_optimizer(model, self.config.SOLVER, self.eval_loop.model.lr_factor)
 
     def metadata(self) -> dict[str, Any]:
         tasks, counts, digests = self._stored
@@ -265,7 +265,7 @@ class SceneGraphTask(Task[Batch]):
     def caveats(self) -> list[str]:
         """Return what keeps this model's scores from being compared with just any other's."""
         model = self.eval_loop.model
-        source = model.detector.setup.detects and model.detector.outside_source
+        source = model.detector.setup.detects and model.detector.external_source
         return [*model.notes(), *([f"External detections were used: {source}."] if source else [])]
 
     def _predictions_file(self, dataset: Dataset) -> Path:

@@ -24,8 +24,8 @@ class AttributeLoss:
         marked = targets.bool().any(1)
         positives, negatives = marked.nonzero()[:, 0], (~marked).nonzero()[:, 0]
         if self.negative_ratio is not None:
-            most = self.negative_ratio * len(positives) if len(positives) else 1
-            negatives = take_at_random(negatives, most, generator)
+            max_count = self.negative_ratio * len(positives) if len(positives) else 1
+            negatives = take_at_random(negatives, max_count, generator)
         return torch.cat([positives, negatives])
 
     def __call__(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -42,7 +42,7 @@ class AttributeLoss:
         return self.weight * total / max(len(logits), 1)
 
 
-class AttributeHead(nn.Module):
+class ROIAttributeHead(nn.Module):
     def __init__(self, features: BoxFeatures, attributes: int, loss: AttributeLoss) -> None:
         super().__init__()
         self.features = features

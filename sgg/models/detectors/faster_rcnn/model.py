@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from sgg.models.backbones.resnet import PyramidBackbone
 from sgg.models.backbones.vgg import VGGBackbone
 from sgg.models.detectors.base import DETECTORS, Detector, DetectorSetup, is_frozen, true_attributes
-from sgg.models.detectors.faster_rcnn.attribute_head import AttributeHead
+from sgg.models.detectors.faster_rcnn.attribute_head import ROIAttributeHead
 from sgg.models.detectors.faster_rcnn.box_head import BoxHead, BoxHeadLoss, DetectionSelector
 from sgg.models.detectors.faster_rcnn.rpn import RPN, ProposalSelector, RPNLoss, ScoredAnchors
 from sgg.models.outputs import Objects, Prediction, image_indices
@@ -18,7 +18,7 @@ from sgg.structures.batch import Batch
 
 
 @dataclass(frozen=True)
-class Rules:
+class FasterRCNNRules:
     """How the detector picks boxes and what it learns from. None of it has weights."""
 
     train_proposals: ProposalSelector
@@ -33,7 +33,7 @@ class Rules:
 class FasterRCNN(Detector):
     """It is built from the original's config keys, and so has no options of its own."""
 
-    is_outside = False
+    is_external = False
     finds_objects = True
 
     def __init__(
@@ -42,8 +42,8 @@ class FasterRCNN(Detector):
         backbone: PyramidBackbone | VGGBackbone,
         rpn: RPN,
         box_head: BoxHead,
-        attribute_head: AttributeHead | None,
-        rules: Rules,
+        attribute_head: ROIAttributeHead | None,
+        rules: FasterRCNNRules,
     ) -> None:
         super().__init__(setup, self.NoOptions())
         self.backbone = backbone
@@ -77,7 +77,7 @@ class FasterRCNN(Detector):
         return losses | rpn_losses
 
     def predict(self, batch: Batch) -> list[Prediction]:
-        if self.outside_source:
+        if self.external_source:
             return super().predict(batch)
         maps = self.feature_maps(batch)
         objects, _ = self._find(maps, batch)
@@ -108,7 +108,7 @@ class FasterRCNN(Detector):
 
     def _attribute_loss(
         self,
-        head: AttributeHead,
+        head: ROIAttributeHead,
         maps: list[Tensor],
         proposals: list[Tensor],
         batch: Batch,

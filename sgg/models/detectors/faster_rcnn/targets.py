@@ -40,7 +40,7 @@ class Matcher:
         return torch.where(matched, truth.labels[rows], unmatched), rows
 
 
-_MOST_GROWTH = math.log(1000 / 16)
+_MAX_LOG_SCALE = math.log(1000 / 16)
 
 
 @dataclass(frozen=True)
@@ -56,5 +56,5 @@ class BoxCoder:
         """Always in float32: half precision steps by half a pixel past 512."""
         deltas = deltas.float() / references.new_tensor(self.weights)
         centre = deltas[..., :2] * sides(references) + centres(references)
-        half = 0.5 * (deltas[..., 2:].clamp(max=_MOST_GROWTH).exp() * sides(references))
+        half = 0.5 * (deltas[..., 2:].clamp(max=_MAX_LOG_SCALE).exp() * sides(references))
         return torch.cat([centre - half, centre + half - 1], -1)
