@@ -2,8 +2,7 @@
 
 import argparse
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import matplotlib
@@ -97,7 +96,9 @@ def _train_and_test(base: Settings, overrides: Settings, out: Path) -> list[list
 
     logger.info("[4/4] Testing on unseen scenes.")
     rows = []
-    with _quietly():
+    with ExitStack() as stack:
+        logging.disable(logging.INFO)  # the table replaces the logs of the five tests
+        stack.callback(logging.disable, logging.NOTSET)
         for task, protocol in (("SGDet", {}), ("PredCls", _PREDCLS)):
             for name, effect in effects.items():
                 own = {
@@ -114,13 +115,3 @@ def _train_and_test(base: Settings, overrides: Settings, out: Path) -> list[list
 
 def _row(name: str, task: str, reports: list[Report]) -> list[object]:
     return [name, task, *(reports[0].metrics[column] for column in _COLUMNS)]
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Silence the logs of the five tests, which the table replaces."""
-    logging.disable(logging.INFO)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)

@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _add_model_arguments(parser.add_argument_group("the model"))
     _add_object_arguments(parser.add_argument_group("your own boxes or detector"))
     _add_output_arguments(parser.add_argument_group("output"))
-    _add_selection_arguments(parser.add_argument_group("what is kept; a count may be `all`"))
+    _add_postprocess_arguments(parser.add_argument_group("what is kept; a count may be `all`"))
     add_reading_arguments(parser)
 
 
@@ -97,7 +97,7 @@ def _add_output_arguments(group: Any) -> None:
     )
 
 
-def _add_selection_arguments(group: Any) -> None:
+def _add_postprocess_arguments(group: Any) -> None:
     usual = Thresholds.of(make_config(read_shipped_config("open_vocab.yaml")).PREDICT)
 
     def default_of(name: str, otherwise: object) -> str:
@@ -150,12 +150,12 @@ def _count(text: str) -> int | None:
 
 def run(args: argparse.Namespace) -> int:
     _check_arguments(args)
-    options = {field.name for field in dataclasses.fields(PostprocessOptions)} & vars(args).keys()
-    chosen = {name: getattr(args, name) for name in options}
+    given, known = vars(args), dataclasses.fields(PostprocessOptions)
+    chosen = {field.name: given[field.name] for field in known if field.name in given}
     PostprocessOptions.of(chosen)  # a bad value is refused before the model loads
     names = read_words(args.names, "names", args.encoding) if args.names else ()
     predicates = args.predicates and read_words(args.predicates, "predicates", args.encoding)
-    work = _work(args)
+    inputs = _inputs(args)
     pipeline = load(
         args.model or _earlier_model(args),
         device=args.device,
@@ -169,19 +169,12 @@ def run(args: argparse.Namespace) -> int:
         config_file=args.config_file,
         settings=read_overrides([word for pair in args.set for word in pair]),
     ).pipeline
-    selection = pipeline.thresholds.selection(chosen, detected=not args.boxes)
+    options = pipeline.thresholds.selection(chosen, detected=not args.boxes)
     cutoff = _min_shown_score(args, pipeline.thresholds.show_from)
     pictures = Pictures(args.draw, args.draw_format, args.draw_top, cutoff) if args.draw else None
     is_shown = pictures or (not args.out and sys.stdout.isatty())
-    job = BulkRun(
-        pipeline,
-        work,
-        selection,
-        pictures,
-        args.features,
-        args.overwrite,
-        cutoff if is_shown else 0,
-    )
+    show_from = cutoff if is_shown else 0
+    job = BulkRun(pipeline, inputs, options, pictures, args.features, args.overwrite, show_from)
     with join_world(pipeline.precision.device) as world:
         if args.out:
             failures = job.into(args.out, world)
@@ -193,7 +186,7 @@ def run(args: argparse.Namespace) -> int:
     if pictures:
         logger.info("To browse the pictures, open %s", pictures.folder / PAGE_NAME)
     if failures:
-        logger.warning("Skipped %d of %d images.", len(failures), len(work.photos))
+        logger.warning("Skipped %d of %d images.", len(failures), len(inputs.photos))
     return 1 if failures else 0
 
 
@@ -231,7 +224,7 @@ def _check_arguments(args: argparse.Namespace) -> None:
         taken.add(output.resolve())
 
 
-def _work(args: argparse.Namespace) -> InputList:
+def _inputs(args: argparse.Namespace) -> InputList:
     def read_table(data: str) -> GraphTable:
         return open_data(args, data, args.split, default_label=UNLABELLED).table()
 

@@ -1,13 +1,12 @@
 """Predicting on a list of photos, into files, pictures or a stream."""
 
-import dataclasses
 import json
 import logging
 import sys
 from collections import Counter
 from collections.abc import Callable, Collection, Generator
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -22,6 +21,7 @@ from sgg.inference.writers.features import DETECTOR_KEY, FeatureFile, stored_det
 from sgg.inference.writers.graphs import GraphWriter
 from sgg.io.atomic import write_text
 from sgg.io.text import read_text
+from sgg.models.detectors.base import Detector
 from sgg.runtime.distributed import DistContext
 from sgg.structures.errors import OutputError, PhotoError
 from sgg.structures.graph import SceneGraph
@@ -37,6 +37,8 @@ _SECONDS_BETWEEN_BARS_IN_A_LOG = 60
 
 @dataclass(frozen=True)
 class Pictures:
+    """Where and how the graphs are drawn."""
+
     folder: Path
     format: str
     top: int
@@ -49,10 +51,12 @@ class Pictures:
         return self.folder / picture_name(graph.id, self.format)
 
     def begin(self, out: Path) -> None:
-        """A picture that is older than the record was drawn with other options."""
-        record, options = _pictures_record(out), ascii(self)
-        if not record.is_file() or read_text(record) != options:
-            write_text(record, options)
+        """Record these options. A picture that is older than the record was drawn with others."""
+        # Stopped runs hold this very text.
+        options = f"folder={self.folder!a}, format={self.format!a}, top={self.top!a}"
+        record, text = _pictures_record(out), f"Pictures({options}, least={self.min_score!a})"
+        if not record.is_file() or read_text(record) != text:
+            write_text(record, text)
 
     def gallery(self) -> AbstractContextManager[Gallery]:
         return open_gallery(self.folder, top=self.top, format=self.format)
@@ -74,9 +78,7 @@ class BulkRun:
         """Hand each graph to `show`. Nothing is kept for a later run to go on with."""
         self._check()
         failures: Failures = {}
-        identity, options = (
-            self._identity_and_options(None) if self.features else ({}, self.options)
-        )
+        identity, options = self._resolve(None) if self.features else ({}, self.options)
         features = FeatureFile(self.features, identity) if self.features else None
         if features:
             features.begin(self.inputs.photos, overwrite=self.overwrite)
@@ -97,7 +99,7 @@ class BulkRun:
         self._check()
         writer = GraphWriter(path)
         # The first process decides, as it alone changes the files.
-        decided = self._identity_and_options(writer) if world.is_main else ({}, self.options)
+        decided = self._resolve(writer) if world.is_main else ({}, self.options)
         identity, options = world.gather(decided)[0]
         features = FeatureFile(self.features, identity) if self.features else None
         with ExitStack() as stack:
@@ -121,6 +123,11 @@ class BulkRun:
                 self._warn_if_mostly_empty(emptied, options)
         return failures
 
+    @property
+    def _detector(self) -> Detector | None:
+        """The external detector, if one finds the objects."""
+        return self.pipeline.detector if self.inputs.boxes is None else None
+
     def _check(self) -> None:
         if self.pictures:
             require_own_page(self.pictures.folder)
@@ -128,33 +135,28 @@ class BulkRun:
             self.pipeline.validator.check(graph)
         if self.inputs.boxes is not None:
             logger.info("The objects are the given boxes.")
-        elif self.pipeline.detector:
-            logger.info("The objects are those that %s finds.", self.pipeline.detector.setup.name)
+        elif self._detector:
+            logger.info("The objects are those that %s finds.", self._detector.setup.name)
 
     def _identity(self) -> dict[str, str]:
-        boxes = self.inputs.boxes
-        detector = self.pipeline.detector if boxes is None else None
         parts = {
-            "boxes": None if boxes is None else boxes.digest(),
-            "detector": detector and detector.run_identity(),
+            "boxes": None if self.inputs.boxes is None else self.inputs.boxes.digest(),
+            "detector": self._detector and self._detector.run_identity(),
             "rename": sorted(self.pipeline.validator.label_map.renames.items()),
-            **dataclasses.asdict(self.options),
+            **asdict(self.options),
         }
         for name in ("max_parts", "one_subject"):  # the runs of older versions lack them
             if parts[name] in (None, ()):
                 del parts[name]
         return self.pipeline.identity() | {name: str(value) for name, value in parts.items()}
 
-    def _identity_and_options(
-        self, writer: GraphWriter | None
-    ) -> tuple[dict[str, str], PostprocessOptions]:
+    def _resolve(self, writer: GraphWriter | None) -> tuple[dict[str, str], PostprocessOptions]:
         """Return the run's identity, and its options.
 
         Where a detector's default threshold has changed, a new run records its number. A run that
         recorded none began under the former one, and resumes with it.
         """
-        identity, options = self._identity(), self.options
-        detector = self.pipeline.detector if self.inputs.boxes is None else None
+        identity, options, detector = self._identity(), self.options, self._detector
         former = detector.former_min_score if detector else None
         if detector is None or former is None or options.min_object_score is not None:
             return identity, options
@@ -172,7 +174,7 @@ class BulkRun:
             with suppress(OutputError):  # it holds another run's
                 FeatureFile(self.features, identity).begin({}, overwrite=False)
                 return True
-        return writer is not None and writer.was_begun_with(identity)
+        return writer is not None and identity.items() <= writer.recorded_identity().items()
 
     def _warn_if_mostly_empty(
         self, emptied: Counter[str | None], options: PostprocessOptions
@@ -183,7 +185,7 @@ class BulkRun:
         if of_objects is None and self.inputs.boxes is None:
             detector = self.pipeline.detector or self.pipeline.model.detector
             of_objects = detector.default_min_score
-        for name, kind, min_score, effect in (
+        for name, kind, score, effect in (
             ("min_object_score", "object", of_objects, "fewer than two objects"),
             ("min_score", "triplet", options.min_score, "no relation"),
             ("show_from", "triplet", self.show_from, "no relation to show"),
@@ -191,14 +193,7 @@ class BulkRun:
             if emptied[name]:
                 logger.warning(
                     "The %s threshold of %g left %d of %d photos with %s. Lower it with --%s.",
-                    *(
-                        kind,
-                        min_score,
-                        emptied[name],
-                        emptied.total(),
-                        effect,
-                        name.replace("_", "-"),
-                    ),
+                    *(kind, score, emptied[name], emptied.total(), effect, name.replace("_", "-")),
                 )
 
     def _begin(
@@ -207,12 +202,8 @@ class BulkRun:
         photos = self.inputs.photos
         if features:
             features.begin(photos, overwrite=self.overwrite)
-        done = writer.begin(
-            identity,
-            photos,
-            lambda image_id: features is None or features.has(image_id, photos[image_id]),
-            overwrite=self.overwrite,
-        )
+        is_complete = features.has if features else None
+        done = writer.begin(identity, photos, is_complete, overwrite=self.overwrite)
         if self.pictures:
             self.pictures.begin(writer.path)
         elif len(done) < len(photos):  # pictures of earlier runs may no longer be true

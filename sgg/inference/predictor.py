@@ -11,21 +11,12 @@ import torch
 from numpy.typing import ArrayLike
 
 from sgg.checkpoints.file import DETECTION, Checkpoint
-from sgg.checkpoints.load_model import (
-    load_model,
-    stored_settings,
-)
+from sgg.checkpoints.load_model import load_model, stored_settings
 from sgg.checkpoints.resolve import OPEN_VOCAB, STARTER, open_checkpoint
 from sgg.config.build.heads import protocol_of
 from sgg.config.build.model import head_predicts_attributes, validate_config
 from sgg.config.build.transforms import build_preprocessing
-from sgg.config.load import (
-    Config,
-    Section,
-    check_settings,
-    make_config,
-    read_shipped_config,
-)
+from sgg.config.load import Config, Section, check_settings, make_config, read_shipped_config
 from sgg.config.roles import NOT_IN_PREDICT_RUN, only, select_keys, without
 from sgg.config.schema import SMALLEST_DETECTOR_SIZE, Settings
 from sgg.data.samples import SampleMaker

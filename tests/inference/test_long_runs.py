@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -162,6 +163,13 @@ def test_pictures_follow_their_options(predict, tmp_path):
     predict(*words, path="photos/0000.png")
     assert predict(*words, "--draw-top", "1", path="photos/0000.png") == (0, [])
     assert "1 of 3 relations" in (tmp_path / "drawn/0000.png.graph.svg").read_text()
+
+
+def test_the_pictures_record_is_that_of_the_first_release(predict, tmp_path):
+    """Any other text would have a resumed run draw every picture again."""
+    predict("--out", "out.jsonl", "--draw", "drawn", "--draw-format", "svg", path="photos/0000.png")
+    expected = f"Pictures(folder={Path('drawn')!r}, format='svg', top=10, least=0.0)"
+    assert (tmp_path / ".out.jsonl.pictures").read_text() == expected
 
 
 def test_a_page_of_the_users_is_left_alone(predict, tmp_path):

@@ -71,7 +71,7 @@ class GraphWriter:
         self,
         identity: Mapping[str, str],
         photos: Photos,
-        is_complete: Callable[[str], bool],
+        is_complete: Callable[[str, Path | None], bool] | None,
         *,
         overwrite: bool,
     ) -> set[str]:
@@ -91,7 +91,8 @@ class GraphWriter:
             for image_id in [image_id for image_id in lines if image_id in photos]:
                 line, photo = lines[image_id], photos[image_id]
                 self._require_same_photo(image_id, line, photo)
-                if before.get(image_id) != stamps[image_id] or not is_complete(image_id):
+                is_current = before.get(image_id) == stamps[image_id]
+                if not is_current or (is_complete and not is_complete(image_id, photo)):
                     del lines[image_id]
             if others := [image_id for image_id in lines if image_id not in photos]:
                 self._require_same_ids({i: lines[i] for i in others}, photos)
@@ -102,10 +103,6 @@ class GraphWriter:
             self._settle(lines, photos)
             write_text(self._stamps, msgspec.json.encode(before | stamps).decode())
         return lines.keys() & photos.keys()
-
-    def was_begun_with(self, identity: Mapping[str, str]) -> bool:
-        """Whether it holds graphs of a run with this identity."""
-        return identity.items() <= self.recorded_identity().items()
 
     def recorded_identity(self) -> dict[str, str]:
         """Return the identity of the run whose graphs it holds; empty if it holds none."""
@@ -133,7 +130,7 @@ class GraphWriter:
         return ids
 
     def _has_graphs(self) -> bool:
-        return any(map(_has_content, (self.path, *self._parts())))
+        return any(file.exists() and file.stat().st_size for file in (self.path, *self._parts()))
 
     def _require_same(self, identity: Mapping[str, str]) -> None:
         if not self.record.is_file():
@@ -141,9 +138,7 @@ class GraphWriter:
                 f"{self.path}: exists, and nothing says which model made it. {_START_AGAIN}"
             )
         before = read_json(self.record, dict[str, str])
-        if changed := [
-            key for key in {**identity, **before} if before.get(key) != identity.get(key)
-        ]:
+        if changed := [key for key in identity | before if before.get(key) != identity.get(key)]:
             raise OutputError(
                 f"{self.path}: holds the results of another model or other options (what differs: "
                 f"{list_some(changed)}), and these would mix with them. {_START_AGAIN}"
@@ -173,13 +168,12 @@ class GraphWriter:
             start = 0
             with file.open("rb") as stream:
                 for text in stream:
+                    end = start + len(text)
                     if names := _names_in(text):
-                        lines.setdefault(
-                            names.id, _Line(file, start, start + len(text), names.image)
-                        )
+                        lines.setdefault(names.id, _Line(file, start, end, names.image))
                     else:
                         logger.warning("%s: dropped an incomplete line.", file)
-                    start += len(text)
+                    start = end
         return lines
 
     def _settle(self, lines: Mapping[str, _Line], photos: Photos) -> list[str]:
@@ -235,10 +229,6 @@ def without_non_utf8_path(graph: SceneGraph) -> SceneGraph:
         logger.warning("image %s: its path is not UTF-8, so its graph names no photo.", graph.id)
         return replace(graph, image=None)
     return graph
-
-
-def _has_content(file: Path) -> bool:
-    return file.exists() and file.stat().st_size > 0
 
 
 def _names_in(line: bytes) -> _Names | None:
