@@ -1,6 +1,5 @@
 """ImageNet weights for a backbone: Detectron's, torchvision's, and timm's on the hub."""
 
-import json
 import os
 import re
 from pathlib import Path
@@ -15,6 +14,7 @@ from sgg.io.download import download
 from sgg.io.hub import hub_errors, hub_file
 from sgg.io.torch_files import load_array_pickle
 from sgg.models.layers.norms import with_epsilon
+from sgg.models.pretrained import hub_config
 from sgg.structures.errors import CheckpointError, ConfigError
 
 HUB = "hf://"
@@ -94,8 +94,7 @@ def timm_tensors(repo: str) -> dict[str, Tensor]:
 
 def timm_settings(repo: str) -> dict[str, Any]:
     """Return the settings under which a timm ResNet or VGG computes what it was trained to."""
-    with hub_errors(repo):
-        card = json.loads(hub_file(repo, "config.json").read_bytes())
+    card = hub_config(repo)
     architecture = card.get("architecture", "")
     trained = card.get("pretrained_cfg", {})
     colours = {f"INPUT.PIXEL_{k.upper()}": tuple(trained.get(k, ())) for k in ("mean", "std")}

@@ -6,24 +6,20 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
+from sgg.models.backbones.resnet import torchvision_name
+
 BODY = "backbone.body."
 VGG_BODY = f"{BODY}conv_body."
 ATTRIBUTE = "roi_heads.attribute."
 RELATION = "roi_heads.relation."
 _UNION = f"{RELATION}union_feature_extractor."
-_LAYER = {"conv": "conv", "norm": "bn"}
-_BLOCK = r"detector\.backbone\.body\.stages\.(\d)\.(\d+)\."
-
-
-def _block(match: re.Match[str]) -> str:
-    return f"{BODY}layer{int(match[1]) + 1}.{match[2]}."
-
+_OUR_BODY = r"detector\.backbone\.body\."
+_BLOCK_LAYER = r"stages\.\d\.\d+\.(convs\.\d|shortcut)"
 
 _DETECTOR_PATTERNS: dict[str, Callable[[re.Match[str]], str]] = {
-    r"detector\.backbone\.body\.stem\.(\w+)": lambda m: f"{BODY}stem.{_LAYER[m[1]]}1",
-    rf"{_BLOCK}convs\.(\d)\.(\w+)": lambda m: f"{_block(m)}{_LAYER[m[4]]}{int(m[3]) + 1}",
-    rf"{_BLOCK}shortcut\.(\w+)": lambda m: f"{_block(m)}downsample.{int(m[3] == 'norm')}",
-    r"detector\.backbone\.body\.(?=\d)": lambda m: VGG_BODY,
+    rf"{_OUR_BODY}(stem\.(conv|norm)\.\w+)": lambda m: f"{BODY}stem.{torchvision_name(m[1])}",
+    rf"{_OUR_BODY}({_BLOCK_LAYER}\.(conv|norm)\.\w+)": lambda m: BODY + torchvision_name(m[1]),
+    rf"{_OUR_BODY}(?=\d)": lambda m: VGG_BODY,
     r"detector\.backbone\.lateral\.(\d)": lambda m: f"backbone.fpn.fpn_inner{int(m[1]) + 1}",
     r"detector\.backbone\.output\.(\d)": lambda m: f"backbone.fpn.fpn_layer{int(m[1]) + 1}",
 }

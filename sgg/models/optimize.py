@@ -1,7 +1,6 @@
 """`optimize_for_cpu`, which gives a model's plain torch layers faster kernels."""
 
 import logging
-import re
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from sgg.models.backbones.resnet import ResNet, ResNetShape
+from sgg.models.backbones.resnet import ResNet, ResNetShape, torchvision_name
 from sgg.models.layers.common import Conv2d
 from sgg.models.layers.norms import FrozenBatchNorm, with_epsilon
 from sgg.ops.cpu_fast.convolution import fixed_conv
@@ -169,15 +168,6 @@ _FAST_FORWARDS: dict[object, type[_FastForward]] = {
 }
 
 _DEPTHS = {"resnet50": 50, "resnet101": 101}
-_RENAMED = {
-    r"^conv1": "stem.conv",
-    r"^bn1": "stem.norm",
-    r"^layer(\d)": lambda found: f"stages.{int(found[1]) - 1}",
-    r"conv(\d)": lambda found: f"convs.{int(found[1]) - 1}.conv",
-    r"bn(\d)": lambda found: f"convs.{int(found[1]) - 1}.norm",
-    r"downsample\.0": "shortcut.conv",
-    r"downsample\.1": "shortcut.norm",
-}
 
 
 def optimize_hub_detector(model: Any, dtype: torch.dtype) -> None:
@@ -205,18 +195,11 @@ class _DetrBackbone(nn.Module):
         self._dtype = dtype
         with torch.device("meta"):
             self.body = ResNet(ResNetShape(depth, stride_in_1x1=False))
-        renamed = {_our_name(name): tensor for name, tensor in with_epsilon(tensors).items()}
+        ours = {torchvision_name(name): name for name in self.body.state_dict()}
+        renamed = {ours.get(name, name): tensor for name, tensor in with_epsilon(tensors).items()}
         self.body.load_state_dict(renamed, assign=True)
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
-        half_precision = self._dtype is not torch.float32
-        with torch.autocast(
-            pixels.device.type, self._dtype if half_precision else None, half_precision
-        ):
+        is_half = self._dtype is not torch.float32
+        with torch.autocast(pixels.device.type, self._dtype if is_half else None, is_half):
             return [self.body(pixels)[-1].float()]  # DETR reads the last stage alone
-
-
-def _our_name(name: str) -> str:
-    for pattern, ours in _RENAMED.items():
-        name = re.sub(pattern, ours, name)  # type: ignore[call-overload]
-    return name

@@ -1,5 +1,6 @@
 """What loading any model from the hub has in common."""
 
+import json
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
 from typing import Any
@@ -36,12 +37,14 @@ class HubWeights(nn.Module):
 
 def weights_hash(repo: str) -> Tensor:
     """Return the SHA-256 of a hub model's weights as 32 bytes, or zeros if none is named."""
-    digest = (
-        bytes.fromhex(file_digest(hub_file(pretrained_source(repo), _WEIGHTS)))
-        if repo
-        else bytes(32)
-    )
-    return torch.tensor(list(digest), dtype=torch.uint8)
+    digest = file_digest(hub_file(pretrained_source(repo), _WEIGHTS)) if repo else "00" * 32
+    return torch.tensor(list(bytes.fromhex(digest)), dtype=torch.uint8)
+
+
+def hub_config(repo: str) -> dict[str, Any]:
+    """Return the config.json of a hub model."""
+    with hub_errors(repo):
+        return json.loads(hub_file(repo, "config.json").read_bytes())
 
 
 def require_same_weights(repo: str, found: Tensor, stored: Tensor | None) -> None:

@@ -19,12 +19,8 @@ from sgg.testing.harness import PROTOCOLS, TINY, random_batch, require
 
 _NAMES = Vocabulary(("man", "horse", "hat", "cup", "tree"), ("on", "near", "holding"))
 _WIDTH, _HEIGHT = _SIZE = (96, 64)
-_SMALL = TINY | {
-    "MODEL.DETECTOR.RELABEL": True,  # so that it may find objects of any class
-    f"{HEAD}.PREDICTOR": "MotifPredictor",
-    f"{HEAD}.USE_GT_BOX": True,
-    f"{HEAD}.USE_GT_OBJECT_LABEL": True,
-}
+# RELABEL lets it find objects of any class.
+_MOTIFS = {f"{HEAD}.PREDICTOR": "MotifPredictor", "MODEL.DETECTOR.RELABEL": True}
 _NO_MAPS = PROTOCOLS["sgdet"] | {
     f"{HEAD}.PREDICTOR": "FrequencyPredictor",
     "MODEL.DETECTOR.RELABEL": False,
@@ -46,11 +42,11 @@ def check_detector(
     given = check_settings({"MODEL.DETECTOR.NAME": name, **chosen, **(settings or {})}, "settings")
 
     vocabulary = Vocabulary(tuple(labels), ()).union(_NAMES)
-    base = read_config_file("scenes_small.yaml")
+    base = read_config_file("scenes_small.yaml") | TINY | PROTOCOLS["predcls"]
 
     def build(seed: int, *layers: Mapping[str, Any]) -> Model:
         torch.manual_seed(seed)
-        return build_model(make_config(base, _SMALL, given, *layers), vocabulary).eval()
+        return build_model(make_config(base, _MOTIFS, given, *layers), vocabulary).eval()
 
     with torch.random.fork_rng(devices=[]):
         layers = [] if DETECTORS[name].feature_maps is not Detector.feature_maps else [_NO_MAPS]

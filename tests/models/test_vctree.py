@@ -5,9 +5,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from sgg.models.contexts.recurrent import ContextOptions
 from sgg.models.contexts.vctree import Forest, TreeCell, TreeDecoder, TreeEncoder, binary_edges
 from sgg.models.outputs import Objects
 from sgg.structures.protocol import Protocol
+from sgg.structures.vocabulary import Vocabulary
 from sgg.testing.harness import HeadHarness, backward, random_batch
 
 
@@ -91,7 +93,8 @@ def test_the_decoder_passes_on_a_draw_in_training_and_its_best_guess_at_test():
     trees = 1000
     objects = Objects.given(random_batch([2] * trees, size=(32, 32)))
     forest = Forest(objects, [torch.zeros(2, 2)] * trees, input_order=True)
-    decoder, rows = TreeDecoder("_ab", 1, 4, 4, 0.0), torch.zeros(2 * trees, 1)
+    options = ContextOptions(embed_dim=4, hidden_dim=4, dropout=0.0)
+    decoder, rows = TreeDecoder(Vocabulary(("a", "b"), ()), 1, options), torch.zeros(2 * trees, 1)
     decoder.classify.bias.data = torch.tensor([5.0, 1, 0])
     roots, told = (decoder(rows, forest).logits[start::2] for start in (0, 1))
     told_best = decoder.eval()(rows, forest).logits[1]

@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from sgg.io.hub import hub_errors, hub_file
-from sgg.models.pretrained import HubWeights, quiet_transformers
+from sgg.io.hub import hub_file
+from sgg.models.pretrained import HubWeights, hub_config, load_pretrained, quiet_transformers
 from sgg.ops.permutation import seeded
 from sgg.structures.errors import CheckpointError, list_some
 
@@ -42,9 +42,10 @@ class HubBackbone(nn.Module):
     def __init__(self, repo: str, max_channels: int) -> None:
         super().__init__()
         self.weights = HubWeights(repo)
+        card = hub_config(repo)
         # Loading may draw random numbers, and how many must not change a seeded run.
         with torch.random.fork_rng(devices=[]):
-            self._network = _load(repo)
+            self._network = _timm(repo, card) if "architecture" in card else _transformers(repo)
         self._network.module.eval().requires_grad_(False)
         with _as_backbone(repo):
             width = self._stages(torch.zeros(3, 2 * _MULTIPLE, 3 * _MULTIPLE)).shape[2]
@@ -90,12 +91,6 @@ def _resized(maps: Tensor, size: list[int]) -> Tensor:
     return maps if list(maps.shape[2:]) == size else F.interpolate(maps, size, mode="bilinear")
 
 
-def _load(repo: str) -> _Network:
-    with hub_errors(repo):
-        card = json.loads(hub_file(repo, "config.json").read_bytes())
-    return _timm(repo, card) if "architecture" in card else _transformers(repo)
-
-
 def _timm(repo: str, card: dict[str, Any]) -> _Network:
     import timm
 
@@ -108,22 +103,16 @@ def _timm(repo: str, card: dict[str, Any]) -> _Network:
             model = timm.create_model(card["architecture"], **arguments, dynamic_img_size=True)
         model.load_state_dict(load_file(weights))
         stages = model.feature_info[-_STAGES if is_staged else -1 :]
-        return _Network(
-            model,
-            partial(
-                model.forward_intermediates, indices=len(stages), norm=True, intermediates_only=True
-            ),
-            _STRIDE if is_staged else stages[0]["reduction"],
-            card["pretrained_cfg"]["mean"],
-            card["pretrained_cfg"]["std"],
-        )
+        options = {"indices": len(stages), "norm": True, "intermediates_only": True}
+        maps_of, colours = partial(model.forward_intermediates, **options), card["pretrained_cfg"]
+        patch = _STRIDE if is_staged else stages[0]["reduction"]
+        return _Network(model, maps_of, patch, colours["mean"], colours["std"])
 
 
 def _transformers(repo: str) -> _Network:
     import transformers
 
-    with hub_errors(repo), quiet_transformers():
-        config = transformers.AutoConfig.from_pretrained(repo, trust_remote_code=False)
+    config = load_pretrained("AutoConfig", repo)
     colours = hub_file(repo, "preprocessor_config.json")
     with _as_backbone(repo), quiet_transformers():
         if type(config) not in transformers.MODEL_FOR_BACKBONE_MAPPING:

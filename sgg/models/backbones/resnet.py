@@ -111,6 +111,17 @@ class ResNet(nn.Module):
         return outputs
 
 
+def torchvision_name(name: str) -> str:
+    """Return the name that torchvision and timm give to a tensor of `ResNet.state_dict()`."""
+    *place, layer, tensor = name.split(".")
+    kind = "conv" if layer == "conv" else "bn"
+    if place == ["stem"]:
+        return f"{kind}1.{tensor}"
+    _, stage, block, part, *index = place
+    own = f"{kind}{int(index[0]) + 1}" if part == "convs" else f"downsample.{int(kind == 'bn')}"
+    return f"layer{int(stage) + 1}.{block}.{own}.{tensor}"
+
+
 class PyramidBackbone(nn.Module):
     """Gives five maps of `channels` channels each, finest first."""
 

@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from sgg.models.layers.common import Conv2d
 
-_STAGES = ((2, 1 / 8), (2, 1 / 4), (3, 1 / 2), (3, 1), (3, 1))  # layers, and share of the width
+# Each stage's layers, and its share of the width. Max pooling comes between the stages.
+_STAGES = {(0, 2): 1 / 8, (5, 7): 1 / 4, (10, 12, 14): 1 / 2, (17, 19, 21): 1, (24, 26, 28): 1}
 
 
 class VGGBackbone(nn.Module):
@@ -18,23 +19,20 @@ class VGGBackbone(nn.Module):
         super().__init__()
         self.channels = channels
         self.body = nn.ModuleDict()
-        self._after_a_pool = set()
-        inputs, position = 3, 0
-        for layers, share in _STAGES:
-            if position:
-                position += 1
-                self._after_a_pool.add(str(position))
-            for _ in range(layers):
+        inputs = 3
+        for layers, share in _STAGES.items():
+            for position in layers:
                 conv = Conv2d(inputs, max(round(channels * share), 1), 3, padding=1)
                 nn.init.kaiming_normal_(conv.weight, mode="fan_out", nonlinearity="relu")
                 self.body[str(position)] = conv
-                inputs, position = conv.out_channels, position + 2
+                inputs = conv.out_channels
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         maps = pixels.contiguous(memory_format=torch.channels_last)
-        for name, conv in self.body.items():
-            if name in self._after_a_pool:
+        for stage, layers in enumerate(_STAGES):
+            if stage:
                 # A strip of under 16 pixels keeps one row.
                 maps = F.max_pool2d(maps, 2, ceil_mode=min(maps.shape[2:]) < 2)
-            maps = conv(maps, relu=True)
+            for position in layers:
+                maps = self.body[str(position)](maps, relu=True)
         return [maps.float()]

@@ -41,9 +41,6 @@ class ObjectContext(nn.Module, ABC):
     def losses(self, context: Context, pairs: Pairs) -> dict[str, Tensor]:
         return {}
 
-    def notes(self) -> list[str]:
-        return []
-
 
 def normed_position() -> nn.Module:
     """Return an embedding of `box_code`."""
@@ -66,7 +63,7 @@ def dropped_position() -> nn.Module:
 class PairContext(nn.Module):
     """With `rectified`, a ReLU comes between its two layers."""
 
-    def __init__(self, hidden: int, width: int, *, rectified: bool = False) -> None:
+    def __init__(self, hidden: int, width: int, rectified: bool = False) -> None:
         super().__init__()
         self.rectified = rectified
         self.roles = normal_init(nn.Linear(hidden, 2 * hidden), std=10 / math.sqrt(hidden))

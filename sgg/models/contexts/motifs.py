@@ -1,8 +1,6 @@
 """The MOTIFS context (Zellers et al., 2018): LSTMs over objects, and its label decoder."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -15,21 +13,19 @@ from sgg.models.features.words import WordEmbedding, shares
 from sgg.models.layers.common import OriginalMark, PerClassLinear, highway_state, linear_terms
 from sgg.models.outputs import Objects, best_foreground
 from sgg.models.relation.head import HeadSetup
-from sgg.structures.vocabulary import BACKGROUND
+from sgg.structures.vocabulary import BACKGROUND, Vocabulary
 
 
 class LabelDecoder(nn.Module):
     """A highway LSTM that is told the previous object's label at each step."""
 
-    def __init__(
-        self, classes: Sequence[str], inputs: int, width: int, embed_width: int, dropout: float
-    ) -> None:
+    def __init__(self, vocabulary: Vocabulary, inputs: int, options: ContextOptions) -> None:
         super().__init__()
-        self.dropout = dropout
-        self.embed = WordEmbedding(["start", *classes], embed_width)
-        self.from_input = nn.Linear(inputs + embed_width, 6 * width)
+        self.dropout, width = options.dropout, options.hidden_dim
+        self.embed = WordEmbedding(["start", BACKGROUND, *vocabulary.objects], options.embed_dim)
+        self.from_input = nn.Linear(inputs + options.embed_dim, 6 * width)
         self.from_state = nn.Linear(width, 5 * width)
-        self.classify = PerClassLinear(width, len(classes), "objects")
+        self.classify = PerClassLinear(width, vocabulary.num_classes, "objects")
         nn.init.zeros_(self.from_input.bias)
         nn.init.zeros_(self.from_state.bias)
 
@@ -80,18 +76,11 @@ class LabelDecoder(nn.Module):
 class AttributeDecoder(LabelDecoder):
     """It also predicts attributes, and is told the previous object's, unless `as_original`."""
 
-    def __init__(
-        self,
-        attributes: Sequence[str],
-        classes: Sequence[str],
-        inputs: int,
-        width: int,
-        embed_width: int,
-        dropout: float,
-    ) -> None:
-        super().__init__(classes, inputs + embed_width, width, embed_width, dropout)
-        self.embed_attributes = WordEmbedding(attributes, embed_width, "attributes")
-        self.describe = PerClassLinear(width, len(attributes), "attributes")
+    def __init__(self, vocabulary: Vocabulary, inputs: int, options: ContextOptions) -> None:
+        super().__init__(vocabulary, inputs + options.embed_dim, options)
+        attributes = (BACKGROUND, *vocabulary.attributes)
+        self.embed_attributes = WordEmbedding(attributes, options.embed_dim, "attributes")
+        self.describe = PerClassLinear(options.hidden_dim, len(attributes), "attributes")
         self.as_original = OriginalMark()
 
     def forward(self, rows: Tensor, sequences: Sequences, targets: Tensor | None = None) -> Decoded:
@@ -103,22 +92,21 @@ class AttributeDecoder(LabelDecoder):
         def feedback(state: Tensor) -> Tensor:
             return shares(self.describe(state).sigmoid()) @ attribute_inputs - at_start
 
-        logits, states = self._recur(
-            inputs + at_start,
-            label_inputs,
-            sequences,
-            targets,
-            None if self.as_original.is_set else feedback,
-        )
+        used = None if self.as_original.is_set else feedback
+        logits, states = self._recur(inputs + at_start, label_inputs, sequences, targets, used)
         return Decoded(logits, self.describe(states).float())
 
 
 _ORIGINAL_ATTRIBUTE_NMS = 0.3  # whatever its config says
 
 
-class _SequenceContext(RecurrentContext[Sequences]):
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        super().__init__(*arguments, **keywords)
+class MotifsContext(RecurrentContext[Sequences]):
+    """The context of MOTIFS: LSTMs over an image's objects, from right to left."""
+
+    encoder_type, decoder_type = SequenceEncoder, LabelDecoder
+
+    def __init__(self, setup: HeadSetup, options: ContextOptions, keep_means: bool = False) -> None:
+        super().__init__(setup, options, keep_means)
         self.input_order = OriginalMark()
 
     def _arrange(self, objects: Objects, appearance: Tensor, words: Tensor) -> Sequences:
@@ -129,27 +117,17 @@ class _SequenceContext(RecurrentContext[Sequences]):
         return labels if targets is None else torch.where(targets > 0, targets, labels)
 
 
-class MotifsContext(_SequenceContext):
-    def __init__(self, setup: HeadSetup, options: ContextOptions, *, keep_means: bool) -> None:
-        super().__init__(setup, options, SequenceEncoder, LabelDecoder, keep_means=keep_means)
-
-
-class AttributeMotifsContext(_SequenceContext):
-    """Wherever MOTIFS reads or predicts an object's label, this does so with its attributes too."""
+class AttributeMotifsContext(MotifsContext):
+    """A MOTIFS context that reads and predicts attributes wherever it does labels."""
 
     decoder: AttributeDecoder
+    decoder_type = AttributeDecoder
+    make_position = staticmethod(dropped_position)
+    words_per_object = 2
 
     def __init__(self, setup: HeadSetup, options: ContextOptions) -> None:
+        super().__init__(setup, options)
         attributes = (BACKGROUND, *setup.vocabulary.attributes)
-        super().__init__(
-            setup,
-            options,
-            SequenceEncoder,
-            partial(AttributeDecoder, attributes),
-            keep_means=False,
-            position=dropped_position,
-            words_per_object=2,
-        )
         self.embed_input_attributes = WordEmbedding(attributes, options.embed_dim, "attributes")
         self.embed_attributes = WordEmbedding(attributes, options.embed_dim, "attributes")
 

@@ -1,9 +1,8 @@
 """What MOTIFS and VCTree share: an encoder, a label decoder and a second encoder, in a row."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -38,28 +37,26 @@ class Recurrence(Context, Generic[Layout]):
 
 
 class RecurrentContext(ObjectContext, Generic[Layout]):
-    """With `keep_means`, training records the mean inputs that the counterfactuals read."""
+    """Base of the MOTIFS and VCTree contexts. A subclass names the layers to use.
 
-    def __init__(
-        self,
-        setup: HeadSetup,
-        options: ContextOptions,
-        encoder: Callable[[int, int, int, float], nn.Module],
-        decoder: Callable[..., nn.Module],
-        *,
-        keep_means: bool,
-        position: Callable[[], nn.Module] = normed_position,
-        words_per_object: int = 1,
-    ) -> None:
+    With `keep_means`, training records the mean inputs that the counterfactuals read.
+    """
+
+    encoder_type: ClassVar[type[nn.Module]]
+    decoder_type: ClassVar[type[nn.Module]]
+    make_position = staticmethod(normed_position)
+    words_per_object = 1
+
+    def __init__(self, setup: HeadSetup, options: ContextOptions, keep_means: bool = False) -> None:
         super().__init__(setup, options.embed_dim)
-        hidden, embed, dropout = options.hidden_dim, options.embed_dim, options.dropout
-        edge_width = words_per_object * embed + setup.feature_dim
+        hidden, dropout, encoder = options.hidden_dim, options.dropout, self.encoder_type
+        edge_width = self.words_per_object * options.embed_dim + setup.feature_dim
         object_width = edge_width + POSITION_WIDTH
         self.keep_means = keep_means
 
-        self.position = position()
+        self.position = self.make_position()
         self.object_encoder = encoder(object_width, hidden, options.object_layers, dropout)
-        self.decoder = decoder(self.classes, object_width + hidden, hidden, embed, dropout)
+        self.decoder = self.decoder_type(setup.vocabulary, object_width + hidden, options)
         self.decoder.requires_grad_(not setup.protocol.gives_labels)
         self.edge_encoder = encoder(edge_width + hidden, hidden, options.edge_layers, dropout)
         if keep_means:

@@ -25,6 +25,14 @@ from sgg.models.layers.common import (
 from sgg.models.layers.norms import BatchNorm
 from sgg.models.outputs import Objects, best_foreground
 from sgg.models.relation.head import HeadSetup, Pairs
+from sgg.structures.vocabulary import BACKGROUND, Vocabulary
+
+
+@dataclass(frozen=True)
+class TreeOptions(ContextOptions):
+    # True has the original's saturated scorer and reads boxes in their input order; false orders
+    # them by geometry. By default, only weights that descend from the original's keep its order.
+    as_original: bool | None = None
 
 
 class Forest:
@@ -170,14 +178,12 @@ class TreeEncoder(nn.Module):
 class TreeDecoder(nn.Module):
     """Labels objects from the root down. Each is told its parent's label."""
 
-    def __init__(
-        self, classes: Sequence[str], inputs: int, width: int, embed_width: int, dropout: float
-    ) -> None:
+    def __init__(self, vocabulary: Vocabulary, inputs: int, options: ContextOptions) -> None:
         super().__init__()
-        self.dropout = dropout
-        self.embed = WordEmbedding(["start", *classes], embed_width)
-        self.cell = TreeCell(inputs + embed_width, width, sources=1)
-        self.classify = PerClassLinear(width, len(classes), "objects")
+        self.dropout = options.dropout
+        self.embed = WordEmbedding(["start", BACKGROUND, *vocabulary.objects], options.embed_dim)
+        self.cell = TreeCell(inputs + options.embed_dim, options.hidden_dim, sources=1)
+        self.classify = PerClassLinear(options.hidden_dim, vocabulary.num_classes, "objects")
 
     def forward(self, rows: Tensor, forest: Forest, targets: Tensor | None = None) -> Decoded:
         """It never reads `targets`: in training it passes on a draw from its own guess."""
@@ -208,6 +214,11 @@ def _orthogonal(inputs: int, width: int, blocks: int) -> nn.Linear:
 
 
 _PART_WIDTH = 128
+_INPUT_ORDER_NOTE = (
+    "This VCTree keeps the original's input order of boxes. In SGCls that order can reveal the "
+    "true labels and inflate the scores. To order boxes by geometry, set "
+    "MODEL.ROI_RELATION_HEAD.OPTIONS.as_original False."
+)
 
 
 class _Relatedness(FrequencyBias):
@@ -228,14 +239,13 @@ class _Relatedness(FrequencyBias):
 class TreeScorer(nn.Module):
     """A prior of the two labels, through a gate on the two objects' features."""
 
-    def __init__(
-        self, classes: int, feature_dim: int, embed_dim: int, width: int, as_original: bool | None
-    ) -> None:
+    def __init__(self, setup: HeadSetup, options: TreeOptions) -> None:
         super().__init__()
-        self.as_original = OriginalMark(as_original)
-        self.prior = _Relatedness(classes, saturated=bool(as_original))
-        self.from_appearance = xavier_init(nn.Linear(feature_dim, _PART_WIDTH))
-        self.from_words = xavier_init(nn.Linear(embed_dim, _PART_WIDTH))
+        classes, width = setup.vocabulary.num_classes, options.hidden_dim
+        self.as_original = OriginalMark(options.as_original, _INPUT_ORDER_NOTE)
+        self.prior = _Relatedness(classes, saturated=bool(options.as_original))
+        self.from_appearance = xavier_init(nn.Linear(setup.feature_dim, _PART_WIDTH))
+        self.from_words = xavier_init(nn.Linear(options.embed_dim, _PART_WIDTH))
         self.from_box = _normed(BOX_CODE_WIDTH)
         self.from_overlaps = _normed(OVERLAP_CODE_WIDTH)
         self.mix = xavier_init(nn.Linear(4 * _PART_WIDTH, width))
@@ -275,13 +285,6 @@ def _normed(inputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, _PART_WIDTH), norm, nn.ReLU())
 
 
-@dataclass(frozen=True)
-class TreeOptions(ContextOptions):
-    # True has the original's saturated scorer and reads boxes in their input order; false orders
-    # them by geometry. By default, only weights that descend from the original's keep its order.
-    as_original: bool | None = None
-
-
 class _ScoredForest(Forest):
     def __init__(self, objects: Objects, logits: list[Tensor], *, input_order: bool) -> None:
         # Not the logits themselves: the original's trees rest on the ties of a saturated sigmoid.
@@ -290,10 +293,13 @@ class _ScoredForest(Forest):
 
 
 class VCTreeContext(RecurrentContext[_ScoredForest]):
-    def __init__(self, setup: HeadSetup, options: TreeOptions, *, keep_means: bool) -> None:
-        super().__init__(setup, options, TreeEncoder, TreeDecoder, keep_means=keep_means)
-        widths = (setup.feature_dim, options.embed_dim, options.hidden_dim)
-        self.scorer = TreeScorer(len(self.classes), *widths, options.as_original)
+    """The context of VCTree: TreeLSTMs over a learnt tree of each image's objects."""
+
+    encoder_type, decoder_type = TreeEncoder, TreeDecoder
+
+    def __init__(self, setup: HeadSetup, options: TreeOptions, keep_means: bool = False) -> None:
+        super().__init__(setup, options, keep_means)
+        self.scorer = TreeScorer(setup, options)
 
     def losses(self, context: Context, pairs: Pairs) -> dict[str, Tensor]:
         if pairs.related is None:
@@ -306,15 +312,6 @@ class VCTreeContext(RecurrentContext[_ScoredForest]):
         ]
         filled = sum(len(logits) > 0 for logits in tables)
         return {"binary_loss": torch.stack(of_images).sum() / max(filled, 1)}
-
-    def notes(self) -> list[str]:
-        if not self.scorer.as_original.is_set:
-            return []
-        return [
-            "This VCTree keeps the original's input order of boxes. In SGCls that order can reveal "
-            "the true labels and inflate the scores. To order boxes by geometry, set "
-            "MODEL.ROI_RELATION_HEAD.OPTIONS.as_original False."
-        ]
 
     def _arrange(self, objects: Objects, appearance: Tensor, words: Tensor) -> _ScoredForest:
         logits = self.scorer(objects, appearance, words)

@@ -1,5 +1,7 @@
 """How often each predicate joins two classes."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -45,7 +47,14 @@ class FrequencyBias(nn.Module):
         """Return (N, C, K): the table averaged over each object's (N, C) class probabilities."""
         return (probabilities @ self.table.view(self.classes, -1)).unflatten(1, (self.classes, -1))
 
-    @staticmethod
-    def expected(as_subjects: Tensor, probabilities: Tensor, pairs: Tensor) -> Tensor:
-        """Finish the average of `as_subjects` over each pair's object."""
-        return (probabilities[pairs[:, 1], None] @ as_subjects[pairs[:, 0]])[:, 0]
+    def expected(self, logits: Tensor) -> Callable[[Tensor], Tensor]:
+        """Return a function like `forward`, averaged over each object's (N, C) class logits."""
+        with torch.autocast(logits.device.type, enabled=False):
+            probabilities = logits.float().softmax(1)
+            as_subjects = self.as_subjects(probabilities)
+
+        def of_pairs(pairs: Tensor) -> Tensor:
+            with torch.autocast(pairs.device.type, enabled=False):
+                return (probabilities[pairs[:, 1], None] @ as_subjects[pairs[:, 0]])[:, 0]
+
+        return of_pairs

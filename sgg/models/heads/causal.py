@@ -7,6 +7,7 @@ would give:
     TDE = Y(q, f) - Y(q', f)      NIE = Y(q', f) - Y(q', f')      TE = Y(q, f) - Y(q', f')
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -51,17 +52,11 @@ class CausalOptions(TreeOptions):
 
 
 @dataclass(frozen=True, eq=False)
-class _SoftLabels:
-    probabilities: Tensor
-    as_subjects: Tensor
-
-
-@dataclass(frozen=True, eq=False)
 class _World:
     """The objects as they are, or as they would be with mean features."""
 
     ends: Tensor
-    labels: Tensor | _SoftLabels
+    frequency: Callable[[Tensor], Tensor]  # gives the frequency term of (M, 2) pairs
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,35 +122,35 @@ class CausalHead(RelationHead[_CausalEncoding]):
                 "these weights hold none. Test with the effect 'none', or train the model again."
             )
 
-    def notes(self) -> list[str]:
-        return self.context.notes()
-
     def encode(self, objects: Objects, appearance: Tensor | None) -> _CausalEncoding:
         context = self.context(objects, appearance)
         ends = self.pair_context(context.edges)
+        frequency: Callable[[Tensor], Tensor] = partial(self.frequency_bias, context.labels)
         if self.training or self.options.effect == "none":
-            return _CausalEncoding(context.logits, context, _World(ends, context.labels), None)
+            return _CausalEncoding(context.logits, context, _World(ends, frequency), None)
 
-        labels = mean_labels = context.labels
-        if context.logits is not None and not self._frequency_cancels:
-            labels = mean_labels = self._soft_labels(context.logits)
-            if self.options.effect != "TDE":
-                mean_labels = self._soft_labels(self.context.counterfactual_logits(context))
+        mean_frequency, is_tde = frequency, self.options.effect == "TDE"
+        cancels = is_tde and self.options.fusion == "sum"
+        if context.logits is not None and not cancels:
+            frequency = mean_frequency = self.frequency_bias.expected(context.logits)
+            if not is_tde:
+                mean_logits = self.context.counterfactual_logits(context)
+                mean_frequency = self.frequency_bias.expected(mean_logits)
         mean_ends = self.pair_context(self.context.counterfactual_edges(context))
-        worlds = _World(ends, labels), _World(mean_ends, mean_labels)
+        worlds = _World(ends, frequency), _World(mean_ends, mean_frequency)
         return _CausalEncoding(context.logits, context, *worlds)
 
     def forward(self, objects: Objects, encoding: _CausalEncoding, pairs: Pairs) -> PairScores:
-        factual, counterfactual = encoding.factual, encoding.counterfactual
         code = pair_code(objects, pairs.rows) if self.options.use_geometry else None
-        if self.training:
-            self._record_means(code, pairs.layout)
-        context = self._context(factual, pairs.rows, code, pairs.layout)
-        frequency = self._frequency(factual, pairs.rows)
-        if counterfactual is not None:
-            return PairScores(
-                self._effect(context, frequency, counterfactual, pairs), features=context
-            )
+        if self.training and code is not None:
+            self.geometry_mean.update(code)
+        if self.training and pairs.layout is not None:
+            self.layout_mean.update(pairs.layout)
+        context = self._context(encoding.factual, pairs.rows, code, pairs.layout)
+        frequency = encoding.factual.frequency(pairs.rows)
+        if encoding.counterfactual is not None:
+            effect = self._effect(context, frequency, encoding.counterfactual, pairs)
+            return PairScores(effect, features=context)
 
         branches = {
             "ctx": self.classify_context(context),
@@ -169,18 +164,13 @@ class CausalHead(RelationHead[_CausalEncoding]):
         others = branches["vis"] + frequency
         return PairScores(self._fuse(context, branches["ctx"], others), losses, context)
 
-    def _effect(
-        self, context: Tensor, frequency: Tensor, counterfactual: _World, pairs: Pairs
-    ) -> Tensor:
-        mean_context = self._context(
-            counterfactual,
-            pairs.rows,
-            self.geometry_mean.mean if self.options.use_geometry else None,
-            self.layout_mean.mean if self.options.separate_layout else None,
-        )
+    def _effect(self, context: Tensor, frequency: Tensor, mean: _World, pairs: Pairs) -> Tensor:
+        mean_code = self.geometry_mean.mean if self.options.use_geometry else None
+        mean_layout = self.layout_mean.mean if self.options.separate_layout else None
+        mean_context = self._context(mean, pairs.rows, mean_code, mean_layout)
         if self.options.effect == "NIE":
             context = mean_context
-        mean_frequency = self._frequency(counterfactual, pairs.rows)  # under TDE, the real one
+        mean_frequency = mean.frequency(pairs.rows)  # under TDE, the factual one
         # A difference of near-equal numbers: half precision would leave little of it.
         with torch.autocast(context.device.type, enabled=False):
             context, mean_context = context.float(), mean_context.float()
@@ -207,25 +197,3 @@ class CausalHead(RelationHead[_CausalEncoding]):
         if layout is not None:
             context = context * layout
         return context if code is None else context * self.geometry(code)
-
-    def _frequency(self, world: _World, rows: Tensor) -> Tensor:
-        labels = world.labels
-        if isinstance(labels, Tensor):
-            return self.frequency_bias(labels, rows)
-        with torch.autocast(rows.device.type, enabled=False):
-            return FrequencyBias.expected(labels.as_subjects, labels.probabilities, rows)
-
-    def _soft_labels(self, logits: Tensor) -> _SoftLabels:
-        with torch.autocast(logits.device.type, enabled=False):
-            probabilities = logits.float().softmax(1)
-            return _SoftLabels(probabilities, self.frequency_bias.as_subjects(probabilities))
-
-    def _record_means(self, code: Tensor | None, layout: Tensor | None) -> None:
-        if code is not None:
-            self.geometry_mean.update(code)
-        if layout is not None:
-            self.layout_mean.update(layout)
-
-    @property
-    def _frequency_cancels(self) -> bool:
-        return self.options.fusion == "sum" and self.options.effect == "TDE"

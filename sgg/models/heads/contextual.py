@@ -30,19 +30,13 @@ class ContextualHead(RelationHead[ContextEncoding]):
 
     options: PairOptions
     features = Feature.APPEARANCE | Feature.UNION
+    rectified = False  # see `PairContext`
 
-    def __init__(
-        self,
-        setup: HeadSetup,
-        options: PairOptions,
-        context: ObjectContext,
-        *,
-        rectified: bool = False,
-    ) -> None:
+    def __init__(self, setup: HeadSetup, options: PairOptions, context: ObjectContext) -> None:
         super().__init__(setup, options)
         classes, predicates = setup.vocabulary.num_classes, setup.vocabulary.num_predicates
         self.context = context
-        self.pair_context = PairContext(options.hidden_dim, options.pair_dim, rectified=rectified)
+        self.pair_context = PairContext(options.hidden_dim, options.pair_dim, self.rectified)
         self.widen_union: nn.Module = widening(setup.feature_dim, options.pair_dim)
         self.widen_union.requires_grad_(options.use_vision)
         self.classify = xavier_init(PerClassLinear(options.pair_dim, predicates, "predicates"))
@@ -50,9 +44,6 @@ class ContextualHead(RelationHead[ContextEncoding]):
 
     def needs(self, training: bool) -> Feature:
         return self.features if self.options.use_vision else self.features & ~Feature.UNION
-
-    def notes(self) -> list[str]:
-        return self.context.notes()
 
     def encode(self, objects: Objects, appearance: Tensor | None) -> ContextEncoding:
         context = self.context(objects, appearance)

@@ -28,12 +28,8 @@ class MotifsHead(ContextualHead):
     predicts_attributes = True
 
     def __init__(self, setup: HeadSetup, options: MotifsOptions) -> None:
-        context = (
-            AttributeMotifsContext(setup, options)
-            if setup.vocabulary.attributes
-            else MotifsContext(setup, options, keep_means=False)
-        )
-        super().__init__(setup, options, context)
+        context = AttributeMotifsContext if setup.vocabulary.attributes else MotifsContext
+        super().__init__(setup, options, context(setup, options))
 
     def forward(self, objects: Objects, encoding: ContextEncoding, pairs: Pairs) -> PairScores:
         scores = super().forward(objects, encoding, pairs)

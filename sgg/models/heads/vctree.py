@@ -16,7 +16,7 @@ class VCTreeOptions(PairOptions, TreeOptions):
 class VCTreeHead(ContextualHead):
     Options = VCTreeOptions
     features = ContextualHead.features | Feature.RELATED
+    rectified = True
 
     def __init__(self, setup: HeadSetup, options: VCTreeOptions) -> None:
-        context = VCTreeContext(setup, options, keep_means=False)
-        super().__init__(setup, options, context, rectified=True)
+        super().__init__(setup, options, VCTreeContext(setup, options))

@@ -152,15 +152,17 @@ class RunningMean(nn.Module):
 
 
 class OriginalMark(nn.Module):
-    """Whether weights descend from the original's, and so expect a fault that they learnt with.
+    """A saved flag: reproduce a bug of the original's that these weights were trained with.
 
-    It is saved with them, so it outlasts fine-tuning. `forced` overrules what is loaded.
+    It outlasts fine-tuning. `forced` overrides what is loaded, and the test report prints `note`
+    while the flag is set.
     """
 
     flag: Tensor
 
-    def __init__(self, forced: bool | None = None) -> None:
+    def __init__(self, forced: bool | None = None, note: str = "") -> None:
         super().__init__()
+        self.note = note
         self.forced = forced
         self.is_set = bool(forced)  # a copy on the host, where reading it costs no wait
         self.register_buffer("flag", torch.tensor(int(self.is_set)))

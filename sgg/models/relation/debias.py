@@ -69,9 +69,6 @@ class Debiasing(nn.Module):
             for name, buffer in list(module.named_buffers(recurse=False)):
                 module.register_buffer(name, buffer, persistent=False)
 
-    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        return self.trained.loss(logits.float(), targets)
-
     def adjust(self, logits: Tensor) -> Tensor:
         return self.on_top.adjust(self.trained.adjust(logits.float()))
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor
 
-from sgg.models.layers.common import Configurable
+from sgg.models.layers.common import Configurable, OriginalMark
 from sgg.models.outputs import Objects
 from sgg.structures.protocol import Protocol
 from sgg.structures.registry import Registry
@@ -91,7 +91,8 @@ class RelationHead(Configurable, ABC, Generic[HeadEncoding]):
 
     def notes(self) -> list[str]:
         """Return what a reader of its scores must know. The test report prints it."""
-        return []
+        marks = (module for module in self.modules() if isinstance(module, OriginalMark))
+        return [mark.note for mark in marks if mark.is_set and mark.note]
 
     @abstractmethod
     def encode(self, objects: Objects, appearance: Tensor | None) -> HeadEncoding: ...

@@ -71,29 +71,23 @@ class RelationModel(Model):
         self.debiasing = debiasing
         self.predicate_map: PredicateMap | None = None
         # A layer that training never runs must not count as trainable, or DDP waits for it.
-        for extractor, feature in (
-            (object_features, Feature.APPEARANCE),
-            (union_features, Feature.UNION),
-        ):
+        extractors = {Feature.APPEARANCE: object_features, Feature.UNION: union_features}
+        for feature, extractor in extractors.items():
             if extractor is not None and feature not in head.needs(training=True):
                 extractor.requires_grad_(False)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         encoded = self.encode_objects(batch, self.protocol)
         objects, images = encoded.objects, self._training_images(encoded.objects, batch)
-        sampled_by_image = zip(
-            map(self.debiasing.trained.sample_pairs, images), objects.spans, strict=True
-        )
-        sampled = torch.cat(
-            [rows + rows.new_tensor([own.start] * 2 + [0]) for rows, own in sampled_by_image]
-        )
+        drawn = zip(map(self.debiasing.trained.sample_pairs, images), objects.spans, strict=True)
+        sampled = torch.cat([rows + rows.new_tensor([own.start] * 2 + [0]) for rows, own in drawn])
         # All pairs go through at once, because the batch norms of their features must see them all.
         pairs = replace(self._pairs(encoded, sampled[:, :2]), targets=sampled[:, 2])
         if Feature.RELATED in self._needs:
             pairs = replace(pairs, related=tuple(image.related() for image in images))
         scores = self.head(objects, encoded.encoding, pairs)
 
-        losses = {"loss_rel": self.debiasing.loss(scores.logits, sampled[:, 2])}
+        losses = {"loss_rel": self.debiasing.trained.loss(scores.logits.float(), sampled[:, 2])}
         logits = _first_given(scores.object_logits, encoded.encoding.object_logits)
         if logits is not None and objects.targets is not None:
             losses["loss_refine_obj"] = mean_cross_entropy(

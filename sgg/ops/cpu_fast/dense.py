@@ -30,7 +30,7 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`."""
     # With any other strides, oneDNN takes a kernel that is hundreds of times slower.
     suits = weight.is_contiguous() and compute_dtype(rows) is torch.float32
-    if suits and onednn.serves(rows, torch.float32) and _is_large(rows, weight):
+    if suits and onednn.serves(rows, torch.float32) and rows.numel() * len(weight) >= _MIN_PRODUCT:
         outputs = _Linear.apply(rows.reshape(-1, rows.shape[-1]), weight, bias)
         return outputs if rows.ndim == 2 else outputs.view(*rows.shape[:-1], -1)
     return F.linear(rows, weight, bias)
@@ -96,7 +96,3 @@ def _weight_gradient(gradient: Tensor, rows: Tensor, weight: Tensor) -> Tensor:
 
 def _product(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return onednn.ops._linear_pointwise(rows, weight, bias, "none", [], "")
-
-
-def _is_large(rows: Tensor, weight: Tensor) -> bool:
-    return rows.numel() * len(weight) >= _MIN_PRODUCT

@@ -2,10 +2,16 @@
 
 import ctypes
 from functools import cache
+from typing import Any
 
 import torch
 
 from sgg import native
+
+
+def fields(ctype: Any, *names: str) -> list[tuple[str, Any]]:
+    """Return the entries of a structure's `_fields_` for neighbours of one type."""
+    return [(name, ctype) for name in names]
 
 
 def launch(name: str, problem: ctypes.Structure, device: torch.device) -> None:

@@ -1,25 +1,22 @@
 """The ops `sgg::batched_nms` and `sgg::late_nms`, on float32 tensors."""
 
-import ctypes
-from ctypes import c_float, c_int64, c_void_p
+from ctypes import Structure, c_float, c_int64, c_void_p
 from functools import cache
 
 import torch
 from torch import Tensor
 
 from sgg import native
-from sgg.ops.kernels.launch import launch
+from sgg.ops.kernels.launch import fields, launch
 
 
-class _NmsProblem(ctypes.Structure):
+class _NmsProblem(Structure):
     """NmsProblem of csrc/nms.h."""
 
     _fields_ = (
-        ("boxes", ctypes.c_void_p),
-        ("groups", ctypes.c_void_p),
-        ("keep", ctypes.c_void_p),
-        ("count", ctypes.c_int64),
-        ("threshold", ctypes.c_float),
+        *fields(c_void_p, "boxes", "groups", "keep"),
+        ("count", c_int64),
+        ("threshold", c_float),
     )
 
 

@@ -5,15 +5,15 @@ import ctypes
 import torch
 from torch import Tensor
 
-from sgg.ops.kernels.launch import launch
+from sgg.ops.kernels.launch import fields, launch
 
 _LINE, _WIDEST_PANEL = 16, 64  # as in csrc/cpu/pointwise.cpp
 
 
 class _PointwiseProblem(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("maps", "weight", "scale", "bias", "result")),
-        *((name, ctypes.c_int64) for name in ("cells", "inputs", "outputs", "adds", "relu")),
+        *fields(ctypes.c_void_p, "maps", "weight", "scale", "bias", "result"),
+        *fields(ctypes.c_int64, "cells", "inputs", "outputs", "adds", "relu"),
     )
 
 

@@ -1,36 +1,28 @@
 """The ops `sgg::roi_align` and `sgg::roi_align_backward`, on float32 tensors."""
 
-import ctypes
 from collections.abc import Sequence
+from ctypes import Structure, c_float, c_int32, c_int64, c_void_p
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from sgg.ops.cpu_fast import memory
-from sgg.ops.kernels.launch import launch
+from sgg.ops.kernels.launch import fields, launch
 
 MAX_LEVELS = 8  # kMaxLevels in csrc/roi_align.h
 
 
-class _RoiAlignProblem(ctypes.Structure):
+class _RoiAlignProblem(Structure):
     """RoiAlignProblem of csrc/roi_align.h."""
 
     _fields_ = (
-        ("maps", ctypes.c_void_p * MAX_LEVELS),
-        ("heights", ctypes.c_int32 * MAX_LEVELS),
-        ("widths", ctypes.c_int32 * MAX_LEVELS),
-        ("scales", ctypes.c_float * MAX_LEVELS),
-        ("pooled", ctypes.c_void_p),
-        ("boxes", ctypes.c_void_p),
-        ("images", ctypes.c_void_p),
-        ("levels", ctypes.c_void_p),
-        ("box_count", ctypes.c_int64),
-        ("level_count", ctypes.c_int32),
-        ("batch", ctypes.c_int32),
-        ("channels", ctypes.c_int32),
-        ("resolution", ctypes.c_int32),
-        ("sampling_ratio", ctypes.c_int32),
+        ("maps", c_void_p * MAX_LEVELS),
+        *fields(c_int32 * MAX_LEVELS, "heights", "widths"),
+        ("scales", c_float * MAX_LEVELS),
+        *fields(c_void_p, "pooled", "boxes", "images", "levels"),
+        ("box_count", c_int64),
+        *fields(c_int32, "level_count", "batch", "channels", "resolution", "sampling_ratio"),
     )
 
 
@@ -128,10 +120,8 @@ def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def _differentiate(ctx: Any, gradient: Tensor) -> tuple[list[Tensor] | None, ...]:
-    boxes, images, levels = ctx.saved_tensors
-    maps = roi_align_backward(
-        gradient, ctx.map_shapes, boxes, images, levels, ctx.scales, ctx.sampling_ratio
-    )
+    grid = (ctx.scales, ctx.sampling_ratio)
+    maps = roi_align_backward(gradient, ctx.map_shapes, *ctx.saved_tensors, *grid)
     return maps, None, None, None, None, None, None
 
 

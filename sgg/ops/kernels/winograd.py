@@ -1,26 +1,23 @@
 """The op `sgg::winograd`: a padded 3 x 3 convolution of float32 maps on the CPU."""
 
-import ctypes
 import math
+from ctypes import Structure, c_int64, c_void_p
 
 import torch
 from torch import Tensor
 
 from sgg.ops.cpu_fast import memory
-from sgg.ops.kernels.launch import launch
+from sgg.ops.kernels.launch import fields, launch
 
 _POINTS = (0.0, 0.625, -0.625, 1.5, -1.5)  # and infinity, as in csrc/cpu/winograd.cpp
 _PANEL = 16
 _GROUP_STEP = 2 * _PANEL
 
 
-class _WinogradProblem(ctypes.Structure):
+class _WinogradProblem(Structure):
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("maps", "weights", "bias", "result")),
-        *(
-            (name, ctypes.c_int64)
-            for name in ("images", "height", "width", "inputs", "outputs", "groups", "relu")
-        ),
+        *fields(c_void_p, "maps", "weights", "bias", "result"),
+        *fields(c_int64, "images", "height", "width", "inputs", "outputs", "groups", "relu"),
     )
 
 
