@@ -6,9 +6,9 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from sgg.formats.base import Fault, Source, raise_faults
 from sgg.formats.table import GraphTable
 from sgg.io.hashing import file_digest
 from sgg.io.images import open_photo, photo_size
+from sgg.io.prefetch import work_ahead
 from sgg.structures.boxes import is_empty
 from sgg.structures.errors import PhotoError, list_some
 from sgg.structures.vocabulary import Vocabulary
@@ -232,22 +233,15 @@ class PhotoInspector:
 
     def faults(self, table: GraphTable, file: str, split: str) -> Iterator[Fault]:
         yield from missing_photos(table, file)
-        present = [
-            (image_id, photo, (width, height))
-            for image_id, photo, (width, height) in zip(
-                table.ids, table.photos(), table.sizes.tolist(), strict=True
-            )
-            if photo and os.path.isfile(photo)  # noqa: PTH113
-        ]
-        pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))  # Pillow decodes without the GIL
-        try:
-            inspections = pool.map(self._inspect, (photo for _, photo, _ in present))
-            shown = tqdm(inspections, split, len(present), leave=False, disable=None, unit="photo")
-            for (image_id, photo, size), found in zip(present, shown, strict=True):
-                for kind, message in self._compare(found, photo, size, (split, image_id)):
-                    yield Fault(kind, file, f"image {image_id}", message)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        sizes = (tuple(size) for size in table.sizes.tolist())
+        images = zip(table.ids, table.photos(), sizes, strict=True)
+        present: list[Any] = [row for row in images if os.path.isfile(row[1] or "")]  # noqa: PTH113
+        # Pillow decodes without the GIL.
+        ahead = work_ahead(lambda image: self._inspect(image[1]), present, threads=8)
+        shown = tqdm(ahead, split, len(present), leave=False, disable=None, unit="photo")
+        for (image_id, photo, size), found in shown:
+            for kind, message in self._compare(found.result(), photo, size, (split, image_id)):
+                yield Fault(kind, file, f"image {image_id}", message)
 
     def _inspect(self, photo: Path) -> _Inspection:
         try:

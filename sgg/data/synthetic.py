@@ -16,7 +16,7 @@ import numpy as np
 from numpy.random import Generator
 from PIL import Image, ImageDraw
 
-from sgg.formats.builtin.vg150 import write_vg150
+from sgg.formats.builtin.vg150 import Vg150
 from sgg.io.atomic import atomic_path
 from sgg.structures.graph import SceneGraph, names
 from sgg.structures.vocabulary import Vocabulary
@@ -128,7 +128,7 @@ def write_scenes(
         path = (folder / "VG_100K" / f"{10_000 + number}.jpg").absolute()
         graph = draw_scene(path, np.random.default_rng([seed, number]), vague=vague)
         splits["train" if number <= train else "test"].append(graph)
-    write_vg150(folder, splits, VOCABULARY)
+    Vg150().write(folder, splits, VOCABULARY)
 
 
 def draw_scene(path: Path, random: Generator, *, vague: bool = False) -> SceneGraph:

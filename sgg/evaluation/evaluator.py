@@ -22,29 +22,6 @@ from sgg.structures.vocabulary import Vocabulary
 GROUPS = ("head", "body", "tail")
 
 
-def frequency_groups(
-    per_predicate: Mapping[str, Mapping[str, float]],
-    true_counts: Mapping[str, int],
-    train_counts: Mapping[str, int] | None,
-) -> dict[str, dict[str, Any]]:
-    """Return each group's predicates, commonest first, and their mean of each figure.
-
-    Without training counts the scored set's serve. A tie goes by the order of the vocabulary.
-    """
-    counts = true_counts if train_counts is None else train_counts
-    ranked = sorted(true_counts, key=lambda name: -counts.get(name, 0))
-    members: dict[str, list[str]] = {}
-    for place, name in enumerate(ranked):
-        members.setdefault(GROUPS[len(GROUPS) * place // len(ranked)], []).append(name)
-    return {
-        group: {
-            "predicates": names,
-            **{key: fmean(map(values.__getitem__, names)) for key, values in per_predicate.items()},
-        }
-        for group, names in members.items()
-    }
-
-
 class Scores(Mapping[str, Any]):
     """Fractions by name, such as `scores["R@50"]`, and tables such as `scores["per_predicate"]`."""
 
@@ -80,12 +57,24 @@ class Scores(Mapping[str, Any]):
 
     @property
     def groups(self) -> dict[str, dict[str, Any]]:
-        """For "head", "body" and "tail": its "predicates", and their mean of each recall."""
+        """For "head", "body" and "tail": its "predicates", commonest first, and their mean recalls.
+
+        Predicates are ranked by their training counts, or else by those of the ground truth. A tie
+        goes by the order of the vocabulary.
+        """
         if "per_predicate" not in self:
             return {}
-        return frequency_groups(
-            self["per_predicate"], self["true_relations"], self.setup.train_counts
-        )
+        counts = self.setup.train_counts
+        counts = self["true_relations"] if counts is None else counts
+        ranked = sorted(self["true_relations"], key=lambda name: -counts.get(name, 0))
+        members: dict[str, list[str]] = {}
+        for place, name in enumerate(ranked):
+            members.setdefault(GROUPS[len(GROUPS) * place // len(ranked)], []).append(name)
+        recalls = self["per_predicate"].items()
+        return {
+            group: {"predicates": names} | {key: fmean(map(row.get, names)) for key, row in recalls}
+            for group, names in members.items()
+        }
 
     @property
     def group_metrics(self) -> dict[str, float]:

@@ -189,7 +189,10 @@ class MistakeFinder:
         cure = "Write boxes as [x1, y1, x2, y2] in pixels of the photo at full size."
         for graphs in (truth, predicted):
             if len(graphs.boxes) and graphs.boxes.max() < FRACTIONS_BELOW:
-                yield f"{graphs.source}: the boxes look normalised to 0-1 (fractions). {cure}"
+                yield (
+                    f"{graphs.source}: the boxes look normalised to 0-1 (fractions of the photo). "
+                    f"{cure}"
+                )
                 return
         cause = (
             _better_reading(truth, predicted)

@@ -9,7 +9,7 @@ import msgspec
 
 from sgg.formats.base import ReadOptions, Source, raise_faults
 from sgg.formats.records import clean_name
-from sgg.formats.spreadsheet import Header, find_header, heading_key, rows_below
+from sgg.formats.spreadsheet import CsvHeader, find_header, rows_below
 from sgg.io.text import UTF8
 from sgg.io.torch_files import load_torch_file
 from sgg.structures.errors import DataError, suggest
@@ -89,12 +89,12 @@ def _named(
 
 
 def _from_csv(source: Source, vocabulary: Vocabulary, closed: bool) -> Iterator[Triplet]:
-    header = find_header(source, set(_COLUMNS).issubset) or Header(0, ",", list(_COLUMNS))
-    columns = [list(map(heading_key, header.headings)).index(name) for name in _COLUMNS]
+    header = find_header(source, set(_COLUMNS).issubset) or CsvHeader(0, ",", list(_COLUMNS))
+    columns = {name: header.keys.index(name) for name in _COLUMNS}
     known = vocabulary.object_ids, vocabulary.predicate_ids, vocabulary.object_ids
     cure = f"Correct it, and check that the first row names the columns: {','.join(_COLUMNS)}."
-    for place, cells in rows_below(header, source):
-        subject, predicate, other = triplet = [clean_name(cells[column]) for column in columns]
+    for place, cells in rows_below(header, columns, source):
+        subject, predicate, other = triplet = list(map(clean_name, cells.values()))
         if not all(triplet):
             source.fault("malformed", place, f"lacks one of its three names. {cure}")
         for name, names in zip(triplet, known, strict=True):

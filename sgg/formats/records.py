@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, compress, repeat
 from operator import attrgetter
@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from sgg.formats.base import Source
 from sgg.structures.graph import (
     COLUMNS,
-    COLUMNS_OF,
     REQUIRED,
     Axis,
     Box,
@@ -34,15 +33,15 @@ _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
-def _record_type(name: str, axis: Axis, *others: Any) -> Any:
+def _record_type(title: str, axis: Axis, *others: Any) -> Any:
     """Return a struct with a field for each key of the axis's columns, and `others`."""
-    strict = {name: column for name, column in COLUMNS_OF[axis].items() if not column.lenient}
     fields = [
         (c.key, c.type.in_file) if name in REQUIRED else (c.key, c.type.in_file | None, None)
-        for name, c in strict.items()
+        for name, c in COLUMNS.items()
+        if c.axis == axis and not c.lenient
     ]
     fields = sorted([*fields, *others], key=len)  # those without a default must come first
-    return msgspec.defstruct(name, fields, forbid_unknown_fields=True, gc=False)
+    return msgspec.defstruct(title, fields, forbid_unknown_fields=True, gc=False)
 
 
 ObjectRecord: Any = _record_type("ObjectRecord", "objects")
@@ -86,11 +85,7 @@ def to_graph(
     if relations and not 0 <= min(ends) <= max(ends) < len(objects):
         rows = source.relation_rows[image_id] = _within_range(relations, len(objects), fault)
         relations = [relations[row] for row in rows]
-    columns = (
-        _columns([record], "image")
-        | _columns(objects, "objects")
-        | _columns(relations, "relations")
-    )
+    columns = _columns({"image": [record], "objects": objects, "relations": relations})
     columns |= {
         "id": image_id,
         "image": photo,
@@ -107,14 +102,14 @@ def to_graph(
     return keys_to_columns(SceneGraph(**columns, extras=extras), _LENIENT)
 
 
-def _columns(rows: Sequence[Any], axis: Axis) -> dict[str, Any]:
+def _columns(rows: Mapping[Axis, Sequence[Any]]) -> dict[str, Any]:
     """Return the records' values by column. An optional one that no record has is left out."""
     columns = {}
-    for name, column in COLUMNS_OF[axis].items():
-        values = [] if column.lenient else [*map(attrgetter(column.key), rows)]
+    for name, column in COLUMNS.items():
+        values = [] if column.lenient else [*map(attrgetter(column.key), rows[column.axis])]
         if name in REQUIRED or values.count(None) < len(values):
             filled = [column.type.missing if value is None else value for value in values]
-            columns[name] = filled[0] if axis == "image" else filled
+            columns[name] = filled[0] if column.axis == "image" else filled
     return columns
 
 

@@ -3,9 +3,10 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from sgg.formats.base import Source
 from sgg.io.text import open_text
@@ -24,13 +25,17 @@ def heading_key(heading: str) -> str:
 
 
 @dataclass(frozen=True)
-class Header:
+class CsvHeader:
     line: int
     delimiter: str
     headings: list[str]
 
+    @property
+    def keys(self) -> list[str]:
+        return list(map(heading_key, self.headings))
 
-def find_header(source: Source, accepts: Callable[[set[str]], bool]) -> Header | None:
+
+def find_header(source: Source, accepts: Callable[[set[str]], bool]) -> CsvHeader | None:
     """Return the first line whose cells, as `heading_key` gives them, are accepted."""
     if source.head.startswith(("{", "[{")) or not source.head:
         return None
@@ -42,24 +47,30 @@ def find_header(source: Source, accepts: Callable[[set[str]], bool]) -> Header |
             if accepts(set(map(heading_key, re.split(f"[{_DELIMITERS}]", line)))):
                 try:
                     delimiter = sniffer.sniff(re.sub(r"[\"']", "", line), _DELIMITERS).delimiter
-                    return Header(number, delimiter, next(_reader([line], delimiter)))
+                    return CsvHeader(number, delimiter, next(_reader([line], delimiter)))
                 except csv.Error:
                     continue
     return None
 
 
-def _reader(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+def _reader(lines: Iterable[str], delimiter: str) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
 
 
-def rows_below(header: Header, source: Source) -> Iterator[tuple[str, list[str]]]:
-    """Yield the name and the stripped cells of each row that has any, as wide as the header."""
-    keys = list(map(heading_key, header.headings))
+def rows_below(
+    header: CsvHeader, columns: Mapping[str, int], source: Source
+) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield "line N" and the stripped cells, by name, of each row that has any.
+
+    `columns` gives the position of each name. A malformed row is reported to `source`.
+    """
+    keys, next_line = header.keys, header.line + 1
     with open_text(source.path, source.options.encoding) as stream:
-        lines = _Counted(islice(stream, header.line, None), header.line)
+        reader = _reader(islice(stream, header.line, None), header.delimiter)
         try:
-            for row in _reader(lines, header.delimiter):
-                cells, place = [cell.strip() for cell in row], lines.take_place()
+            for row in reader:
+                cells, place = [cell.strip() for cell in row], f"line {next_line}"
+                next_line = header.line + reader.line_num + 1
                 if not any(cells) or _repeats(cells, keys):
                     continue
                 if any(cells[len(keys) :]):
@@ -71,33 +82,17 @@ def rows_below(header: Header, source: Source) -> Iterator[tuple[str, list[str]]
                 elif any("\n" in c and c.count(header.delimiter) >= len(keys) - 1 for c in cells):
                     source.fault("malformed", place, "swallows the rows below. Close its quote.")
                 else:
-                    yield place, (cells + [""] * len(keys))[: len(keys)]
+                    cells += [""] * len(keys)
+                    yield place, {name: cells[position] for name, position in columns.items()}
         except csv.Error as error:
             raise DataError(
-                f"{source.path}: {lines.take_place()}: {error}. Look for an unclosed quote."
+                f"{source.path}: line {next_line}: {error}. Look for an unclosed quote."
             ) from error
 
 
 def _repeats(cells: list[str], keys: list[str]) -> bool:
     """Sheets that were pasted together repeat the header."""
     return all(heading_key(cell) == key for cell, key in zip(cells, keys, strict=False))
-
-
-class _Counted:
-    """Lines that know where the current row began."""
-
-    def __init__(self, lines: Iterable[str], skipped: int) -> None:
-        self._lines = lines
-        self._read = self._before = skipped
-
-    def __iter__(self) -> Iterator[str]:
-        for line in self._lines:
-            self._read += 1
-            yield line
-
-    def take_place(self) -> str:
-        first, self._before = self._before + 1, self._read
-        return f"line {first}"
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:

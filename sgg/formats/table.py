@@ -12,7 +12,6 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sgg.io.arrays import Arrays
 from sgg.io.hashing import bytes_digest
 from sgg.structures.errors import DataError, list_some
 from sgg.structures.graph import (
@@ -28,6 +27,8 @@ from sgg.structures.graph import (
 )
 from sgg.structures.packed import Indices, NameIndex, runs_of, select_runs, starts_of
 from sgg.structures.vocabulary import NAME_COLUMNS, Vocabulary
+
+Arrays = Mapping[str, NDArray[Any]]
 
 # Stored digests cover this layout, so it is fixed. These arrays have any number of rows for an
 # image, each of this shape and type.
@@ -82,9 +83,7 @@ class GraphTable(Sequence[SceneGraph]):
         counts: dict[str, list[int]] = {column: [] for column in _RAGGED}
         for graph in graphs:
             for column, cell in _cells(graph, index).items():
-                data[column] += (
-                    cell if isinstance(cell, bytes) else cell.astype(_RAGGED[column][1]).tobytes()
-                )
+                data[column] += cell if isinstance(cell, bytes) else cell.tobytes()
                 counts[column].append(len(cell))
             sizes.append((graph.width or 0, graph.height or 0))
             attributes.update(*graph.attributes or ())
@@ -94,13 +93,12 @@ class GraphTable(Sequence[SceneGraph]):
             arrays[f"{column}_starts"] = starts_of(counts[column])
         if vocabulary is None:
             found, renumbered = index.sort(arrays)
-            return cls(
-                arrays | renumbered, replace(found, attributes=tuple(sorted(attributes))), False
-            )
+            found = replace(found, attributes=tuple(sorted(attributes)))
+            return cls(arrays | renumbered, found, is_declared=False)
         for column, used in index.items():
             if unlisted := [*map(repr, used)][len(vocabulary.names_of(column)) :]:
                 raise DataError(f"The vocabulary lacks {list_some(unlisted)}. Add them to it.")
-        return cls(arrays, vocabulary, True)
+        return cls(arrays, vocabulary, is_declared=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.arrays, self.vocabulary, self.is_declared, self._selected)
@@ -227,9 +225,9 @@ def _cells(graph: SceneGraph, index: NameIndex) -> dict[str, NDArray[Any] | byte
     rest = [_unknown_keys(graph) if name == "extras" else getattr(graph, name) for name in _REST]
     has_rest = any(value is not None for value in rest)
     return {
-        "boxes": graph.boxes,
-        "pairs": graph.pairs,
-        **{column: index[column].numbers(getattr(graph, column)) for column in index},
+        "boxes": graph.boxes.astype(np.float32, copy=False),
+        "pairs": graph.pairs.astype(np.int32),
+        **{name: index[name].numbers(getattr(graph, name)).astype(np.int32) for name in index},
         "id": graph.id.encode(errors="surrogateescape"),
         "image": os.fspath(graph.image or "").encode(errors="surrogateescape"),
         "rest": msgspec.json.encode(rest, enc_hook=np.ndarray.tolist) if has_rest else b"",

@@ -3,14 +3,16 @@
 import logging
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
 
 from sgg.formats.base import FORMATS, Source
-from sgg.formats.table import GraphTable
-from sgg.io.arrays import MappedArrays, save_arrays
-from sgg.io.atomic import write_text
+from sgg.formats.table import Arrays, GraphTable
+from sgg.io.atomic import atomic_path, write_text
 from sgg.io.cache import cache_folder
 from sgg.io.hashing import Stamp, code_digest, stamp, text_digest
 from sgg.structures.errors import OutputError
@@ -54,7 +56,7 @@ def store(source: Source, variant: str, table: GraphTable, entry: Entry) -> Cach
     index = _index_path(source, variant)
     try:
         arrays = _arrays_path(index, entry)
-        save_arrays(arrays, table.arrays)
+        _save_arrays(arrays, table.arrays)
         write_text(index, msgspec.json.encode(entry).decode())
     except (OutputError, UnicodeError) as error:
         logger.warning("%s is not cached (set SGG_CACHE_DIR to move it): %s", source.path, error)
@@ -64,7 +66,7 @@ def store(source: Source, variant: str, table: GraphTable, entry: Entry) -> Cach
 
 
 def _mapped(index: Path, entry: Entry) -> Cached:
-    arrays = MappedArrays(_arrays_path(index, entry))
+    arrays = _MappedArrays(_arrays_path(index, entry))
     return Cached(GraphTable(arrays, entry.vocabulary, entry.declared), entry)
 
 
@@ -90,3 +92,25 @@ def _arrays_path(index: Path, entry: Entry) -> Path:
 
 def _hash(value: object) -> str:
     return text_digest(repr(value))[:20]
+
+
+def _save_arrays(path: Path, arrays: Arrays) -> None:
+    """Write one .npy file, which holds a single record with a field for each array."""
+    fields = [(name, array.dtype, array.shape) for name, array in arrays.items()]
+    with atomic_path(path) as partial, partial.open("wb") as stream:
+        record = np.zeros(1, np.dtype(fields, align=True))
+        for name, array in arrays.items():
+            record[name][0] = array
+        npy.write_array(stream, record, allow_pickle=False)
+
+
+class _MappedArrays(dict[str, NDArray[Any]]):
+    """The arrays of a file from `_save_arrays`. Its pickle is the path alone."""
+
+    def __init__(self, path: Path) -> None:
+        record = np.asarray(npy.open_memmap(path, mode="r"))
+        super().__init__({name: record[name][0] for name in record.dtype.names or ()})
+        self._path = path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._path,)

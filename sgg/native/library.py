@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from sgg.native import sources
 
@@ -29,9 +29,11 @@ class KernelError(RuntimeError):
 class Library:
     """Either `handle`, or a `problem` that gives the cause and the cure."""
 
-    path: Path
     handle: ctypes.CDLL | None = None
     problem: str | None = None
+
+    def describe(self, if_loaded: str) -> str:
+        return f"not loaded: {self.problem}" if self.problem else if_loaded
 
 
 @cache
@@ -39,10 +41,10 @@ def load(backend: Backend) -> Library:
     """Open a library, once for the process. This neither raises nor logs."""
     path = FOLDER / sources.library_name(backend)
     try:
-        return Library(path, handle=_open(path, backend))
+        return Library(handle=_open(path, backend))
     except OSError as error:
         cure = f"To get the kernels, {_way_to_build(backend)}."
-        return Library(path, problem=f"{error}. {_FALLBACK[backend]}. {cure}")
+        return Library(problem=f"{error}. {_FALLBACK[backend]}. {cure}")
 
 
 def available(backend: Backend = "cpu") -> bool:
@@ -76,10 +78,9 @@ def bind(name: str, argument_types: Sequence[Any], backend: Backend = "cpu") -> 
 def _way_to_build(backend: Backend) -> str:
     if not sources.BUILD_HERE:
         return "install sgg under WSL, as they do not build on Windows itself"
+    step = "run `pip install --force-reinstall --no-deps --no-cache-dir .` in a clone of sgg"
     if sources.are_present():
         step = "the `dev` extra, and run `python setup.py build_ext --inplace` in the checkout"
-        return f"have {_COMPILER[backend]} and {step}"
-    step = "run `pip install --force-reinstall --no-deps --no-cache-dir .` in a clone of sgg"
     return f"have {_COMPILER[backend]} and {step}"
 
 
@@ -106,37 +107,23 @@ def _warn_once(backend: Backend) -> None:
     logger.warning("No native %s kernels: %s", backend.upper(), load(backend).problem)
 
 
-@dataclass(frozen=True)
-class Status:
-    """A problem is None where the library is loaded; otherwise it gives the cause and the cure."""
+class Status(NamedTuple):
+    """One line on each library: that it is loaded, or why not and what to do."""
 
-    cpu_problem: str | None
-    cuda_problem: str | None
+    cpu: str
+    cuda: str
     instructions: str | None  # the vector instructions that the CPU kernels chose
-
-    @property
-    def cpu(self) -> str:
-        """One line on the CPU kernels."""
-        if self.cpu_problem:
-            return f"not loaded: {self.cpu_problem}"
-        return f"native ({self.instructions})"
-
-    @property
-    def cuda(self) -> str:
-        """One line on the CUDA kernels."""
-        if self.cuda_problem:
-            return f"not loaded: {self.cuda_problem}"
-        return "native (checked against the plain versions on first use)"
 
     def __str__(self) -> str:
         return f"CPU kernels: {self.cpu}\nCUDA kernels: {self.cuda}"
 
 
 def status() -> Status:
-    """Open both libraries and say how that went. No GPU is touched."""
-    cpu = load("cpu")
-    instructions = None
+    """Open both libraries and return how that went. No GPU is touched."""
+    cpu, cuda, instructions = load("cpu"), load("cuda"), None
     if cpu.handle is not None:
         cpu.handle.sgg_instructions.restype = ctypes.c_char_p
         instructions = cpu.handle.sgg_instructions().decode()
-    return Status(cpu.problem, load("cuda").problem, instructions)
+    on_cpu = f"native ({instructions})"
+    on_cuda = "native (checked against the reference versions on first use)"
+    return Status(cpu.describe(on_cpu), cuda.describe(on_cuda), instructions)

@@ -19,6 +19,7 @@ Axis = Literal["image", "objects", "relations"]
 Names = NDArray[np.object_]
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
+NameLists = tuple[tuple[str, ...], ...]
 Rows = NDArray[np.integer] | NDArray[np.bool_] | list[int] | slice
 Triplet = tuple[str, str, str]  # subject label, predicate, object label
 
@@ -167,9 +168,7 @@ class SceneGraph:
     labels: Annotated[Names, Column("objects", "label", NAMES)]
     boxes: Annotated[Floats, Column("objects", "box", BOXES)]
     object_scores: Annotated[Floats | None, Column("objects", "score", SCORES)] = None
-    attributes: Annotated[
-        tuple[tuple[str, ...], ...] | None, Column("objects", "attributes", NAME_LISTS)
-    ] = None
+    attributes: Annotated[NameLists | None, Column("objects", "attributes", NAME_LISTS)] = None
     attribute_scores: Annotated[
         tuple[tuple[float, ...], ...] | None, Column("objects", "attribute_scores", SCORE_LISTS)
     ] = None
@@ -202,15 +201,9 @@ class SceneGraph:
     @classmethod
     def empty(cls, image_id: str, image: Path | None = None) -> "SceneGraph":
         """Return a graph with no objects and no relations."""
-        nothing: Any = ()
-        return cls(
-            id=image_id,
-            image=image,
-            boxes=nothing,
-            labels=nothing,
-            pairs=nothing,
-            predicates=nothing,
-        )
+        columns: dict[str, Any] = dict.fromkeys(REQUIRED, ())
+        columns.update(id=image_id, image=image)
+        return cls(**columns)
 
     def columns(self, axis: Axis) -> dict[str, Any]:
         """Return the fields of the "image", "objects" or "relations" that are not None, by name."""

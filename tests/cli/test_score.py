@@ -8,7 +8,7 @@ import pytest
 
 import sgg
 from sgg.cli.main import main
-from sgg.formats.builtin.vg150 import write_vg150
+from sgg.formats.builtin.vg150 import Vg150
 from tests.evaluation.scenes import (
     HAT,
     HORSE,
@@ -171,7 +171,7 @@ def test_the_vg150_files_by_path_or_catalog_name(tmp_path, monkeypatch, capsys):
     size = {"width": 1024, "height": 512}
     seen = [graph(rider(name, (0, "has", 2), **size)) for name in "89"]
     splits = {"train": seen, "test": [graph({**record, **size}) for record in TRUTH]}
-    write_vg150(tmp_path / "vg", splits, VOCABULARY)
+    Vg150().write(tmp_path / "vg", splits, VOCABULARY)
     monkeypatch.setenv("SGG_DATA_DIR", str(tmp_path))
     path, name = (
         str(tmp_path / "vg/VG-SGG-with-attri.h5"),

@@ -2,7 +2,7 @@
 
 import sgg
 from sgg.cli.main import main
-from sgg.formats.builtin.vg150 import write_vg150
+from sgg.formats.builtin.vg150 import Vg150
 from tests import tiny
 from tests.formats.samples import record, save_lines
 from tests.inference.stand_ins import FREQUENCY
@@ -17,7 +17,7 @@ def test_on_visual_genome_the_images_left_out_and_the_zero_shot_list_are_named(
     relations = [[(0, "on", 1)]] * 3 + [[]] * 2 + [[(0, "near", 1)]] * 2 + [[]]
     lines = [record(n, PAIR, each, size=(1024, 99)) for n, each in enumerate(relations)]
     table = sgg.read(save_lines(tmp_path / "g.jsonl", lines)).table()
-    write_vg150(tmp_path / "vg", {"train": table[:5], "test": table[5:]}, table.vocabulary)
+    Vg150().write(tmp_path / "vg", {"train": table[:5], "test": table[5:]}, table.vocabulary)
     monkeypatch.setenv("SGG_DATA_DIR", str(tmp_path))
     data = {f"DATASETS.{split.upper()}": f"{CATALOG}_{split}" for split in ("train", "test")}
     data["DATASETS.VG_VAL_IMAGES"] = 0

@@ -3,7 +3,7 @@ import pytest
 
 import sgg
 from sgg.data.statistics import frequency_counts, vg150_frequency_counts
-from sgg.formats.builtin.vg150 import write_vg150
+from sgg.formats.builtin.vg150 import Vg150
 from sgg.structures.errors import DataError
 from sgg.structures.vocabulary import Vocabulary
 from tests.formats.samples import record, save_lines
@@ -48,7 +48,7 @@ def test_vg150_is_counted_by_the_originals_fixed_rules(tmp_path):
     only_touching = [("b", BOX), ("c", TOUCHING), ("c", FAR)], [(0, "by", 1)]
     only_apart = [("a", BOX), ("a", OVER), ("a", FAR)], [(0, "on", 2)]
     table = table_of(tmp_path, [held_out, overlapping, only_touching, only_apart, held_out])
-    write_vg150(tmp_path, {"train": table[:4], "test": table[4:]}, table.vocabulary)
+    Vg150().write(tmp_path, {"train": table[:4], "test": table[4:]}, table.vocabulary)
     assert above_the_floor(vg150_frequency_counts(str(tmp_path), VOCABULARY, 1)) == {
         (A, B, ON): 2,
         (A, B, 0): 1,

@@ -7,7 +7,7 @@ import pytest
 
 import sgg
 from sgg.config.build.datasets import is_vg150
-from sgg.formats.builtin.vg150 import write_vg150
+from sgg.formats.builtin.vg150 import Vg150
 from sgg.formats.catalog import is_catalog_name, zero_shot_file
 from sgg.io.images import photo_size
 from sgg.structures.errors import DataError
@@ -40,7 +40,9 @@ def catalog(tmp_path, monkeypatch):
     ]
     splits = {"train": pool, "test": [pair(7, APART), pair(8, relations=())]}
     folder = tmp_path / "vg"
-    write_vg150(folder, {s: graphs_of(tmp_path, lines) for s, lines in splits.items()}, VOCABULARY)
+    Vg150().write(
+        folder, {s: graphs_of(tmp_path, lines) for s, lines in splits.items()}, VOCABULARY
+    )
     monkeypatch.setenv("SGG_DATA_DIR", str(tmp_path))
     return folder
 
@@ -194,7 +196,7 @@ def test_a_round_trip_is_within_half_a_unit_of_the_frame(size, tmp_path):
     )
     line["objects"][1]["attributes"] = ["red", "old"]
     (before,) = graphs_of(tmp_path, [line])
-    write_vg150(tmp_path, {"val": [before]}, VOCABULARY)
+    Vg150().write(tmp_path, {"val": [before]}, VOCABULARY)
     (after,) = sgg.read(tmp_path, split="val")
     assert np.abs(after.boxes - before.boxes).max() <= max(size) / 2048 + 1e-3
     assert (after.id, after.pairs.tolist(), after.attributes) == (

@@ -14,13 +14,13 @@ load_afresh = library.load.__wrapped__
 
 def test_the_cpu_library_is_in_use():
     status = native.status()
-    assert status.cpu_problem is None
+    assert library.load("cpu").problem is None
     assert f"CPU kernels: native ({status.instructions})" in str(status)
 
 
 @needs_nvcc
 def test_the_cuda_library_is_built_where_nvcc_is_present():
-    assert native.status().cuda_problem is None
+    assert native.status().cuda.startswith("native")
 
 
 @needs_nvcc

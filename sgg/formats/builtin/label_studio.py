@@ -29,27 +29,6 @@ LOCAL_FILES = "/data/local-files/?d="
 OWN_ID = re.compile(r"object\d+-(.*)")  # a region's id, with the user's id for the object in it
 
 
-def write(
-    outputs: Sequence[Path], graphs: Sequence[SceneGraph], vocabulary: Vocabulary | None
-) -> None:
-    tasks, config = outputs
-    used = Vocabulary.of_graphs(graphs)
-    encoded = msgspec.json.format(msgspec.json.encode(list(map(_task, graphs))), indent=1)
-    known = vocabulary.union(used) if vocabulary else used
-    with atomic_path(tasks) as partial:
-        partial.write_bytes(encoded + b"\n")
-        write_text(config, _labelling_config(known))
-    if scored := sum(len(graph.pairs) for graph in graphs if graph.relation_scores is not None):
-        logger.info("relation scores left out, as Label Studio has no place for them: %d", scored)
-    logger.info("The labelling config for these tasks is in %s", config)
-    if not known.predicates:
-        logger.warning(
-            "%s names no predicate, so arrows could get no label. Add yours inside its <View>: "
-            '<Relations choice="multiple"><Relation value="on"/></Relations>',
-            config,
-        )
-
-
 def _task(graph: SceneGraph) -> dict[str, Any]:
     if not (graph.image and graph.width and graph.height):
         raise DataError(
@@ -192,7 +171,24 @@ class LabelStudio(WritableFormat):
 
     def write(self, path: Path, splits: Splits, vocabulary: Vocabulary | None) -> None:
         graphs = list(chain.from_iterable(splits.values()))
-        write(self.outputs(path), graphs, vocabulary)
+        tasks, config = self.outputs(path)
+        used = Vocabulary.of_graphs(graphs)
+        encoded = msgspec.json.format(msgspec.json.encode(list(map(_task, graphs))), indent=1)
+        known = vocabulary.union(used) if vocabulary else used
+        with atomic_path(tasks) as partial:
+            partial.write_bytes(encoded + b"\n")
+            write_text(config, _labelling_config(known))
+        if scored := sum(len(graph.pairs) for graph in graphs if graph.relation_scores is not None):
+            logger.info(
+                "relation scores left out, as Label Studio has no place for them: %d", scored
+            )
+        logger.info("The labelling config for these tasks is in %s", config)
+        if not known.predicates:
+            logger.warning(
+                "%s names no predicate, so arrows could get no label. Add yours inside its <View>: "
+                '<Relations choice="multiple"><Relation value="on"/></Relations>',
+                config,
+            )
 
 
 def _graphs(source: Source) -> Iterator[SceneGraph]:

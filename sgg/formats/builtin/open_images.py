@@ -8,7 +8,7 @@ from pathlib import Path
 from sgg.formats.base import FORMATS, Contents, Format, Source
 from sgg.formats.graph_builder import GraphBuilder
 from sgg.formats.image_files import PhotoFinder, size_from_photo
-from sgg.formats.spreadsheet import Header, find_header, heading_key, parse_number, rows_below
+from sgg.formats.spreadsheet import CsvHeader, find_header, parse_number, rows_below
 from sgg.io.text import open_text
 from sgg.structures.errors import DataError
 from sgg.structures.graph import Box, SceneGraph
@@ -37,18 +37,16 @@ class OpenImages(Format):
         return Contents(_graphs(source))
 
 
-def _header(source: Source) -> Header | None:
+def _header(source: Source) -> CsvHeader | None:
     return find_header(source, lambda keys: {"labelname1", "labelname2"} <= keys)
 
 
 def _rows(source: Source) -> Iterator[tuple[str, dict[str, str]]]:
     header = _header(source)
-    keys = list(map(heading_key, header.headings)) if header else []
+    keys = header.keys if header else []
     if header is None or any(keys.count(column.lower()) != 1 for column in _COLUMNS):
         raise DataError(f"{source.path}: needs one column each of {', '.join(_COLUMNS)}.")
-    positions = {column: keys.index(column.lower()) for column in _COLUMNS}
-    for place, cells in rows_below(header, source):
-        yield place, {column: cells[position] for column, position in positions.items()}
+    return rows_below(header, {column: keys.index(column.lower()) for column in _COLUMNS}, source)
 
 
 def _graphs(source: Source) -> Iterator[SceneGraph]:

@@ -10,14 +10,7 @@ from sgg.formats.base import FORMATS, Contents, Format, Source
 from sgg.formats.graph_builder import GraphBuilder, from_corner_and_size
 from sgg.formats.image_files import PhotoFinder, has_photo_suffix, portable
 from sgg.formats.records import clean_name
-from sgg.formats.spreadsheet import (
-    Header,
-    decimal_mark,
-    find_header,
-    heading_key,
-    parse_number,
-    rows_below,
-)
+from sgg.formats.spreadsheet import CsvHeader, decimal_mark, find_header, parse_number, rows_below
 from sgg.structures.errors import DataError
 from sgg.structures.graph import MAX_SIDE, Box, SceneGraph
 
@@ -65,7 +58,7 @@ def _column_of(key: str) -> str | None:
     return next((name for name, pattern in _HEADINGS.items() if re.fullmatch(pattern, key)), None)
 
 
-def _header(source: Source) -> Header | None:
+def _header(source: Source) -> CsvHeader | None:
     def accepts(keys: set[str]) -> bool:
         columns = set(map(_column_of, keys)) - {None}
         return {"subject", "object"} <= columns and len(columns) > 3
@@ -73,9 +66,9 @@ def _header(source: Source) -> Header | None:
     return find_header(source, accepts)
 
 
-def _columns(header: Header, source: Source) -> dict[str, int]:
+def _columns(header: CsvHeader, source: Source) -> dict[str, int]:
     """Return the position of each column that we know."""
-    named = [_column_of(heading_key(heading)) for heading in header.headings]
+    named = list(map(_column_of, header.keys))
     where = f"{source.path}: line {header.line}"
     for name, count in Counter(filter(None, named)).items():
         if count > 1:
@@ -103,11 +96,7 @@ def _graphs(source: Source) -> Iterator[SceneGraph]:
     header = _header(source)
     if header is None:
         raise DataError(f"{source.path}: has no header. docs/formats.md shows one.")
-    positions = _columns(header, source)
-    rows = [
-        (place, {name: cells[position] for name, position in positions.items()})
-        for place, cells in rows_below(header, source)
-    ]
+    rows = list(rows_below(header, _columns(header, source), source))
     numbers = (cell for _, row in rows for name, cell in row.items() if name not in _TEXT_COLUMNS)
     sheet = _Sheet(
         source,

@@ -2,7 +2,8 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from sgg.formats.builtin.vg150_files import (
     POOL,
     TEST,
     VALIDATION_ROWS,
+    IndexEntry,
     Vg150Files,
 )
 from sgg.formats.catalog import dictionary_name
@@ -59,17 +61,35 @@ class Vg150(WritableFormat):
         return annotations, *map(annotations.with_name, beside)
 
     def write(self, path: Path, splits: Splits, vocabulary: Vocabulary | None) -> None:
-        listed = {split: list(graphs) for split, graphs in splits.items()}
-        graphs = list(chain.from_iterable(listed.values()))
+        if unknown := splits.keys() - set(SPLITS):
+            raise DataError(f"VG150 files have the splits {', '.join(SPLITS)}, not {min(unknown)}.")
+        # The original takes the first images of the pool for validation.
+        val, train, test = (list(splits.get(split, ())) for split in ("val", "train", "test"))
+        graphs = [*val, *train, *test]
         if unfit := [g.id for g in graphs if {"", ".."} & set(g.id.replace("\\", "/").split("/"))]:
             raise DataError(
                 f"{path}: a VG150 id names a file below {PHOTO_FOLDERS[0]}, which these cannot: "
                 f"{list_some(unfit)}. Change them."
             )
-        outputs = self.outputs(path)
-        contents = _contents(listed, vocabulary or Vocabulary.of_graphs(graphs))
-        _place_photos(graphs, outputs[0].parent / PHOTO_FOLDERS[0])
-        _save(outputs, *contents)
+        if unsized := [graph.id for graph in graphs if not (graph.width and graph.height)]:
+            raise DataError(f"VG150 files need sizes. Give those of images {list_some(unsized)}.")
+        used = Vocabulary.of_graphs(graphs)
+        vocabulary = (vocabulary or used).union(Vocabulary((), (), used.attributes))
+        table = GraphTable.of_graphs(graphs, vocabulary)
+        arrays = _arrays(table)
+        arrays["split"] = np.array([POOL] * (len(val) + len(train)) + [TEST] * len(test), np.int32)
+        arrays["attributes"] = _attribute_numbers(graphs, vocabulary)
+        entries = [IndexEntry(_as_number(g.id), g.width or 0, g.height or 0) for g in graphs]
+        _place_photos(graphs, self.outputs(path)[0].parent / PHOTO_FOLDERS[0])
+        with ExitStack() as stack:
+            annotations, dictionary, index = (
+                stack.enter_context(atomic_path(output)) for output in self.outputs(path)
+            )
+            with h5py.File(annotations, "w", locking=False) as file:
+                file.update(arrays)
+                file.attrs[VALIDATION_ROWS] = len(val)
+            dictionary.write_bytes(msgspec.json.encode(_dictionary(graphs, vocabulary)))
+            index.write_bytes(msgspec.json.encode(entries))
 
 
 def _graphs(files: Vg150Files) -> Iterator[SceneGraph]:
@@ -100,47 +120,6 @@ def _photo(image_id: str, photos: PhotoFinder) -> Path:
     if has_photo_suffix(image_id):  # the writer adds .jpg even to such an id, as the original does
         return photos.find_any(f"{image_id}.jpg", image_id)
     return photos.find_by_id(image_id)
-
-
-def write_vg150(
-    folder: Path, graphs_by_split: Mapping[str, Sequence[SceneGraph]], vocabulary: Vocabulary
-) -> None:
-    """Write the three files of annotations. The photos belong in `VG_100K/<id>.jpg`."""
-    _save(Vg150().outputs(folder), *_contents(graphs_by_split, vocabulary))
-
-
-def _save(
-    outputs: Sequence[Path], arrays: Mapping[str, Any], validation_rows: int, texts: Sequence[Any]
-) -> None:
-    annotations, dictionary, index = map(atomic_path, outputs)
-    with annotations as partial, dictionary as partial_dictionary, index as partial_index:
-        with h5py.File(partial, "w", locking=False) as file:
-            file.update(arrays)
-            file.attrs[VALIDATION_ROWS] = validation_rows
-        for path, value in zip((partial_dictionary, partial_index), texts, strict=True):
-            path.write_bytes(msgspec.json.encode(value))
-
-
-def _contents(
-    splits: Mapping[str, Sequence[SceneGraph]], vocabulary: Vocabulary
-) -> tuple[dict[str, NDArray[Any]], int, list[Any]]:
-    if unknown := splits.keys() - set(SPLITS):
-        raise DataError(f"VG150 files have the splits {', '.join(SPLITS)}, not {min(unknown)}.")
-    # The original takes the first images of the pool for validation.
-    val, train, test = (splits.get(split, ()) for split in ("val", "train", "test"))
-    graphs = [*val, *train, *test]
-    if unsized := [graph.id for graph in graphs if not (graph.width and graph.height)]:
-        raise DataError(f"VG150 files need sizes. Give those of images {list_some(unsized)}.")
-    vocabulary = vocabulary.union(Vocabulary((), (), Vocabulary.of_graphs(graphs).attributes))
-    table = GraphTable.of_graphs(graphs, vocabulary)
-    arrays = _arrays(table)
-    arrays["split"] = np.array([POOL] * (len(val) + len(train)) + [TEST] * len(test), np.int32)
-    arrays["attributes"] = _attribute_numbers(graphs, vocabulary)
-    index = [
-        {"image_id": _as_number(image_id), "width": width, "height": height}
-        for image_id, (width, height) in zip(table.ids, table.sizes.tolist(), strict=True)
-    ]
-    return arrays, len(val), [_dictionary(graphs, vocabulary), index]
 
 
 def _as_number(image_id: str) -> int | str:
@@ -180,7 +159,7 @@ def _centres(corners: NDArray[np.float64]) -> NDArray[np.int32]:
 
 
 def _attribute_numbers(graphs: Sequence[SceneGraph], vocabulary: Vocabulary) -> NDArray[np.int64]:
-    number_of = {name: number for number, name in enumerate(vocabulary.attributes, start=1)}
+    number_of = vocabulary.attribute_ids
     rows = [row for graph in graphs for row in graph.attributes or [()] * len(graph.boxes)]
     numbers = np.zeros((len(rows), _ATTRIBUTE_SLOTS), np.int64)
     for position, row in enumerate(rows):
