@@ -51,7 +51,7 @@ def box_faults(table: GraphTable, file: str) -> Iterator[Fault]:
 
 
 def convention_faults(table: GraphTable, file: str) -> Iterator[Fault]:
-    """Say so if the boxes as a whole fit another way of writing them."""
+    """Yield a fault if the boxes as a whole fit another convention, such as xywh."""
     boxes, sizes = table.column("boxes"), _sizes_by_box(table)
     if not len(boxes):
         return
@@ -81,6 +81,7 @@ def convention_faults(table: GraphTable, file: str) -> Iterator[Fault]:
 
 
 def duplicate_objects(table: GraphTable, file: str) -> Iterator[Fault]:
+    """Yield a fault for each object that repeats another's label and box."""
     labels = table.column("labels")
     for at, record in _records(table, "boxes", _repeats(table, "boxes", "labels")):
         label = table.vocabulary.objects[labels[at]]
@@ -92,6 +93,7 @@ def duplicate_objects(table: GraphTable, file: str) -> Iterator[Fault]:
 def relation_faults(
     table: GraphTable, file: str, rows_in_file: Mapping[str, Sequence[int]]
 ) -> Iterator[Fault]:
+    """Yield a fault for each self-relation and each repeated relation."""
     pairs, triplets = table.column("pairs"), table.triplet_positions()
     labels, predicates = table.vocabulary.objects, table.vocabulary.predicates
     for kind, found, cause in (
@@ -137,13 +139,15 @@ def _records(
 
 
 KINDS = {"labels": "label", "predicates": "predicate"}
-_CURE = "Merge them with `sgg data convert --rename`"
-_SLIP_LENGTHS = range(5, 40)  # shorter words are one letter apart by chance
+_MERGE_HINT = "Merge them with `sgg data convert --rename`"
+_TYPO_LENGTHS = range(5, 40)  # shorter words are one letter apart by chance
 
 
 def near_identical(counts: Mapping[str, int], noun: str, file: str) -> Iterator[Fault]:
+    """Yield a fault for each name that looks like another spelling of a commoner one."""
+
     def fault(kind: str, name: str, usual: str, how: str) -> Fault:
-        message = f"{how} {usual!r} ({counts[name]:,} and {counts[usual]:,} uses). {_CURE}"
+        message = f"{how} {usual!r} ({counts[name]:,} and {counts[usual]:,} uses). {_MERGE_HINT}"
         return Fault(kind, file, f"{noun} {name!r}", f"{message}, if they are one class.")
 
     spellings = _spellings(counts)
@@ -151,25 +155,25 @@ def near_identical(counts: Mapping[str, int], noun: str, file: str) -> Iterator[
         for name in others:
             yield fault("near-identical-names", name, usual, "is another spelling of")
     for longer, (name, *_) in spellings.items():
-        for shorter in sorted(_one_slip_from(longer) & spellings.keys()):
+        for shorter in sorted(_one_typo_from(longer) & spellings.keys()):
             rare, usual = sorted((name, spellings[shorter][0]), key=lambda n: (counts[n], n))
             if longer == f"{shorter}s" or counts[rare] <= min(2, counts[usual] / 2):
                 yield fault("similar-names", rare, usual, "is one letter from")
 
 
 def warn_of_spellings(table: GraphTable, name: str) -> None:
-    """Names are taken as they are written, so two spellings make two classes. Say so."""
+    """Warn of names that differ only in case, accents or spacing, as each is a class."""
     for column, noun in KINDS.items():
         groups = _spellings(table.name_counts(column)).values()
         if found := [" and ".join(map(repr, group)) for group in groups if group[1:]]:
             listed = list_some(found, separator="; ")
             logger.warning(
-                "%s: each spelling is a %s of its own: %s. %s.", name, noun, listed, _CURE
+                "%s: each spelling is a %s of its own: %s. %s.", name, noun, listed, _MERGE_HINT
             )
 
 
 def _spellings(counts: Mapping[str, int]) -> dict[str, list[str]]:
-    """Group the names that differ only in case, accents or spacing, commonest first."""
+    """Return groups of names that differ only in case, accents or spacing, commonest first."""
     spellings = defaultdict(list)
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
         spellings[_folded(name)].append(name)
@@ -180,10 +184,10 @@ def _folded(name: str) -> str:
     return re.sub(r"[\u0300-\u036f\s_.-]", "", unicodedata.normalize("NFKD", name).casefold())
 
 
-def _one_slip_from(word: str) -> set[str]:
-    """Return its singular, and `word` with a letter dropped or two swapped; each pair once."""
+def _one_typo_from(word: str) -> set[str]:
+    """Return a word's singular, and the word with a letter dropped or two swapped."""
     near = {word.removesuffix("s")}
-    for at in range(len(word)) if len(word) in _SLIP_LENGTHS else ():
+    for at in range(len(word)) if len(word) in _TYPO_LENGTHS else ():
         near.add(word[:at] + word[at + 1 :])
         near.add(min(word, word[:at] + word[at : at + 2][::-1] + word[at + 2 :]))
     return near - {word}
@@ -192,6 +196,7 @@ def _one_slip_from(word: str) -> set[str]:
 def unseen_in_training(
     train: GraphTable, table: GraphTable, file: str, split: str
 ) -> Iterator[Fault]:
+    """Yield a fault for each label and predicate of a split that training lacks."""
     for column, noun in KINDS.items():
         seen, counts = train.name_counts(column), table.name_counts(column)
         listed = table.vocabulary.names_of(column)
@@ -206,6 +211,7 @@ def unseen_in_training(
 
 
 def missing_photos(table: GraphTable, file: str) -> Iterator[Fault]:
+    """Yield a fault for each image whose photo is not named or does not exist."""
     for image_id, photo in zip(table.ids, table.photos(), strict=True):
         if photo is None:
             message = "names no photo. Give its path as `image`, or the folder with --images."
@@ -218,6 +224,8 @@ def missing_photos(table: GraphTable, file: str) -> Iterator[Fault]:
 
 @dataclass(frozen=True)
 class _Inspection:
+    """What decoding one photo showed."""
+
     digest: bytes = b""
     size: tuple[int, int] = (0, 0)  # as the models see it
     other_size: tuple[int, int] = (0, 0)  # with the EXIF rotation treated the other way
@@ -225,7 +233,7 @@ class _Inspection:
 
 
 class PhotoInspector:
-    """Decodes every photo of the splits that it is shown, and remembers where each was used."""
+    """Decodes every photo of each split, to find damage, wrong sizes and duplicates."""
 
     def __init__(self, *, upright: bool) -> None:
         self._upright = upright
@@ -258,14 +266,14 @@ class PhotoInspector:
             yield "unreadable-photo", found.damage
             return
         if all(size) and size != found.size:
-            cure = "Correct the size, and check that the boxes were drawn on this copy."
+            hint = "Correct the size, and check that the boxes were drawn on this copy."
             if size == found.other_size:
                 frame = "upright" if self._upright else "stored, unrotated"
-                cure = (
+                hint = (
                     f"Its EXIF rotation explains that. Give size and boxes for the {frame} photo."
                 )
             sides = "{} × {}".format
-            yield "wrong-size", f"is {sides(*size)}, but {photo} is {sides(*found.size)}. {cure}"
+            yield "wrong-size", f"is {sides(*size)}, but {photo} is {sides(*found.size)}. {hint}"
         split, image_id = self._first_use.setdefault(found.digest, use)
         if split != use[0]:
             yield "photo-in-two-splits", twice(use[0], split, image_id)
@@ -277,7 +285,7 @@ def twice(split: str, other_split: str, other_id: str) -> str:
     return f"is in {split}, and its photo is image {other_id} of {other_split}. Keep it in one."
 
 
-# Faults that training goes on with, and what it does about each.
+# Faults that training tolerates, and what it does about each.
 _TRAINING_RULES = {
     "no-objects": "images have no object, and teach nothing",
     "empty-box": "boxes are empty inside their photo; training drops them with their relations",
@@ -286,7 +294,16 @@ _TRAINING_RULES = {
 
 
 def quick_check(table: GraphTable, *, name: str, need_photos: bool) -> None:
-    """Raise every fault that would stop a run, and warn of the others. No photo is decoded."""
+    """Check a data set before training, without decoding a photo. Minor faults are logged.
+
+    Args:
+        table: the data set.
+        name: what messages call it.
+        need_photos: whether a missing photo is a fault.
+
+    Raises:
+        DataError: there are faults that would stop the run. The message lists them.
+    """
     faults = [*convention_faults(table, name), *box_faults(table, name), *_bare_images(table, name)]
     if need_photos:
         faults.extend(missing_photos(table, name))
@@ -307,6 +324,8 @@ def _bare_images(table: GraphTable, file: str) -> Iterator[Fault]:
 
 @dataclass(frozen=True)
 class Findings:
+    """The result of `full_check`."""
+
     images: int
     faults: list[Fault]
     warnings: list[Fault]  # what is often right
@@ -318,7 +337,19 @@ _OFTEN_RIGHT = ("no-objects", "similar-names")
 def full_check(
     splits: Mapping[str, GraphSource], *, photos: bool, vocabulary: Vocabulary | None = None
 ) -> Findings:
-    """Read each split to its end, decode its photos if asked to, and compare the splits."""
+    """Read each split to its end, check it, and compare the splits.
+
+    Args:
+        splits: the data, by the name of its split.
+        photos: whether to decode every photo.
+        vocabulary: if given, a name outside it is a fault.
+
+    Returns:
+        The number of images, and all faults and warnings.
+
+    Raises:
+        DataError: a file as a whole is unreadable.
+    """
     first = next(iter(splits.values()))
     inspector = PhotoInspector(upright=first.format_name != "vg150")
     found: list[Fault] = []
@@ -369,7 +400,7 @@ def _shared_images(
     *,
     photos_compared: bool,
 ) -> Iterator[Fault]:
-    """Find by their paths, or else their ids, the photos that were not compared by content."""
+    """Yield a fault for each image in both splits, by path or id, unless its photo was compared."""
     known = {photo or name: name for name, photo in zip(other.ids, other.photos(), strict=True)}
     for image_id, photo in zip(table.ids, table.photos(), strict=True):
         if (photo or image_id) in known and not (photos_compared and photo and photo.is_file()):

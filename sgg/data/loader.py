@@ -1,4 +1,4 @@
-"""Doing the work of loading ahead of the model, in worker processes."""
+"""Loading samples ahead of the model, in worker processes."""
 
 import multiprocessing
 import os
@@ -20,7 +20,16 @@ Loaded = TypeVar("Loaded")
 def load_ahead(
     load: Callable[[Key], Loaded], keys: Iterable[Key], workers: int
 ) -> Generator[Loaded, None, None]:
-    """Yield `load(key)` for each key, in order. `load` must be picklable."""
+    """Yield `load(key)` for each key, in order.
+
+    Args:
+        load: a picklable function.
+        keys: its arguments, which may be endless.
+        workers: the number of processes, or 0 to load in this one.
+
+    Raises:
+        SggError: whatever `load` raises, or a `TrainingError` if shared memory runs out.
+    """
     loader: DataLoader[Any] = DataLoader(
         _Work(load),
         sampler=keys,
@@ -80,7 +89,7 @@ def _follow_the_parent(_worker: int) -> None:
 
 
 def _exit_with_the_parent() -> None:
-    """An orphan of a killed run would go on holding the run folder's lock."""
+    """End this worker when its parent dies, or it would keep the run folder's lock."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

@@ -1,4 +1,4 @@
-"""The order of training images, which depends on the seed and the step alone."""
+"""The sampler of training batches, whose order depends on the seed and the step alone."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -15,8 +15,8 @@ def training_batches(
 ) -> Iterator[list[int]]:
     """Yield batches of `size` images without end, each from one of two groups.
 
-    A pass lists each image `repeats` times, and is shuffled afresh. What is left over from a pass
-    starts the next one's batches.
+    An epoch lists each image `repeats` times, and is shuffled afresh. Images left over from one
+    epoch start the next one's batches.
     """
     listed = np.repeat(np.arange(len(groups)), np.asarray(repeats, np.int64))
     waiting: dict[bool, list[int]] = {False: [], True: []}

@@ -1,4 +1,4 @@
-"""From one annotated graph and its photo to what a model takes."""
+"""Turning an annotated graph and its photo into a model's input, and collating batches."""
 
 import logging
 from collections.abc import Sequence
@@ -27,6 +27,8 @@ _FLIPS = (Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM)
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """One image as a model takes it, with what is needed to map a prediction back."""
+
     graph: SceneGraph
     full_size: Size  # the frame of the graph's boxes
     size: Size  # after resizing
@@ -54,9 +56,15 @@ class Sample:
 
 @dataclass(frozen=True)
 class SampleMaker:
-    """`as_original` is for Visual Genome's files, whose published figures rest on two quirks:
+    """Makes training and test samples from graphs.
 
-    EXIF rotation is ignored, and at test time the model is not given empty boxes.
+    Args:
+        vocabulary: gives the names their ids.
+        preprocessing: the resizing and normalisation.
+        needs_pixels: whether the model reads the photo.
+        as_original: reproduces two quirks on which the published Visual Genome metrics rest. EXIF
+            rotation is ignored, and at test time the model is not given empty boxes.
+        needs_photos: whether a sample also holds its photo without normalisation.
     """
 
     vocabulary: Vocabulary
@@ -66,7 +74,7 @@ class SampleMaker:
     needs_photos: bool = False
 
     def for_test(self, graph: SceneGraph, photo: Image.Image | None = None) -> Sample:
-        """`photo` stands in for the file that the graph names. Relations are not passed on."""
+        """Return a test sample, without relations. `photo` replaces the graph's image file."""
         photo, full_size = self._open(graph, photo)
         size = self.preprocessing.resized(photo.size if photo else full_size)
         return self.of_pixels(graph, full_size, size, *self._resized(photo, size))
@@ -79,7 +87,7 @@ class SampleMaker:
         pixels: Tensor | None,
         photo: Image.Image | None = None,
     ) -> Sample:
-        """`for_test`, for a photo that has been resized already."""
+        """Return a test sample for a photo that has been resized already."""
         boxes = clip(graph.boxes, *full_size)
         kept = np.flatnonzero(~is_empty(boxes)) if self.as_original else np.arange(len(boxes))
         boxes = scale_boxes(boxes[kept], full_size, size)
@@ -87,7 +95,7 @@ class SampleMaker:
         return Sample(graph, full_size, size, pixels, annotation, kept, photo=photo)
 
     def for_training(self, graph: SceneGraph, augmentation: Augmentation, seed: int) -> Sample:
-        """A box that is empty once clipped to the photo is dropped, with its relations."""
+        """Return an augmented sample. A box empty after clipping is dropped with its relations."""
         random = np.random.default_rng(seed)
         photo, full_size = self._open(graph, None)
         short_side = int(random.choice(self.preprocessing.short_sides))
@@ -127,6 +135,7 @@ class SampleMaker:
         return photo if self.needs_pixels else None, recorded or photo.size
 
     def _one_predicate_a_pair(self, graph: SceneGraph, random: np.random.Generator) -> Integers:
+        """Return (r, 3) relations, with one predicate sampled for each pair."""
         ids = self.vocabulary.predicate_ids
         predicates = np.array([ids[name] for name in graph.predicates], np.int64)
         relations = random.permutation(np.column_stack([graph.pairs, predicates]))
@@ -141,7 +150,7 @@ class SampleMaker:
         return Annotation(*map(torch.from_numpy, columns))
 
     def _attributes(self, graph: SceneGraph) -> NDArray[np.float32]:
-        """Names outside the vocabulary are left out, so that it can list the common ones alone."""
+        """Return (N, A) multi-hot attributes. Names outside the vocabulary are left out."""
         ids = self.vocabulary.attribute_ids
         marks = np.zeros((len(graph.boxes), self.vocabulary.num_attributes), np.float32)
         for row, listed in enumerate(graph.attributes or ()):
@@ -150,7 +159,7 @@ class SampleMaker:
 
 
 def collate(samples: Sequence[Sample], preprocessing: Preprocessing) -> Batch:
-    """Photos sit at the top left of a batch, on zeros."""
+    """Return a batch of the samples. Each photo is at the top left, padded with zeros."""
     sizes = tuple(sample.size for sample in samples)
     pixels = None
     if samples[0].pixels is not None:

@@ -19,7 +19,7 @@ _Ids = NDArray[np.int64]
 
 
 def frequency_counts(table: GraphTable, vocabulary: Vocabulary) -> Counts:
-    """Count every relation. Slot 0 is one more than the ordered pairs that have none."""
+    """Return the relations' counts. Predicate 0 is the unrelated ordered pairs, plus 1."""
     counts = _no_counts(vocabulary)
     for graph in table:
         labels = _ids(graph.labels.tolist(), vocabulary.object_ids)
@@ -38,7 +38,7 @@ def unrelated_pairs(graph: SceneGraph) -> NDArray[np.bool_]:
 def predicate_counts(table: GraphTable, vocabulary: Vocabulary) -> NDArray[np.float64]:
     """Return (K,) the ordered pairs that each predicate joins, by id.
 
-    Training draws one of a pair's relations, so a pair that has three gives each a third.
+    Training samples one of a pair's relations, so a pair that has three gives each a third.
     """
     pairs = np.column_stack([table.images_of("pairs"), table.column("pairs")])
     _, pair, relations = np.unique(pairs, axis=0, return_inverse=True, return_counts=True)
@@ -54,6 +54,7 @@ def label_counts(table: GraphTable, vocabulary: Vocabulary) -> NDArray[np.int64]
 
 
 def predicates_by_image(table: GraphTable, vocabulary: Vocabulary) -> list[list[int]]:
+    """Return the predicate ids of each image's relations."""
     parts = np.split(_predicate_ids(table, vocabulary), table.counts("pairs").cumsum())
     return [part.tolist() for part in parts[:-1]]
 
@@ -66,7 +67,7 @@ def _predicate_ids(table: GraphTable, vocabulary: Vocabulary) -> _Ids:
 def vg150_frequency_counts(
     source: str, vocabulary: Vocabulary, val_images: int = VG_VAL_IMAGES
 ) -> Counts:
-    """Count as the original does, whatever the config says.
+    """Return the frequency counts as the original computes them, whatever the config says.
 
     That is over the training split, and only relations whose boxes overlap. Slot 0 is one more
     than the pairs that share some area, annotated or not; all pairs of an image that has none.

@@ -39,6 +39,8 @@ OUTLINES: dict[str, list[tuple[float, float]]] = {
 
 @dataclass(frozen=True)
 class Shape:
+    """A coloured shape in a square box."""
+
     kind: str
     colour: str
     x: int
@@ -66,7 +68,7 @@ def paint(
     blobs: Sequence[tuple[Shape, Shape]],
     random: np.random.Generator,
 ) -> Image.Image:
-    """Paint `shapes` in order, over the ropes and under the blobs that join some of them."""
+    """Return a picture of `shapes` in order, over the ropes and under the blobs that join some."""
     paper = tuple(random.integers(205, 250, 3).tolist())
     canvas = Image.new("RGB", (size[0] * _SUPERSAMPLING, size[1] * _SUPERSAMPLING), paper)
     pen = ImageDraw.Draw(canvas)
@@ -121,7 +123,18 @@ class _Couple:
 def write_scenes(
     folder: Path, *, train: int, test: int, seed: int = 0, vague: bool = False
 ) -> None:
-    """Write a data set in Visual Genome's layout. Validation images come out of `train`."""
+    """Write a synthetic data set in Visual Genome's layout.
+
+    Args:
+        folder: where the annotations and the photos go.
+        train: the number of training images, from which validation images are taken too.
+        test: the number of test images.
+        seed: decides every scene.
+        vague: whether precise predicates are often annotated as common ones.
+
+    Raises:
+        OutputError: a file cannot be written.
+    """
     splits: dict[str, list[SceneGraph]] = {"train": [], "test": []}
     for number in range(1, train + test + 1):
         # From 10,001, clear of the four ids that Visual Genome's readers drop as corrupted.

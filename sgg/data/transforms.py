@@ -15,7 +15,9 @@ from sgg.structures.boxes import resized_size
 
 @dataclass(frozen=True)
 class Preprocessing:
-    short_sides: tuple[int, ...]  # training draws one for each image
+    """How photos are resized, normalised and padded."""
+
+    short_sides: tuple[int, ...]  # training samples one for each image
     longest_side: int
     bgr255: bool
     mean: tuple[float, ...]
@@ -51,6 +53,7 @@ class Augmentation:
     hue: float = 0
 
     def jitter(self, photo: Image.Image, random: np.random.Generator) -> Image.Image:
+        """Return the photo with random colour jitter."""
         changes = [
             partial(_enhance, enhancer, random.uniform(max(0, 1 - strength), 1 + strength))
             for enhancer, strength in (
@@ -67,7 +70,7 @@ class Augmentation:
         return photo
 
     def flips(self, random: np.random.Generator) -> tuple[bool, bool]:
-        """Draw whether to mirror left and right, and whether top and bottom."""
+        """Sample whether to flip horizontally, and whether vertically."""
         return random.random() < self.horizontal_flip, random.random() < self.vertical_flip
 
 

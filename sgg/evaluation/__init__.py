@@ -1,1 +1,1 @@
-"""Scoring predictions against the truth, with NumPy alone."""
+"""Scoring predictions against the ground truth, with NumPy alone."""

@@ -1,4 +1,4 @@
-"""Scoring a stream of predictions against a truth that is held whole."""
+"""`score` and `Scorer`: scoring a stream of predictions against ground truth held in memory."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sgg.evaluation.evaluator import Evaluator, Scores
-from sgg.evaluation.input_checks import MistakeFinder
+from sgg.evaluation.input_checks import SanityChecker
 from sgg.evaluation.inputs import (
     Graphs,
     load_truth,
@@ -41,17 +41,44 @@ Choice = TypeVar("Choice", bound=StrEnum)
 
 
 def score(truth: Graphs, predictions: Graphs, protocol: str, **options: Any) -> Scores:
-    """Score predictions, which may come in any order and are read once.
+    """Score predictions against the ground truth. Images are joined by id.
 
-    Both are paths, what `sgg.read` returns, or any iterable of graphs. `protocol` is "predcls",
-    "sgcls", "sgdet" or "detection". The options are those of `Scorer`: `rules`, `ks`, `train`,
-    `zero_shot`, `vocabulary`, `iou_threshold`, `without` and `test_size`.
+    Args:
+        truth: a path, what `sgg.read` returns, its table, or any iterable of graphs.
+        predictions: likewise. They may come in any order, and are read once.
+        protocol: "predcls", "sgcls", "sgdet", or "detection" for objects alone.
+        **options: those of `Scorer`: `rules`, `ks`, `train`, `zero_shot`, `vocabulary`,
+            `iou_threshold`, `without` and `test_size`.
+
+    Returns:
+        The metrics as fractions by name, such as `scores["R@50"]`, and tables of details.
+
+    Raises:
+        ConfigError: the protocol or an option is invalid.
+        DataError: a file is malformed, an id is unknown or repeated, a name is outside a declared
+            vocabulary, or the ground truth has no relations.
     """
     return Scorer(truth, protocol, **options).run(predictions).compute()
 
 
 class Scorer:
-    """One truth and one set of rules, for any number of models."""
+    """Scores any number of models against one ground truth, under one set of rules.
+
+    Args:
+        truth, protocol: as in `score`.
+        rules: the matching rules: "vg150", "strict", "vrd" or "openimages".
+        ks: the values of K in R@K.
+        train: the training set, which gives the seen triplets and the predicates' frequencies.
+        zero_shot: a fixed list of zero-shot triplets, or its file, in place of those from `train`.
+        vocabulary: the class names, or their file; by default, those that `truth` declares or uses.
+        iou_threshold: the minimum IoU of a match.
+        without: the registered names of metrics to leave out.
+        test_size: the short and longest side of the images in the original's
+            custom_prediction.json.
+
+    Raises:
+        ConfigError, DataError: as in `score`.
+    """
 
     def __init__(
         self,
@@ -97,30 +124,31 @@ class Scorer:
         if self._protocol is not None and not len(self.truth.graphs.pairs):
             raise DataError(
                 f"{self.truth.graphs.source}: has no relations, so there is no recall to measure. "
-                f"Name the truth first, or score objects alone with --protocol {DETECTION}."
+                f"Name the ground truth first, or score objects alone with --protocol {DETECTION}."
             )
 
     def run(self, predictions: Graphs, watchers: Sequence[Watcher] = ()) -> Evaluator:
-        """Return an evaluator that has seen every image of the truth."""
+        """Return an evaluator that has seen every image. A missing prediction scores zero."""
         evaluator = self.evaluator()
         closed = self.truth.is_closed
-        mistakes = MistakeFinder(self.setup, closed=closed, harmless=self._trained_names)
+        checker = SanityChecker(self.setup, closed=closed, harmless=self._trained_names)
         try:
             for truth, predicted, answered in self._joined(opened(predictions)):
                 matches = evaluator.update_many(truth, predicted, np.full(len(truth), not answered))
                 if answered:
-                    mistakes.watch(truth, predicted)
+                    checker.watch(truth, predicted)
                 for watcher in watchers:
                     watcher(matches)
         finally:
-            mistakes.warn()
+            checker.warn()
         return evaluator
 
     def evaluator(self) -> Evaluator:
-        """Return one with these rules that has seen nothing."""
+        """Return an empty evaluator with these settings."""
         return Evaluator(self.truth.vocabulary, self._protocol, **self._options)
 
     def _learn_from(self, train: Iterable[SceneGraph]) -> None:
+        """Take the seen triplets and the predicates' counts from the training set."""
         table = train.table() if isinstance(train, GraphSource) else train
         table = table if isinstance(table, GraphTable) else GraphTable.of_graphs(table)
         name, names = name_of(train, "the training set"), table.vocabulary
@@ -133,8 +161,8 @@ class Scorer:
             {s, o} <= known.object_ids.keys() and p in known.predicate_ids for s, p, o in triplets
         ):
             logger.warning(
-                "%s: none of its triplets is made of the truth's names, so every true relation is "
-                "zero-shot. Check that it is the right file, and its spelling and letter case.",
+                "%s: none of its triplets is made of the ground truth's names, so every relation "
+                "is zero-shot. Check that it is the right file, and its spelling and letter case.",
                 name,
             )
         self._options["train_counts"] = dict(table.name_counts("predicates"))
@@ -145,7 +173,7 @@ class Scorer:
     def _joined(
         self, predictions: Iterable[SceneGraph]
     ) -> Iterator[tuple[PackedGraphs, PackedGraphs, bool]]:
-        """Yield the truth beside its predictions, and last the truth that has none."""
+        """Yield batches of ground truth with their predictions, then the images that have none."""
         keep = self.setup.ks[-1]
         if self.setup.rules is Rules.OPENIMAGES:
             # Its triplets are among the predicates of as many pairs.
@@ -175,11 +203,11 @@ class Scorer:
             yield truth, PackedGraphs.of_graphs([NOTHING] * len(rows), "", truth.name_index), False
 
 
-def _chosen(kind: type[Choice], name: str, *others: str) -> Choice:
-    choices = [*map(str, kind), *others]
+def _chosen(cls: type[Choice], name: str, *others: str) -> Choice:
+    choices = [*map(str, cls), *others]
     if name not in choices:
         raise ConfigError(
-            f"{name!r} is not among the {kind.__name__.lower().removesuffix('s')} choices."
+            f"{name!r} is not among the {cls.__name__.lower().removesuffix('s')} choices."
             f"{suggest(str(name), choices)} Choose {', '.join(choices)}."
         )
-    return kind(name)
+    return cls(name)

@@ -23,7 +23,7 @@ GROUPS = ("head", "body", "tail")
 
 
 class Scores(Mapping[str, Any]):
-    """Fractions by name, such as `scores["R@50"]`, and tables such as `scores["per_predicate"]`."""
+    """Metrics by name, such as `scores["R@50"]`, and tables such as `scores["per_predicate"]`."""
 
     def __init__(
         self, setup: Setup, results: Mapping[str, Any], plugged_in: Sequence[str] = ()
@@ -42,17 +42,17 @@ class Scores(Mapping[str, Any]):
         return len(self._results)
 
     def __repr__(self) -> str:
-        figures = ", ".join(f"{name}={value:.4f}" for name, value in self.metrics.items())
-        return f"Scores({self.setup.protocol or 'detection'}, {self.setup.rules} rules: {figures})"
+        metrics = ", ".join(f"{name}={value:.4f}" for name, value in self.metrics.items())
+        return f"Scores({self.setup.protocol or 'detection'}, {self.setup.rules} rules: {metrics})"
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The scores alone, without counts and tables."""
+        """The metrics alone, as fractions, without counts and tables."""
         return {key: value for key, value in self.items() if isinstance(value, float)}
 
     @property
     def plugin_metrics(self) -> dict[str, float]:
-        """Those of `figures` that plug-in metrics gave."""
+        """The `metrics` that plug-ins computed."""
         return {key: value for key, value in self.metrics.items() if key in self._plugged_in}
 
     @property
@@ -91,11 +91,20 @@ class Scores(Mapping[str, Any]):
 
 
 class Evaluator:
-    """Scores images one by one. It pickles, and partial evaluators merge into exactly one pass.
+    """Accumulates metrics image by image. It pickles, and partial evaluators merge exactly.
 
-    A `protocol` of None scores a detector alone. `train_counts` gives each predicate's number of
-    training relations, which divides them into head, body and tail. `without` names registered
-    metrics to leave out.
+    Args:
+        vocabulary: the class names.
+        protocol: what the model was given; None scores a detector alone.
+        zero_shot: which triplets are zero-shot; without it, there is no zR.
+        iou_threshold: the minimum IoU of a match.
+        rules: the matching rules.
+        ks: the values of K in R@K.
+        train_counts: each predicate's training relations, which define head, body and tail.
+        without: the registered names of metrics to leave out.
+
+    Raises:
+        ConfigError: a K, the threshold or a metric's name is invalid.
     """
 
     def __init__(
@@ -131,7 +140,7 @@ class Evaluator:
     def update_many(
         self, truth: PackedGraphs, predicted: PackedGraphs, unanswered: Mask
     ) -> Matches:
-        """Add images that are packed already, the same ones in the same order."""
+        """Add a batch of packed images, in the same order on both sides, and return its matches."""
         for unknown in input_checks.unknown_names(truth, self.setup.vocabulary):
             raise unknown.error()
         input_checks.check_numbers(truth)
@@ -152,16 +161,17 @@ class Evaluator:
             metric.merge(other.metrics[name])
 
     def compute(self) -> Scores:
+        """Return the scores of the images so far."""
         self._flush()
         setup = self.setup
         about = {"protocol": str(setup.protocol or "detection"), "rules": str(setup.rules)}
-        figures: dict[str, Any] = {}
+        metrics: dict[str, Any] = {}
         tables: dict[str, Any] = {}
         plugged_in = []
         for name, metric in self.metrics.items():
             for key, value in metric.compute().items():
                 if is_plugged_in(type(metric)):
-                    if key in about | figures | tables:
+                    if key in about | metrics | tables:
                         raise ConfigError(
                             f"The metric {name!r} gives {key!r}, as another does. Rename it."
                         )
@@ -170,8 +180,8 @@ class Evaluator:
                 if isinstance(value, dict):
                     tables.setdefault(key, {}).update(value)
                 else:
-                    (figures if isinstance(value, float) else tables)[key] = value
-        return Scores(setup, about | figures | tables, plugged_in)
+                    (metrics if isinstance(value, float) else tables)[key] = value
+        return Scores(setup, about | metrics | tables, plugged_in)
 
     def __getstate__(self) -> dict[str, Any]:
         self._flush()
@@ -184,7 +194,7 @@ class Evaluator:
         self._waiting, self._waiting_rows = [], 0
         name_index = NameIndex(self.setup.vocabulary)
         self.update_many(
-            PackedGraphs.of_graphs(truths, "the truth", name_index),
+            PackedGraphs.of_graphs(truths, "the ground truth", name_index),
             PackedGraphs.of_graphs(predictions, "the predictions", name_index),
             np.array([prediction is NOTHING for prediction in predictions]),
         )

@@ -1,4 +1,4 @@
-"""A graph file straight into flat arrays. A SceneGraph for each line would double the time."""
+"""Reading a graph file straight into flat arrays. A SceneGraph per line would double the time."""
 
 import struct
 from collections import defaultdict
@@ -37,6 +37,8 @@ def graph_file_batches(
 
 
 class _Faulty(Exception):
+    """The file has a fault, which the ordinary reader will describe."""
+
     pass
 
 
@@ -60,7 +62,7 @@ def _batches(source: Source, name_index: NameIndex, photos: bool) -> Iterator[Pa
 
 
 class _AsWritten(dict[str | int, int]):
-    """The numbers of names as a file spells them."""
+    """The numbers of names as a file spells them, before they are cleaned."""
 
     def __init__(self, numbering: Numbering) -> None:
         self._numbering = numbering
@@ -73,7 +75,7 @@ class _AsWritten(dict[str | int, int]):
 
 
 class _BatchBuilder:
-    """Copies each record out while it is in the processor's cache, and then lets it go."""
+    """Builds a `PackedGraphs`, copying each record while it is in the processor's cache."""
 
     def __init__(self, labels: _AsWritten, predicates: _AsWritten) -> None:
         self._label_of, self._predicate_of = labels.__getitem__, predicates.__getitem__

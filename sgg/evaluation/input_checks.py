@@ -1,4 +1,4 @@
-"""Checks of ground truth and predictions: what must hold, and slips that lower scores."""
+"""Checks of ground truth and predictions: hard errors, and likely mistakes that lower scores."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -20,6 +20,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class UnknownName:
+    """The first use of a name that is outside the vocabulary."""
+
     kind: str  # "label" or "predicate"
     name: str
     where: str
@@ -69,21 +71,21 @@ def check_predcls_indices(predicted: PackedGraphs, truth: PackedGraphs) -> None:
     if (outside := highest >= counts).any():
         row = outside.argmax()
         raise DataError(
-            f"{predicted.where_row('pairs', row)}: it joins object "
-            f"{highest[row]}, but the truth has {counts[row]} objects, and in predcls indices are "
-            "the truth's, from 0. If the model found its own boxes, the protocol is sgdet."
+            f"{predicted.where_row('pairs', row)}: it joins object {highest[row]}, but the ground "
+            f"truth has {counts[row]} objects, and predcls indices refer to those, from 0. "
+            "If the model found its own boxes, the protocol is sgdet."
         )
 
 
 SAMPLE_IMAGES = 100
 SAMPLE_OBJECTS = 10_000
-# Another reading of the boxes must find this many times as many true objects, and this share more.
+# Another box convention must find this many times as many objects, and this share of all more.
 CLEARLY_MORE = 1.25
-LEAST_GAIN = 0.15
+MIN_GAIN = 0.15
 # Given boxes come back from a model's resized frame a little rounded.
 GIVEN_BOX_PIXELS = 2
 FRACTIONS_BELOW = 1.5
-MOST_INSIDE_OUT = 0.2
+MAX_INVERTED_SHARE = 0.2
 
 Sizes = NDArray[np.float64]  # (n, 2) width and height, NaN where unknown
 
@@ -104,8 +106,8 @@ _FRAMES: dict[str, Callable[[Sizes], Sizes]] = {
 }
 
 
-class MistakeFinder:
-    """Watches one file of predictions go by, and then warns once of each kind of mistake.
+class SanityChecker:
+    """Inspects one file of predictions, and then warns once of each kind of likely mistake.
 
     If the vocabulary is `closed`, a name outside it is an error, unless only its case is wrong.
     `harmless` names are outside an open vocabulary, but known from the training set.
@@ -155,12 +157,11 @@ class MistakeFinder:
         for kind in ("label", "predicate"):
             if found := [name for name in self._miscased if name.kind == kind]:
                 first = _first_of(found, "differs from a known one only in letter case or spacing")
-                yield f"{first} Names are compared exactly, so spell them as the truth does."
+                yield f"{first} Names are compared exactly, so spell them as the ground truth does."
             if found := [name for name in self._unknown if name.kind == kind]:
-                yield (
-                    f"{_first_of(found, 'never occurs in the truth, so it cannot be right')} Give "
-                    "--vocabulary to tell a misspelt name from a class that these images lack."
-                )
+                first = _first_of(found, "never occurs in the ground truth, so it cannot be right")
+                hint = "Give --vocabulary to tell a misspelt name from a class these images lack."
+                yield f"{first} {hint}"
 
     def _on_scores(self) -> Iterator[str]:
         if self._unscored:
@@ -175,9 +176,11 @@ class MistakeFinder:
             return
         protocol = self._setup.protocol
         assert protocol is not None
-        effect = " Indices are read as the truth's all the same." if protocol.gives_labels else ""
+        effect = (
+            " Indices are read as the ground truth's all the same." if protocol.gives_labels else ""
+        )
         yield (
-            f"{self._moved[0]}: the boxes are not the truth's boxes in the truth's order, as "
+            f"{self._moved[0]}: the boxes are not the ground truth's, in its order, as "
             f"{protocol} expects (images like this: {len(self._moved):,}).{effect} Keep the "
             "objects in the order given; if the model found its own, the protocol is sgdet."
         )
@@ -186,36 +189,36 @@ class MistakeFinder:
         if not self._sample:
             return
         truth, predicted = map(PackedGraphs.joined, zip(*self._sample, strict=True))
-        cure = "Write boxes as [x1, y1, x2, y2] in pixels of the photo at full size."
+        hint = "Write boxes as [x1, y1, x2, y2] in pixels of the photo at full size."
         for graphs in (truth, predicted):
             if len(graphs.boxes) and graphs.boxes.max() < FRACTIONS_BELOW:
                 yield (
                     f"{graphs.source}: the boxes look normalised to 0-1 (fractions of the photo). "
-                    f"{cure}"
+                    f"{hint}"
                 )
                 return
         cause = (
             _better_reading(truth, predicted)
-            or _inside_out(predicted)
+            or _inverted(predicted)
             or _other_size(truth, predicted)
         )
         if cause:
-            yield f"{predicted.source}: the boxes are probably {cause}. {cure}"
+            yield f"{predicted.source}: the boxes are probably {cause}. {hint}"
 
 
 def _plain(name: str) -> str:
     return " ".join(name.casefold().replace("_", " ").split())
 
 
-def _first_of(found: list[UnknownName], fault: str) -> str:
+def _first_of(found: list[UnknownName], cause: str) -> str:
     first, *others = found
     likewise = f" Likewise {list_some([repr(other.name) for other in others])}." if others else ""
     hint = suggest(_plain(first.name), first.known)
-    return f"{first.where}: the {first.kind} {first.name!r} {fault}.{hint}{likewise}"
+    return f"{first.where}: the {first.kind} {first.name!r} {cause}.{hint}{likewise}"
 
 
-def _images_without_scores(predicted: PackedGraphs, least_k: int) -> list[int]:
-    """Return the images in which K, or the graph constraint, must choose blindly."""
+def _images_without_scores(predicted: PackedGraphs, min_k: int) -> list[int]:
+    """Return the images whose top K, or best predicate for a pair, no score decides."""
     ordered = (predicted.relation_scores != 1) | (predicted.ranks >= 0)
     if ordered.all():  # nearly always, which saves the time of the rest
         return []
@@ -224,11 +227,12 @@ def _images_without_scores(predicted: PackedGraphs, least_k: int) -> list[int]:
     triplets = np.c_[images[blind], predicted.pairs[blind], predicted.predicates[blind]]
     rows = np.unique(triplets, axis=0)
     shares_a_pair = (rows[1:, :3] == rows[:-1, :3]).all(1)
-    crowded = np.flatnonzero(np.bincount(rows[:, 0]) > least_k)
+    crowded = np.flatnonzero(np.bincount(rows[:, 0]) > min_k)
     return np.union1d(rows[1:, 0][shares_a_pair], crowded).tolist()
 
 
 def _images_with_other_boxes(truth: PackedGraphs, predicted: PackedGraphs) -> list[int]:
+    """Return the images whose predicted boxes are not the given ones, in order."""
     counts, true_counts = np.diff(predicted.object_starts), np.diff(truth.object_starts)
     differs = (counts != true_counts) & (counts > 0)
     alike = counts == true_counts
@@ -242,9 +246,9 @@ def _images_with_other_boxes(truth: PackedGraphs, predicted: PackedGraphs) -> li
     return np.flatnonzero(differs).tolist()
 
 
-def _inside_out(predicted: PackedGraphs) -> str | None:
+def _inverted(predicted: PackedGraphs) -> str | None:
     count = np.count_nonzero((predicted.boxes[:, 2:] < predicted.boxes[:, :2]).any(1))
-    if count <= MOST_INSIDE_OUT * len(predicted.boxes):
+    if count <= MAX_INVERTED_SHARE * len(predicted.boxes):
         return None
     return f"in the form {_XYWH}: {count:,} of {len(predicted.boxes):,} end before they begin"
 
@@ -254,20 +258,20 @@ def _other_size(truth: PackedGraphs, predicted: PackedGraphs) -> str | None:
         true, own = truth.images[int(image)], predicted.images[int(image)]
         return (
             f"in a resized frame: image {own.id} is {own.width} by {own.height} here, "
-            f"and {true.width} by {true.height} in the truth"
+            f"and {true.width} by {true.height} in the ground truth"
         )
     return None
 
 
 def _better_reading(truth: PackedGraphs, predicted: PackedGraphs) -> str | None:
-    """Return another way to read the predicted boxes, if it finds clearly more true objects."""
+    """Return another box convention, if it finds clearly more ground-truth objects."""
     as_written = _objects_found(truth, predicted)
     found = {
         cause: _objects_found(truth, replace(predicted, boxes=boxes.astype(np.float32)))
         for cause, boxes in _readings(truth, predicted)
     }
     best = max(found, key=found.__getitem__)
-    gain = max(2, LEAST_GAIN * len(truth.boxes))
+    gain = max(2, MIN_GAIN * len(truth.boxes))
     if found[best] < max(CLEARLY_MORE * as_written, as_written + gain):
         return None
     return (
@@ -293,7 +297,7 @@ def _readings(truth: PackedGraphs, predicted: PackedGraphs) -> Iterator[tuple[st
 def _namesakes(
     truth: PackedGraphs, predicted: PackedGraphs
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Return, for each image and label of both sides, its best detection and a true object."""
+    """Return, for each image and label on both sides, the best detection and a ground-truth box."""
     order = np.argsort(-predicted.object_scores, kind="stable")
     keys, true_keys = (g.object_images << 32 | g.labels for g in (predicted, truth))
     _, rows, true_rows = np.intersect1d(keys[order], true_keys, return_indices=True)

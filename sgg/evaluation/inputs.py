@@ -58,7 +58,7 @@ class GroundTruth:
         return [self.rows[info.id] for info in predicted.images]
 
     def row_of_photo(self, photo: str) -> int | None:
-        """Return the one image whose id or photo goes by this path or its file name."""
+        """Return the row of the one image whose id or photo has this path or file name."""
         path = PurePosixPath(photo)
         for image_id in (photo, photo.removesuffix(path.suffix)):
             if image_id in self.rows:
@@ -69,7 +69,7 @@ class GroundTruth:
     def unknown_id(self, where: str, image_id: str) -> DataError:
         return DataError(
             f"{where}: {self.graphs.source} has no image with this id.{self._hint(image_id)} "
-            "Use the truth's ids, and check that both files are of the same split."
+            "Use the ground truth's ids, and check that both files are of the same split."
         )
 
     @cached_property
@@ -100,16 +100,18 @@ Graphs = Iterable[SceneGraph] | str | Path
 
 
 def opened(graphs: Graphs) -> Iterable[SceneGraph]:
+    """Return the graphs, opening them first if they are a path."""
     return read(graphs) if isinstance(graphs, str | Path) else graphs
 
 
 def name_of(graphs: Iterable[SceneGraph], otherwise: str) -> str:
+    """Return what messages call these graphs: their path, or `otherwise`."""
     return str(graphs.path) if isinstance(graphs, GraphSource) else otherwise
 
 
 def load_truth(graphs: Iterable[SceneGraph], vocabulary: Vocabulary | None) -> GroundTruth:
-    """The vocabulary is the one given, or else the one that the file declares, if any."""
-    name = name_of(graphs, "the truth")
+    """Return the ground truth, under `vocabulary` or else the one that its source declares."""
+    name = name_of(graphs, "the ground truth")
     given = vocabulary
     vocabulary = vocabulary or declared_vocabulary(graphs)
     name_index = NameIndex(vocabulary)
@@ -126,7 +128,7 @@ def load_truth(graphs: Iterable[SceneGraph], vocabulary: Vocabulary | None) -> G
 def prediction_batches(
     graphs: Iterable[SceneGraph], truth: GroundTruth, *, keep: int, test_size: tuple[int, int]
 ) -> Iterator[PackedGraphs]:
-    """Of the original's dense outputs, the `keep` best triplets of an image are read."""
+    """Yield the predictions in batches. Dense legacy outputs keep their `keep` best triplets."""
     name, name_index = name_of(graphs, "the predictions"), NameIndex(truth.vocabulary)
     if isinstance(graphs, GraphSource):
         source = _source(graphs, truth.vocabulary if truth.is_closed else None)
@@ -170,7 +172,10 @@ def _identify(truth: GroundTruth, name: str, photo: str) -> tuple[str, tuple[int
 def _with_true_ids(
     results: ResultsFile, truth: GroundTruth, keep: int, name: str
 ) -> Iterator[SceneGraph]:
-    """The file's own copy of the truth shows whether an image is the one that it is taken for."""
+    """Yield the predictions of an eval_results.pytorch under the ground truth's ids.
+
+    The file's own copy of the ground truth shows whether each image is the one it is taken for.
+    """
     starts, labels = truth.graphs.object_starts, truth.graphs.labels
     known = np.array(truth.vocabulary.objects, object)
     for position, (own, predicted) in enumerate(
@@ -184,6 +189,6 @@ def _with_true_ids(
             raise DataError(
                 f"{name}: groundtruths[{position}] does not have the objects of the image that it "
                 f"stands for in {truth.graphs.source}. Check the split and --vocabulary, put the "
-                "run's visual_info.json beside the file, or name the file as the truth too."
+                "run's visual_info.json beside the file, or name the file as the ground truth too."
             )
         yield replace(predicted, id=truth.graphs.images[row].id)

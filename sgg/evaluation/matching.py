@@ -1,4 +1,4 @@
-"""Ranking a batch of predictions, and finding where they hit the truth under a rule set."""
+"""Ranking a batch of predictions, and matching them to the ground truth under a rule set."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,10 +18,11 @@ from sgg.structures.protocol import Protocol
 
 OPEN_IMAGES_PREDICATES_A_PAIR = 2
 OPEN_IMAGES_TRIPLETS = 100
-OPEN_IMAGES_LEAST_SCORE = np.float32(1e-5)
+OPEN_IMAGES_MIN_SCORE = np.float32(1e-5)
 
 
 def kernels() -> ModuleType:
+    """Return the module of matching kernels: the native ones if they are built."""
     return triplets if library.available() else reference_kernels
 
 
@@ -33,15 +34,26 @@ class Ranking:
     starts: Indices
 
     def where(self, keep: Mask) -> Self:
+        """Return the ranking with only the triplets of this mask."""
         kept = np.flatnonzero(keep)
         return type(self)(self.rows[kept], np.searchsorted(kept, self.starts))
 
     def places(self) -> Indices:
+        """Return each triplet's place in its image's ranking, from 0."""
         return np.arange(len(self.rows)) - self.starts[runs_of(self.starts)]
 
 
 class Matches:
-    """Some images' truth and predictions. What a metric asks of them is worked out once."""
+    """A batch of ground truth and predictions, and how they match. Each result is computed once.
+
+    Attributes:
+        setup: the settings of the evaluation.
+        ids: the images' ids.
+        truth, predicted: flat arrays of all the images: `boxes`, `labels`, `object_scores` and
+            `object_images`; `pairs`, `predicates`, `relation_scores` and `relation_images`. Labels
+            and predicates are positions in the vocabulary's lists.
+        is_unanswered: which images have no prediction.
+    """
 
     def __init__(
         self, setup: Setup, truth: PackedGraphs, predicted: PackedGraphs, is_unanswered: Mask
@@ -61,7 +73,7 @@ class Matches:
 
     @cached_property
     def unconstrained(self) -> Ranking:
-        """Every predicate of every pair."""
+        """The ranking without the graph constraint: every predicate of every pair."""
         everything, choices = self._sorted
         return everything.where(choices >= 0)
 
@@ -71,7 +83,7 @@ class Matches:
         everything, choices = self._sorted
         if self.setup.rules is Rules.OPENIMAGES:
             best = everything.where((choices >= 0) & (choices < OPEN_IMAGES_PREDICATES_A_PAIR))
-            likely = self.predicted.triplet_scores[best.rows] > OPEN_IMAGES_LEAST_SCORE
+            likely = self.predicted.triplet_scores[best.rows] > OPEN_IMAGES_MIN_SCORE
             return best.where(likely & (best.places() < OPEN_IMAGES_TRIPLETS))
         by_score = everything.where(choices == 0)
         if self.predicted.ranks.max(initial=-1) < 0:
@@ -95,15 +107,17 @@ class Matches:
 
     @cached_property
     def places(self) -> Indices:
-        """Where the main ranking first hits each true relation, from 0, or MISSED."""
+        """The place from 0 of each ground-truth relation's first match in `ranking`, or MISSED."""
         return self.hits(self.ranking)
 
     @cached_property
     def unconstrained_places(self) -> Indices:
+        """As `places`, without the graph constraint."""
         return self.hits(self.unconstrained)
 
     @cached_property
     def is_zero_shot(self) -> Mask:
+        """Which ground-truth relations are zero-shot."""
         assert self.setup.zero_shot is not None
         objects, predicates = self.setup.vocabulary.objects, self.setup.vocabulary.predicates
         ends, middles = self.truth.labels[self.truth.pairs].tolist(), self.truth.predicates.tolist()
@@ -113,7 +127,10 @@ class Matches:
         return np.fromiter(map(self.setup.zero_shot.__contains__, named), bool, len(middles))
 
     def hits(self, ranking: Ranking, *, phrases: bool = False, only: Mask | None = None) -> Indices:
-        """Return where `ranking` first hits each true relation. Those outside `only` are gone."""
+        """Return the place of each ground-truth relation's first match in `ranking`, or MISSED.
+
+        `phrases` compares the union boxes. Relations outside the mask `only` are never matched.
+        """
         truth, predicted, threshold = self._compared
         if only is not None:
             truth = replace(truth, predicates=np.where(only, truth.predicates, -1))
@@ -124,7 +141,7 @@ class Matches:
 
     @cached_property
     def shared_places(self) -> Indices:
-        """As `places`, if a triplet could hit any number of true relations."""
+        """As `places`, if a triplet could match any number of ground-truth relations."""
         if self.setup.rules in (Rules.VG150, Rules.OPENIMAGES):
             return self.places
         return self._loose_hits(self.truth, self.predicted)
@@ -142,7 +159,7 @@ class Matches:
         )
 
     def correct_triplets(self, *, phrases: bool) -> Mask:
-        """Return which of the main ranking's triplets count as right in average precision."""
+        """Return which of the main ranking's triplets are true positives in average precision."""
         rows, starts = self.ranking.rows, self.ranking.starts
         threshold = _just_above(self.setup.iou_threshold)
         places = kernels().match_triplets(
@@ -155,7 +172,7 @@ class Matches:
 
     @cached_property
     def overlapping(self) -> Indices:
-        """(n, 2) rows of a predicted and a true object that overlap enough, whatever the labels."""
+        """(n, 2) rows of a predicted and a ground-truth object that overlap, of any labels."""
         if self.setup.rules is Rules.STRICT:
             return kernels().overlapping_objects(
                 self.truth, self.predicted, _just_above(self.setup.iou_threshold), 0
@@ -165,21 +182,21 @@ class Matches:
         )
 
     def same_label(self, couples: Indices) -> Indices:
-        """Return those of these (predicted, true) objects whose labels agree."""
+        """Return those of these (predicted, ground-truth) objects whose labels agree."""
         return couples[self.predicted.labels[couples[:, 0]] == self.truth.labels[couples[:, 1]]]
 
     @cached_property
     def _compared(self) -> tuple[PackedGraphs, PackedGraphs, float]:
-        """The truth, the predictions and the least overlap, as triplets are matched."""
+        """The ground truth, the predictions and the minimum IoU, as triplets are matched."""
         if self.setup.rules is not Rules.STRICT:
             return self.truth, self.predicted, self.setup.iou_threshold
-        # Once each object is labelled with the true object that it stands for, boxes say no more.
+        # Each object is labelled with the ground-truth object assigned to it, so boxes are ignored.
         own = np.arange(len(self.truth.boxes))
         mapped = own if self.setup.protocol is Protocol.PREDCLS else self._one_to_one()
         return replace(self.truth, labels=own), replace(self.predicted, labels=mapped), 0.0
 
     def _one_to_one(self) -> Indices:
-        """Return the true object that each predicted one stands for, or -1."""
+        """Return the ground-truth object that each predicted one is assigned to, or -1."""
         predicted, true = self.same_label(self.overlapping).T
         overlaps = iou(self.predicted.boxes[predicted], self.truth.boxes[true], 0)
         picks = _best_of_each(predicted, overlaps)
@@ -209,6 +226,7 @@ def _without_repeats(truth: PackedGraphs) -> PackedGraphs:
 
 
 def _on_true_objects(predicted: PackedGraphs, truth: PackedGraphs) -> PackedGraphs:
+    """Return PredCls predictions with the ground truth's objects in place of their own."""
     shift = (truth.object_starts - predicted.object_starts)[predicted.relation_images]
     return replace(
         predicted,
@@ -221,7 +239,7 @@ def _on_true_objects(predicted: PackedGraphs, truth: PackedGraphs) -> PackedGrap
 
 
 def _with_own_ranks(by_score: Ranking, predicted: PackedGraphs) -> Ranking:
-    """In the images that have ranks, let those alone choose and order the triplets."""
+    """Return the ranking in which an image that has ranks is ordered by those alone."""
     images, keys = predicted.relation_images, _keys(predicted.pairs)
     ranked = np.flatnonzero(predicted.ranks >= 0)
     ranked = ranked[

@@ -13,7 +13,14 @@ from sgg.structures.registry import CHOSEN_OPTIONS, plugin_source
 
 
 def set_options(given: Mapping[str, Any]) -> None:
-    """Choose options of plug-in metrics and formats, by keys of the form `name.option`."""
+    """Set options of plug-in metrics and formats, for the whole process.
+
+    Args:
+        given: values by keys of the form `name.option`, where `name` is a registered name.
+
+    Raises:
+        ConfigError: there is no such plug-in or option, or a value has the wrong type.
+    """
     parts: dict[str, Any] = FORMATS.plugged_in() | METRICS.plugged_in()
     for key, value in given.items():
         name, _, option = key.rpartition(".")
@@ -23,16 +30,16 @@ def set_options(given: Mapping[str, Any]) -> None:
                 f" Write NAME.OPTION; loaded are: {', '.join(parts) or 'none'}. The options of a "
                 "head, a debiasing method or a detector are settings, under its OPTIONS."
             )
-        kind = parts[name]
-        values = asdict(CHOSEN_OPTIONS.get(kind) or kind.Options())
+        cls = parts[name]
+        values = asdict(CHOSEN_OPTIONS.get(cls) or cls.Options())
         if option not in values:
             raise ConfigError(
                 f"{option} is not an option of {name}.{suggest(option, values)} "
                 f"It has {', '.join(values) or 'none'}."
             )
         try:
-            CHOSEN_OPTIONS[kind] = msgspec.convert(
-                values | {option: value}, kind.Options, strict=False
+            CHOSEN_OPTIONS[cls] = msgspec.convert(
+                values | {option: value}, cls.Options, strict=False
             )
         except msgspec.ValidationError as error:
             raise ConfigError(f"The plug-in option {key} is {value!r}: {error}.") from error
@@ -41,8 +48,8 @@ def set_options(given: Mapping[str, Any]) -> None:
 def plugin_arguments() -> list[str]:
     """Return the flags that give another command this process's plug-in metrics."""
     words = []
-    for name, kind in METRICS.plugged_in().items():
-        words += ["--plugin", plugin_source(kind)]
-        for option, value in asdict(CHOSEN_OPTIONS[kind]).items() if kind in CHOSEN_OPTIONS else ():
+    for name, cls in METRICS.plugged_in().items():
+        words += ["--plugin", plugin_source(cls)]
+        for option, value in asdict(CHOSEN_OPTIONS[cls]).items() if cls in CHOSEN_OPTIONS else ():
             words += ["--plugin-option", f"{name}.{option}", str(value)]
     return words

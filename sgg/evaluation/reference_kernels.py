@@ -37,20 +37,22 @@ def match_triplets(
     assignment: Assignment,
     phrases: bool,
 ) -> Indices:
-    """Return the place in its image's ranking at which each true relation is first hit, or MISSED.
+    """Return the place in its image's ranking of each ground-truth relation's first match.
 
-    Image i's ranking is `rows[starts[i]:starts[i + 1]]`. A hit needs the same three labels and an
-    overlap of at least `threshold`: the lesser IoU of the two ends, or with `phrases` the IoU of
-    the boxes that enclose them.
+    That is MISSED for none. Image i's ranking is `rows[starts[i]:starts[i + 1]]`. A match needs the
+    same three labels and an overlap of at least `threshold`: the lesser IoU of the two ends, or
+    with `phrases` the IoU of the union boxes.
     """
     places = np.full(len(truth.pairs), MISSED)
     true_names, names = _names(truth), _names(predicted)
     true_boxes, boxes = _boxes(truth, phrases), _boxes(predicted, phrases)
     for image, (first, last) in enumerate(pairwise(truth.relation_starts)):
         ranking = rows[starts[image] : starts[image + 1]]
-        guesses, true = np.nonzero((names[ranking, None] == true_names[first:last]).all(-1))
+        candidates, true = np.nonzero((names[ranking, None] == true_names[first:last]).all(-1))
         overlaps = np.full((len(ranking), last - first), -1, np.float32)
-        overlaps[guesses, true] = iou(boxes[ranking[guesses]], true_boxes[first + true], 1).min(-1)
+        overlaps[candidates, true] = iou(
+            boxes[ranking[candidates]], true_boxes[first + true], 1
+        ).min(-1)
         hits = overlaps >= np.float32(threshold)
         found = places[first:last]
         for place in np.flatnonzero(hits.any(1)):
@@ -66,7 +68,7 @@ def match_triplets(
 def overlapping_objects(
     truth: PackedGraphs, predicted: PackedGraphs, threshold: float, pad: int
 ) -> Indices:
-    """Return (n, 2) rows of a predicted and a true object whose IoU is at least `threshold`."""
+    """Return (n, 2) rows of a predicted and a ground-truth object with IoU >= `threshold`."""
     found = [np.empty((0, 2), np.int64)]
     for (first, last), (true_first, true_last) in zip(
         pairwise(predicted.object_starts), pairwise(truth.object_starts), strict=True

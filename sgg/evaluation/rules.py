@@ -1,4 +1,4 @@
-"""What decides a score, besides the graphs."""
+"""The settings of an evaluation: the rule sets, and `Setup`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ LARGEST_K = 10**9
 
 
 class Rules(StrEnum):
+    """The published ways to match triplets and average recall."""
+
     VG150 = "vg150"
     STRICT = "strict"
     VRD = "vrd"
@@ -37,6 +39,21 @@ class Rules(StrEnum):
 
 @dataclass(frozen=True)
 class Setup:
+    """The settings of an evaluation, which every metric is given.
+
+    Args:
+        vocabulary: the class names.
+        protocol: what the model was given; None scores objects alone.
+        rules: the matching rules.
+        ks: the values of K, ascending.
+        iou_threshold: the minimum IoU of a match.
+        zero_shot: which triplets are zero-shot, if that is known.
+        train_counts: each predicate's number of training relations, if that is known.
+
+    Raises:
+        ConfigError: a K or the threshold is out of range.
+    """
+
     vocabulary: Vocabulary
     protocol: Protocol | None  # None scores objects alone
     rules: Rules = Rules.VG150

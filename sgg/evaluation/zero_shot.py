@@ -1,4 +1,4 @@
-"""Which true relations count as zero-shot."""
+"""Which ground-truth relations count as zero-shot."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -21,6 +21,8 @@ _COLUMNS = ("subject", "predicate", "object")
 
 @dataclass(frozen=True)
 class ZeroShot:
+    """The zero-shot triplets: a fixed list, or all that training lacks. Test one with `in`."""
+
     triplets: frozenset[Triplet]
     are_seen: bool  # whether `triplets` are the training set's, and all others zero-shot
     source: str
@@ -45,10 +47,10 @@ class ZeroShot:
 def read_zero_shot(
     path: Path | str, vocabulary: Vocabulary, *, closed: bool = True, encoding: str = UTF8
 ) -> ZeroShot:
-    """Read the original's tensor, a JSON list of its rows, or a CSV of names.
+    """Return the zero-shot list in the original's tensor, a JSON list of its rows, or a CSV.
 
-    The original's rows are subject, object and predicate, numbered from 1. They mean something
-    only under a `closed` vocabulary: one that was given, not gathered from the truth.
+    The original's rows are subject, object and predicate, numbered from 1. They need a `closed`
+    vocabulary: one that was given, not gathered from the ground truth. A CSV holds names.
     """
     path = Path(path)
     source = Source(path, ReadOptions(encoding=encoding))
@@ -92,15 +94,15 @@ def _from_csv(source: Source, vocabulary: Vocabulary, closed: bool) -> Iterator[
     header = find_header(source, set(_COLUMNS).issubset) or CsvHeader(0, ",", list(_COLUMNS))
     columns = {name: header.keys.index(name) for name in _COLUMNS}
     known = vocabulary.object_ids, vocabulary.predicate_ids, vocabulary.object_ids
-    cure = f"Correct it, and check that the first row names the columns: {','.join(_COLUMNS)}."
+    hint = f"Correct it, and check that the first row names the columns: {','.join(_COLUMNS)}."
     for place, cells in rows_below(header, columns, source):
         subject, predicate, other = triplet = list(map(clean_name, cells.values()))
         if not all(triplet):
-            source.fault("malformed", place, f"lacks one of its three names. {cure}")
+            source.fault("malformed", place, f"lacks one of its three names. {hint}")
         for name, names in zip(triplet, known, strict=True):
             if name and name not in names and (closed or name.casefold() in names):
                 cause = f"{name!r} is not in the vocabulary.{suggest(name, names)}"
-                source.fault("undeclared-name", place, f"{cause} {cure}")
+                source.fault("undeclared-name", place, f"{cause} {hint}")
         raise_faults(source.faults)
         yield subject, predicate, other
     raise_faults(source.faults)

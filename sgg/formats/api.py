@@ -48,10 +48,20 @@ logger = logging.getLogger(__name__)
 
 
 def read(source: str | Path, *, images: str | Path | None = None, **options: Any) -> "GraphSource":
-    """Open a file of any known format, a folder that holds one, or a catalog name.
+    """Open a data set, whose format is detected from its content. Reading is lazy.
 
-    `images` is the folder of the photos. The other options are the fields of `ReadOptions`:
-    `split`, `encoding`, `vocabulary`, `val_images` and so on.
+    Args:
+        source: a file, a folder that holds one, or a catalog name.
+        images: the folder of the photos, if they are not where the file says.
+        **options: fields of `ReadOptions`, such as `split` and `encoding`.
+
+    Returns:
+        The graphs, which can be iterated any number of times. Its `vocabulary` is the names that
+        the file declares, and its `table()` is indexable.
+
+    Raises:
+        DataError: the source, the split or the photo folder does not exist. Malformed records raise
+            it later, during iteration.
     """
     chosen = ReadOptions(images=_photo_folder(images), **options)
     if chosen.split not in (None, *SPLITS):
@@ -64,11 +74,24 @@ def read(source: str | Path, *, images: str | Path | None = None, **options: Any
 
 
 def write(path: str | Path, graphs: Iterable[SceneGraph], *, to: str = "graphs") -> None:
-    """Write graphs as they come. The file appears whole or not at all."""
+    """Write graphs as they come. The file appears whole or not at all.
+
+    Args:
+        path: the file, or for some formats a folder. A graph file is gzipped if this ends in .gz.
+        graphs: any iterable. If it is a reader or a table whose source declares a vocabulary, a
+            graph file gets NAME.vocabulary.json beside it.
+        to: the name of a writable format.
+
+    Raises:
+        ConfigError: there is no format of that name.
+        DataError: the format is read-only, or cannot hold one of the graphs.
+        OutputError: the file cannot be written.
+    """
     writer(to).write(Path(path), {"train": graphs}, getattr(graphs, "vocabulary", None))
 
 
 def writer(name: str) -> WritableFormat:
+    """Return the writable format of this name, or raise a `DataError` that lists them."""
     chosen = FORMATS[name]()
     if not isinstance(chosen, WritableFormat):
         writable = sorted(name for name in FORMATS if issubclass(FORMATS[name], WritableFormat))
@@ -77,7 +100,7 @@ def writer(name: str) -> WritableFormat:
 
 
 class GraphSource:
-    """The graphs of a file, read as they are asked for, any number of times."""
+    """The graphs of a file, read lazily and any number of times. `read` returns one."""
 
     def __init__(self, path: Path, options: ReadOptions, *, name: str) -> None:
         self.path = path
@@ -89,6 +112,7 @@ class GraphSource:
 
     @cached_property
     def format_name(self) -> str:
+        """The registered name of the file's format."""
         cached = self._cached(sized=False)
         return cached.entry.format_name if cached else detect(Source(self.path, self.options))
 
@@ -99,7 +123,7 @@ class GraphSource:
 
     @cached_property
     def vocabulary(self) -> Vocabulary | None:
-        """The names that the file declares."""
+        """The names that the file declares, or None."""
         if cached := self._cached(sized=False):
             return declared_vocabulary(cached.table)
         return self._format.read(Source(self.path, self.options)).vocabulary
@@ -108,10 +132,17 @@ class GraphSource:
         if self._cached(sized=False) or self._format.parsed_whole:
             return iter(self.table())
         source = Source(self.path, self.options)
-        return self._until_a_fault(self._open(source).graphs, source)
+        return self._valid_graphs(self._open(source).graphs, source)
 
     def table(self, *, sized: bool = False) -> GraphTable:
-        """Return all graphs, through the cache. `sized` takes missing sizes from the photos."""
+        """Return all graphs as an indexable table, which is cached on disk for a big file.
+
+        Args:
+            sized: whether to read missing sizes from the photos.
+
+        Raises:
+            DataError: the file has malformed records. The message lists them.
+        """
         if not self._cached(sized=sized):
             self._tables[sized] = self._build(sized=sized)
         table, entry = self._tables[sized]
@@ -125,7 +156,7 @@ class GraphSource:
         return GraphSource(path, replace(self.options, split=split), name=f"{self.name} {split}")
 
     def read_lenient(self, *, sized: bool = False) -> tuple[GraphTable, Source]:
-        """Return what is sound in the file, and the reading with its faults, unraised."""
+        """Return the file's valid graphs, and the `Source` that holds its faults, unraised."""
         source = Source(self.path, self.options)
         graphs = self._open(source).graphs
         table = GraphTable.of_graphs(with_size_if_known(g, source) if sized else g for g in graphs)
@@ -146,8 +177,8 @@ class GraphSource:
         source = Source(self.path, self.options)
         contents = self._open(source)
         graphs = (with_size(graph, source) if sized else graph for graph in contents.graphs)
-        table = GraphTable.of_graphs(self._until_a_fault(graphs, source), contents.vocabulary)
-        entry = table_cache.Entry(
+        table = GraphTable.of_graphs(self._valid_graphs(graphs, source), contents.vocabulary)
+        entry = table_cache.CacheEntry(
             self.format_name, table.vocabulary, table.is_declared, source.counts, source.watched
         )
         return table_cache.store(source, f"{sized=}", table, entry)
@@ -163,8 +194,8 @@ class GraphSource:
         contents = self._format.read(source)
         return Contents(_checked(contents, source), contents.vocabulary)
 
-    def _until_a_fault(self, graphs: Iterable[SceneGraph], source: Source) -> Iterator[SceneGraph]:
-        # Reading goes on after a fault, so that the error can list them all.
+    def _valid_graphs(self, graphs: Iterable[SceneGraph], source: Source) -> Iterator[SceneGraph]:
+        # Reading continues after a fault, so that the error can list them all.
         yield from (graph for graph in graphs if not source.faults)
         raise_faults(source.faults)
         self._report(source.counts)
@@ -189,6 +220,7 @@ def _checked(contents: Contents, source: Source) -> Iterator[SceneGraph]:
 
 
 def undeclared_names(graph: SceneGraph, vocabulary: Vocabulary, file: str) -> Iterator[Fault]:
+    """Yield a fault for each use of a label or a predicate that `vocabulary` lacks."""
     for noun, key, used, known in (
         ("object", "label", graph.labels, vocabulary.object_ids),
         ("relation", "predicate", graph.predicates, vocabulary.predicate_ids),

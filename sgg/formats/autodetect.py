@@ -1,4 +1,4 @@
-"""Telling a file's format from its content."""
+"""Format detection, and finding the annotation files in a folder."""
 
 import os
 from itertools import product
@@ -22,6 +22,7 @@ _SPELLINGS = {"val": ("val", "valid", "validation")}
 
 
 def detect(source: Source) -> str:
+    """Return the name of the first format that recognises the file, or raise a `DataError`."""
     for name in _by_priority():
         if FORMATS[name]().recognises(source):
             return name
@@ -37,7 +38,7 @@ def detect(source: Source) -> str:
 
 
 def _by_priority() -> list[str]:
-    """Ties go by name, as the order of registration follows whichever module was imported first."""
+    """Return the formats' names, highest priority first. Ties go by name, not by import order."""
     return sorted(FORMATS, key=lambda name: (-FORMATS[name].priority, name))
 
 
@@ -64,6 +65,7 @@ def locate(path: Path) -> Path:
 
 
 def split_files(folder: Path) -> dict[str, Path]:
+    """Return the file of each split that a folder holds."""
     found: dict[str, Path] = {}
     for split, pattern in product(SPLITS, _SPLIT_FILES):
         for spelling in _SPELLINGS.get(split, (split,)):

@@ -26,6 +26,8 @@ _BINARY_STARTS = (b"\x89HDF", b"PK\x03\x04", b"\x80", b"\x89PNG", b"\xff\xd8\xff
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
+    """The options of `sgg.read`."""
+
     split: str | None = None  # of a file that holds several; None reads them all
     images: Path | None = None  # the folder of the photos
     encoding: str = UTF8
@@ -42,6 +44,8 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Fault:
+    """One problem with one record of a data set. `kind` is a short name, such as "malformed"."""
+
     kind: str
     file: str
     record: str
@@ -62,7 +66,13 @@ def raise_faults(faults: Sequence[Fault]) -> None:
 
 @dataclass(eq=False)
 class Source:
-    """What a format is handed."""
+    """The file that a format reads, and the place where it reports bad records.
+
+    Attributes:
+        path: the file.
+        options: the caller's `ReadOptions`.
+        counts: how often the reader left out or changed something, by description.
+    """
 
     path: Path
     options: ReadOptions = field(default_factory=ReadOptions)
@@ -73,14 +83,22 @@ class Source:
     watched: dict[str, Stamp] = field(default_factory=dict)  # what the result depends on
 
     def fault(self, kind: str, record: str, message: str) -> None:
+        """Report a bad record. All faults are raised together once the file has been read.
+
+        Args:
+            kind: a short name for the problem, such as "malformed".
+            record: where it is, such as "line 3, image 7".
+            message: the cause, and how to fix it.
+        """
         self.faults.append(Fault(kind, str(self.path), record, message))
 
     def count(self, what: str, number: SupportsInt = 1) -> None:
+        """Add to the logged count of something that the reader left out or changed."""
         if int(number):
             self.counts[what] += int(number)
 
     def watch(self, path: Path | str) -> None:
-        """Make a cached reading stale once `path` appears, changes or goes."""
+        """Make the cached table stale once `path` appears, changes or is deleted."""
         if str(path) not in self.watched:
             self.watched[str(path)] = stamp(path)
 
@@ -96,11 +114,13 @@ class Source:
                 return self.folder / name
         return None
 
-    def json(self, kind: Any, path: Path | None = None) -> Any:
-        return read_json(path or self.path, kind, self.options.encoding)
+    def json(self, cls: Any, path: Path | None = None) -> Any:
+        """Return the file, or another `path`, decoded as the type `cls`."""
+        return read_json(path or self.path, cls, self.options.encoding)
 
     @cached_property
     def magic(self) -> bytes:
+        """The first 8 bytes."""
         return b"" if self.path.is_dir() else read_start(self.path, 8)
 
     @property
@@ -117,7 +137,7 @@ class Source:
 
     @cached_property
     def outline(self) -> "Outline":
-        """Enough of a JSON file to tell its format by."""
+        """The top level of a JSON file, for format detection."""
         if not self.head.startswith(("{", "[")):
             return Outline()
         try:
@@ -133,6 +153,8 @@ class Source:
 
 @dataclass(frozen=True)
 class Outline:
+    """The top level of a JSON file."""
+
     keys: frozenset[str] = frozenset()  # if the file is an object
     first_value: Any = None  # likewise
     first_item: Any = None  # if it is a list
@@ -148,37 +170,64 @@ Splits = Mapping[str, Iterable[SceneGraph]]
 
 @dataclass(frozen=True)
 class Contents:
+    """What `Format.read` returns.
+
+    Args:
+        graphs: the graphs, with absolute photo paths. They are iterated once.
+        vocabulary: the names that the file declares, if it does.
+    """
+
     graphs: Iterable[SceneGraph]  # iterated once
     vocabulary: Vocabulary | None = None  # the names that the file declares
 
 
 class Format(WithOptions, ABC):
-    """Recognises a file by its content, and reads graphs from it."""
+    """Base of the data formats, which recognise a file by its content and read its graphs."""
 
     usual_names: ClassVar[tuple[str, ...]] = ()  # patterns that find the file in a folder
     priority: ClassVar[int] = 0  # formats with a higher one are asked first
     parsed_whole: ClassVar[bool] = False  # if so, `sgg.read` parses it once and keeps a table
 
     @abstractmethod
-    def recognises(self, source: Source) -> bool: ...
+    def recognises(self, source: Source) -> bool:
+        """Return whether the file is in this format, usually from `source.head`."""
 
     @abstractmethod
     def read(self, source: Source) -> Contents:
-        """Report a bad record with `source.fault` and go on; raise DataError for a bad file."""
+        """Return the file's graphs, and the vocabulary that it declares.
+
+        Args:
+            source: the file. Report each bad record with `source.fault`, and continue.
+
+        Raises:
+            DataError: the file as a whole is unusable.
+        """
 
     def splits(self, source: Source) -> tuple[str, ...]:
-        """Name the splits of a file that holds several."""
+        """Return the names of the splits, for a file that holds several."""
         return ()
 
 
 class WritableFormat(Format):
+    """Base of the formats that can also be written."""
+
     def outputs(self, path: Path) -> tuple[Path, ...]:
-        """Name the files of annotations that writing to `path` makes."""
+        """Return the annotation files that writing to `path` makes."""
         return (path,)
 
     @abstractmethod
     def write(self, path: Path, splits: Splits, vocabulary: Vocabulary | None) -> None:
-        """Write all of the splits to `path`, whole or not at all."""
+        """Write all of the splits, whole or not at all.
+
+        Args:
+            path: the file or folder that the user named.
+            splits: the graphs, by the name of their split.
+            vocabulary: the class names, if the graphs' source has a list of them.
+
+        Raises:
+            DataError: the format cannot hold one of the graphs.
+            OutputError: a file cannot be written.
+        """
 
 
 FORMATS: Registry[type[Format]] = Registry("format", of_models=False)

@@ -19,6 +19,7 @@ def is_catalog_name(text: str | Path) -> bool:
 
 
 def vg_folder() -> Path:
+    """Return the folder of Visual Genome's files: vg/ in $SGG_DATA_DIR, or in datasets/."""
     return Path(os.environ.get("SGG_DATA_DIR") or "datasets").expanduser() / "vg"
 
 

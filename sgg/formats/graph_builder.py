@@ -18,6 +18,8 @@ NameTable = Mapping[Any, str] | Sequence[str]  # a class's number, or its id, to
 
 
 class GraphBuilder:
+    """Collects one image's objects under the file's own keys, and the relations among them."""
+
     def __init__(
         self, source: Source, image_id: Id, width: int | None = None, height: int | None = None
     ) -> None:
@@ -32,6 +34,7 @@ class GraphBuilder:
         return self.record.objects[self._positions[key]]
 
     def add(self, key: Hashable, entry: ObjectRecord) -> None:
+        """Add an object under a key. A repeated key is a fault."""
         if key in self:
             self.fault("duplicate-id", f"object {key}", "occurs twice. Give each its own id.")
         self._positions[key] = len(self.record.objects)
@@ -46,6 +49,7 @@ class GraphBuilder:
     def relate(
         self, subject: Hashable, predicate: str, target: Hashable, score: float | None = None
     ) -> None:
+        """Add a relation between two objects' keys. An unknown key is a fault."""
         for end, key in (("subject", subject), ("object", target)):
             if key not in self:
                 message = (
@@ -59,7 +63,7 @@ class GraphBuilder:
         )
 
     def name(self, table: NameTable, number: Any, field: str, part: str) -> str:
-        """Look a class up. One that is not listed is a fault, and keeps its number as a name."""
+        """Return a class's name. An unlisted number is a fault, and is kept as the name."""
         if number in (table if isinstance(table, Mapping) else range(len(table))):
             return table[number]
         message = f"{field} is {number}, which is none of the {len(table)} listed. Correct it."
@@ -70,13 +74,14 @@ class GraphBuilder:
         self.source.fault(kind, f"image {self.record.id}, {part}", message)
 
     def graph(self, photo: Path | None) -> SceneGraph:
+        """Return the checked graph, with the photo's size if the file gave none."""
         return with_size_if_known(to_graph(self.record, self.source, photo=photo), self.source)
 
 
-def decode_entry(raw: msgspec.Raw, kind: Any, source: Source, record: str) -> Any:
-    """Return one entry of a file as a `kind`, or None after reporting why it is not one."""
+def decode_entry(raw: msgspec.Raw, cls: Any, source: Source, record: str) -> Any:
+    """Return one entry of a file as the type `cls`, or None after reporting why it is not."""
     try:
-        return decode_json(raw, kind)
+        return decode_json(raw, cls)
     except (msgspec.DecodeError, RecursionError) as error:
         source.fault("malformed", record, f"{error}. Correct that entry.")
         return None
@@ -89,4 +94,5 @@ def declared(objects: Iterable[str], predicates: Iterable[str]) -> Vocabulary:
 
 
 def from_corner_and_size(x: float, y: float, width: float, height: float) -> Box:
+    """Return an xywh box as xyxy."""
     return x, y, x + width, y + height

@@ -14,6 +14,7 @@ from sgg.structures.graph import SceneGraph
 
 
 def portable(name: str) -> str:
+    """Return a path from any system with forward slashes."""
     return name.strip().replace("\\", "/")
 
 
@@ -22,7 +23,7 @@ def has_photo_suffix(name: str) -> bool:
 
 
 def name_from(folder: Path, photo: Path) -> str:
-    """Name `photo` for a file in `folder`: relative if they are near enough to move together."""
+    """Return how a file in `folder` names `photo`: relative if they are likely to move together."""
     photo, real = photo.absolute(), folder.resolve()
     if photo.is_relative_to(folder.absolute()):
         return photo.relative_to(folder.absolute()).as_posix()
@@ -39,13 +40,13 @@ def _photos_in(folder: str) -> list[str]:
 
 
 def _photos_by_stem(folder: str) -> dict[str, str]:
-    """List a folder once, in place of trying each suffix for each image. A .jpg wins."""
+    """Return a folder's photos by stem, which saves trying each suffix. A .jpg wins."""
     ordered = sorted(_photos_in(folder), key=lambda name: (name.endswith(".jpg"), name))
     return {name.rpartition(".")[0]: name for name in ordered}
 
 
 class PhotoFinder:
-    """Looks in the folder that the user named, or else in a format's usual ones."""
+    """Finds photos in the folder that the user named, or else in a format's usual folders."""
 
     def __init__(self, source: Source, *usual_folders: str) -> None:
         self._source = source
@@ -70,11 +71,11 @@ class PhotoFinder:
         return self._first(self._tails(name)) or self._in(self._folders[0], name)
 
     def find_any(self, *names: str) -> Path:
-        """The same, for a photo that may go by any of these names. The last is the default."""
+        """Return the path of a photo that may have any of these names; the last by default."""
         return self._first(iter(map(portable, names))) or self.find(names[-1])
 
     def find_by_id(self, image_id: str) -> Path:
-        """The same, for a file that may leave the suffix out."""
+        """Return the path of a photo whose name may lack its suffix."""
         if has_photo_suffix(image_id):
             return self.find(image_id)
         for name in self._tails(portable(image_id)):
@@ -134,6 +135,7 @@ def size_from_photo(
 
 
 def with_size(graph: SceneGraph, source: Source) -> SceneGraph:
+    """Return the graph with its photo's size if it has none. An unreadable photo is a fault."""
     if graph.width and graph.height:
         return graph
     size = size_from_photo(graph.image, graph.id, source)
@@ -141,5 +143,5 @@ def with_size(graph: SceneGraph, source: Source) -> SceneGraph:
 
 
 def with_size_if_known(graph: SceneGraph, source: Source) -> SceneGraph:
-    """Scoring needs neither photos nor sizes, so a photo that cannot be read is no fault here."""
+    """Return `with_size`'s result, but report no fault: scoring needs no sizes."""
     return with_size(graph, Source(source.path, watched=source.watched))

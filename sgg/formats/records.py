@@ -57,7 +57,7 @@ _LENIENT = [name for name, column in COLUMNS.items() if column.lenient]
 
 @lru_cache(maxsize=2**16)
 def clean_name(name: str | int) -> str:
-    """Remove what nobody can see: stray spaces, control codes, and how accents are encoded."""
+    """Return a name without stray spaces and control codes, and with composed accents."""
     return unicodedata.normalize("NFC", " ".join(_INVISIBLE.sub("", str(name)).split()))
 
 
@@ -69,7 +69,7 @@ def to_graph(
     place: str = "",
     extras: Extras | None = None,
 ) -> SceneGraph:
-    """Report the record's faults to `source`, and return the graph of what is sound."""
+    """Return the graph of the record's valid parts, and report the others to `source`."""
     image_id = str(record.id).strip()
 
     def fault(kind: str, part: str, message: str) -> None:
@@ -117,6 +117,7 @@ _Report = Callable[[str, str, str], None]
 
 
 def _within_range(relations: Sequence[RelationRecord], count: int, fault: _Report) -> list[int]:
+    """Return the rows of the relations whose ends exist, and report the others."""
     hint = "Use a 0-based position among them, not an object id."
     if not count:
         hint = "List its objects, even for PredCls."

@@ -26,6 +26,8 @@ def heading_key(heading: str) -> str:
 
 @dataclass(frozen=True)
 class CsvHeader:
+    """A CSV file's header row."""
+
     line: int
     delimiter: str
     headings: list[str]
@@ -91,7 +93,7 @@ def rows_below(
 
 
 def _repeats(cells: list[str], keys: list[str]) -> bool:
-    """Sheets that were pasted together repeat the header."""
+    """Return whether a row repeats the header, as in sheets that were pasted together."""
     return all(heading_key(cell) == key for cell, key in zip(cells, keys, strict=False))
 
 
@@ -108,7 +110,7 @@ def _shows_mark(cell: str) -> bool:
 
 
 def parse_number(cell: str, decimal: str | None) -> float:
-    """Raise ValueError, with the cause and the cure, for what is not plainly one number."""
+    """Return a cell's number, or raise ValueError with the cause and a hint."""
     cell = unicodedata.normalize("NFKC", cell).replace("−", "-")
     text = _GROUPS.sub("", cell)
     if _EITHER.fullmatch(cell):

@@ -1,4 +1,4 @@
-"""Tables of big files, kept on disk until a file that they were read from changes."""
+"""The on-disk cache of big files' tables, valid until a file that they were read from changes."""
 
 import logging
 from contextlib import suppress
@@ -23,8 +23,8 @@ logger = logging.getLogger(__name__)
 MIN_BYTES = 2**20  # less than this is read in a moment
 
 
-class Entry(msgspec.Struct):
-    """What is known about a table without opening it."""
+class CacheEntry(msgspec.Struct):
+    """What is known about a cached table without opening it."""
 
     format_name: str
     vocabulary: Vocabulary
@@ -35,13 +35,14 @@ class Entry(msgspec.Struct):
 
 class Cached(NamedTuple):
     table: GraphTable
-    entry: Entry
+    entry: CacheEntry
 
 
 def load(source: Source, variant: str) -> Cached | None:
+    """Return the source's cached table, or None if it is absent, stale or damaged."""
     index = _index_path(source, variant)
     try:
-        entry = msgspec.json.decode(index.read_bytes(), type=Entry)
+        entry = msgspec.json.decode(index.read_bytes(), type=CacheEntry)
         if any(stamp(path) != then for path, then in entry.watched.items()):
             return None
         return _mapped(index, entry)
@@ -49,7 +50,7 @@ def load(source: Source, variant: str) -> Cached | None:
         return None  # absent or damaged, so it is made again
 
 
-def store(source: Source, variant: str, table: GraphTable, entry: Entry) -> Cached:
+def store(source: Source, variant: str, table: GraphTable, entry: CacheEntry) -> Cached:
     """Return the same table, mapped from the cache if the file is worth caching."""
     if sum(size for size, _, _ in filter(None, entry.watched.values())) < MIN_BYTES:
         return Cached(table, entry)
@@ -65,7 +66,7 @@ def store(source: Source, variant: str, table: GraphTable, entry: Entry) -> Cach
     return _mapped(index, entry)
 
 
-def _mapped(index: Path, entry: Entry) -> Cached:
+def _mapped(index: Path, entry: CacheEntry) -> Cached:
     arrays = _MappedArrays(_arrays_path(index, entry))
     return Cached(GraphTable(arrays, entry.vocabulary, entry.declared), entry)
 
@@ -81,12 +82,12 @@ def _remove_outdated(index: Path, current: Path) -> None:
 def _index_path(source: Source, variant: str) -> Path:
     # A new version of any reader may read the same file otherwise.
     readers = [stamp(path) for path in sorted(Path(__file__).parent.rglob("*.py"))]
-    plugged = [(code_digest(kind), kind().options) for kind in FORMATS.plugged_in().values()]
+    plugged = [(code_digest(cls), cls().options) for cls in FORMATS.plugged_in().values()]
     key = (source.folder / source.path.name, source.options, variant, readers, plugged)
     return cache_folder() / "tables" / f"{_hash(key)}.json"
 
 
-def _arrays_path(index: Path, entry: Entry) -> Path:
+def _arrays_path(index: Path, entry: CacheEntry) -> Path:
     return index.with_name(f"{index.stem}-{_hash(entry.watched)}.npy")
 
 

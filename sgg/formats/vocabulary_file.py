@@ -13,7 +13,7 @@ from sgg.structures.errors import DataError
 from sgg.structures.vocabulary import BACKGROUND, Vocabulary
 
 
-class _File(msgspec.Struct):
+class _VocabularyFile(msgspec.Struct):
     objects: list[str] | None = None
     predicates: list[str] | None = None
     attributes: list[str] | None = None
@@ -23,8 +23,9 @@ class _File(msgspec.Struct):
 
 
 def read_vocabulary(path: Path | str, encoding: str = UTF8) -> Vocabulary:
+    """Return the names in a vocabulary file or a VG-SGG-dicts file, or raise a `DataError`."""
     path = Path(path)
-    file: _File = read_json(path, _File, encoding)
+    file: _VocabularyFile = read_json(path, _VocabularyFile, encoding)
     if file.objects is not None and file.predicates is not None:
         lists = [file.objects, file.predicates, file.attributes or []]
     elif file.label_to_idx is not None and file.predicate_to_idx is not None:
@@ -42,6 +43,7 @@ def read_vocabulary(path: Path | str, encoding: str = UTF8) -> Vocabulary:
 
 
 def without_background(listed: Iterable[str]) -> tuple[str, ...]:
+    """Return the names, cleaned, without the background entry."""
     return tuple(name for name in map(clean_name, listed) if name != BACKGROUND)
 
 

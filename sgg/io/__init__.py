@@ -1,1 +1,1 @@
-"""Opening photos and text, downloading, and writing files atomically."""
+"""Reading images, text and tensor files; downloads; hashing; atomic writes."""

@@ -1,4 +1,4 @@
-"""The folder for files that can be made or downloaded again."""
+"""The cache folder, and the files that an option names."""
 
 import os
 from pathlib import Path

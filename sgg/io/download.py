@@ -1,4 +1,4 @@
-"""Downloads, which are kept only if they are whole."""
+"""Downloading files, which are kept only if they are complete."""
 
 import sys
 from collections.abc import Callable
@@ -23,9 +23,19 @@ def download(
     destination: Path | None = None,
     verify: Callable[[Path], None] | None = None,
 ) -> Path:
-    """Return the file, from the cache or `destination` if it is there already.
+    """Download a file, unless it is there already.
 
-    `known_hash` is a SHA-256. `verify` raises ValueError, with the cause, to refuse a download.
+    Args:
+        url: its address.
+        known_hash: its SHA-256, if that is known.
+        destination: where it goes; by default, in the cache folder.
+        verify: raises ValueError, with the cause, to refuse the downloaded file.
+
+    Returns:
+        The file's path.
+
+    Raises:
+        DataError: the download failed or was refused. Nothing is kept.
     """
     path = destination or _cached_path(url)
 

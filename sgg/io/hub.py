@@ -29,7 +29,7 @@ SHIPPED_NEEDS = {
 
 @contextmanager
 def hub_errors(repo: str) -> Iterator[None]:
-    """Turn a failure to get the model `repo` into a message with the cure."""
+    """Turn a failure to get the model `repo` into a `CheckpointError` with a hint."""
     try:
         yield
     except Exception as error:  # the hub's errors share no base class with those of its transport
@@ -64,7 +64,7 @@ def snapshot(repo: str, *, offline: bool = False) -> Path:
 
 
 def cached_snapshot(repo: str) -> Path:
-    """Like `snapshot`, for one of `SHIPPED_NEEDS`. A whole copy spares any use of the network."""
+    """Return the folder of one of `SHIPPED_NEEDS`. A complete copy needs no network."""
     return whole_copy(repo) or snapshot(repo)
 
 
@@ -78,7 +78,7 @@ def whole_copy(repo: str) -> Path | None:
 
 
 def require_reachable(repo: str) -> None:
-    """Raise a `CheckpointError` unless the hub serves this model now. Nothing is downloaded."""
+    """Raise a `CheckpointError` unless the hub has this model now. Nothing is downloaded."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
 
     with hub_errors(repo):
@@ -93,7 +93,7 @@ def _require_whole(weights: Path) -> None:
 
 
 def adopt_snapshot(repo: str, caches: Sequence[Path]) -> Path:
-    """Take a model from a copy of another machine's hub cache."""
+    """Import a model from a copy of another machine's hub cache, and return its folder."""
     from huggingface_hub import constants
 
     name = f"models--{repo.replace('/', '--')}"

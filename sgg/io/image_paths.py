@@ -18,6 +18,8 @@ DRAWING_MARK = ".graph"
 
 @dataclass(frozen=True)
 class FoundPhotos:
+    """The result of `find_photos`."""
+
     photos: dict[str, Path]  # absolute paths by id, sorted by id
     strays: list[Path]  # files passed over: hidden, drawings, or without a photo's suffix
 
@@ -45,7 +47,7 @@ def find_photos(paths: Iterable[str | os.PathLike[str]]) -> FoundPhotos:
 
 
 def absolute(path: str | os.PathLike[str]) -> Path:
-    """Unlike `resolve`, this leaves a link the name that the user sees."""
+    """Return the absolute path. Unlike `resolve`, this keeps the name of a symbolic link."""
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
@@ -59,7 +61,7 @@ def common_folder(paths: Iterable[str | os.PathLike[str]]) -> Path:
 
 
 def _files_below(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
-    """Follows links to folders, except one that leads back to where it came from."""
+    """Yield the files at any depth. Links to folders are followed, unless they form a loop."""
     real = folder.resolve()
     if real in ancestors:
         return

@@ -40,7 +40,15 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, appen
 
 
 def open_photo(path: Path, *, upright: bool = True) -> Image.Image:
-    """Return the photo in 8-bit RGB. With `upright`, its EXIF rotation is applied."""
+    """Return the photo in 8-bit RGB.
+
+    Args:
+        path: the image file.
+        upright: whether to apply its EXIF rotation.
+
+    Raises:
+        PhotoError: the file is missing, damaged, too large, or not an image.
+    """
     with _opened(path) as stored:
         return _decode(stored, upright=upright)
 
@@ -55,8 +63,12 @@ def photo_size(path: Path, *, upright: bool = True) -> tuple[int, int]:
 def as_photo(source: PhotoLike) -> Image.Image:
     """Return a path, a PIL image or an array as an upright photo in 8-bit RGB.
 
-    An array is (height, width, 3) in RGB order, (height, width, 4) in RGBA, or grey. It holds
-    uint8 from 0 to 255, uint16 from 0 to 65535, or floats from 0 to 1.
+    Args:
+        source: an array is (height, width, 3) in RGB order, (height, width, 4) in RGBA, or grey. It
+            holds uint8 from 0 to 255, uint16 from 0 to 65535, or floats from 0 to 1.
+
+    Raises:
+        PhotoError: it cannot be read, or has another shape, type or range.
     """
     if isinstance(source, str | os.PathLike):
         return open_photo(Path(source))
@@ -67,7 +79,7 @@ def as_photo(source: PhotoLike) -> Image.Image:
 
 
 class _Unusable(Exception):
-    """The cause and the cure, to which `_explained` adds the photo's name."""
+    """An error's cause and hint, to which `_explained` adds the photo's name."""
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Preparing the next items in other threads, while this one is worked on."""
+"""Prefetching in threads."""
 
 import os
 from collections import deque
@@ -18,7 +18,8 @@ def work_ahead(
 ) -> Generator[tuple[Item, Future[Result]], None, None]:
     """Yield each item with the future of `work(item)`, in order, having started on the next few.
 
-    Nothing is drawn past an item that may not wait, such as a frame in a camera's one buffer.
+    No further item is taken while one for which `may_wait` is false is pending, such as a frame in
+    a camera's only buffer.
     """
     threads = min(threads, os.cpu_count() or 1)
     pending: deque[tuple[Item, Future[Result]]] = deque()

@@ -38,6 +38,7 @@ def open_text(path: Path, encoding: str = UTF8) -> Iterator[TextIO]:
 
 
 def read_text(path: Path, encoding: str = UTF8) -> str:
+    """Return a whole text file, gzipped or not."""
     with open_text(path, encoding) as stream:
         if path.stat().st_size <= MAX_CHARACTERS:
             # One read of the whole limit would ask the system for that much memory.
@@ -49,7 +50,7 @@ def read_text(path: Path, encoding: str = UTF8) -> str:
 
 
 class Key:
-    """As the key of a dict that JSON is decoded to, keeps both entries of a repeated key."""
+    """A JSON object's key that equals no other, so that decoding keeps both entries of a repeat."""
 
     __slots__ = ("text",)
 
@@ -57,15 +58,16 @@ class Key:
         self.text = text
 
 
-def decode_json(text: str | msgspec.Raw, kind: Any) -> Any:
-    """Return the value as a `kind`. Numbers may be in quotes."""
-    return msgspec.json.decode(text, type=kind, strict=False, dec_hook=operator.call)
+def decode_json(text: str | msgspec.Raw, cls: Any) -> Any:
+    """Return JSON text decoded as the type `cls`. Numbers may be in quotes."""
+    return msgspec.json.decode(text, type=cls, strict=False, dec_hook=operator.call)
 
 
-def read_json(path: Path, kind: Any = Any, encoding: str = UTF8) -> Any:
+def read_json(path: Path, cls: Any = Any, encoding: str = UTF8) -> Any:
+    """Return a JSON file decoded as the type `cls`, or raise a `DataError` that says why not."""
     text = read_text(path, encoding)
     try:
-        return decode_json(text, kind)
+        return decode_json(text, cls)
     except msgspec.ValidationError as error:
         raise DataError(f"{path}: {error}. Correct that entry.") from error
     except (msgspec.DecodeError, RecursionError) as error:
@@ -73,6 +75,7 @@ def read_json(path: Path, kind: Any = Any, encoding: str = UTF8) -> Any:
 
 
 def explain_bad_json(error: Exception, text: str = "") -> str:
+    """Return the cause and a hint for an error from the JSON parser."""
     if isinstance(error, RecursionError):
         return "is nested hundreds of levels deep, which is past the limit. Flatten it."
     if found := _NOT_FINITE.search(text):

@@ -21,7 +21,7 @@ _NUMPY_BUILDERS: dict[str, Any] = {
     if callable(builder)
 }
 _NUMPY_TYPES = [np.ndarray, np.dtype, *{type(np.dtype(code)) for code in "?bBhilqefd"}]
-# Windows cannot replace or delete a mapped file, as a run does to the checkpoint it went on from.
+# Windows cannot replace or delete a mapped file, as a run does to the checkpoint it resumed from.
 _MAY_MAP = sys.platform != "win32"
 
 

@@ -18,7 +18,7 @@ Kernel = Callable[..., None]
 FOLDER = Path(__file__).resolve().parent
 
 _COMPILER = {"cpu": "a C++17 compiler (g++ or clang++)", "cuda": "the CUDA toolkit (nvcc)"}
-_FALLBACK = {"cpu": "Slower plain versions serve", "cuda": "torchvision's CUDA ops serve"}
+_FALLBACK = {"cpu": "The slower reference ops are used", "cuda": "torchvision's CUDA ops are used"}
 
 
 class KernelError(RuntimeError):
@@ -27,7 +27,7 @@ class KernelError(RuntimeError):
 
 @dataclass(frozen=True)
 class Library:
-    """Either `handle`, or a `problem` that gives the cause and the cure."""
+    """A loaded library's `handle`, or else the `problem`: its cause and how to fix it."""
 
     handle: ctypes.CDLL | None = None
     problem: str | None = None
@@ -43,12 +43,12 @@ def load(backend: Backend) -> Library:
     try:
         return Library(handle=_open(path, backend))
     except OSError as error:
-        cure = f"To get the kernels, {_way_to_build(backend)}."
-        return Library(problem=f"{error}. {_FALLBACK[backend]}. {cure}")
+        hint = f"To get the kernels, {_way_to_build(backend)}."
+        return Library(problem=f"{error}. {_FALLBACK[backend]}. {hint}")
 
 
 def available(backend: Backend = "cpu") -> bool:
-    """Whether a library is loaded. If not, the first call logs why."""
+    """Return whether a library is loaded. If not, the first call logs why."""
     if load(backend).handle is None:
         _warn_once(backend)
         return False
@@ -56,10 +56,16 @@ def available(backend: Backend = "cpu") -> bool:
 
 
 def bind(name: str, argument_types: Sequence[Any], backend: Backend = "cpu") -> Kernel:
-    """Return the exported function `name`, of a library that is `available`.
+    """Return a function that a library exports. The GIL is released while it runs.
 
-    In C it returns null or an error message (see csrc/export.h); the message is raised here.
-    The GIL is released while it runs.
+    Args:
+        name: its name in C, where it returns null or an error message (see csrc/export.h).
+        argument_types: the ctypes type of each argument.
+        backend: the library.
+
+    Raises:
+        KernelError: the library is not `available`. The returned function raises it too, with the
+            kernel's message.
     """
     library = load(backend)
     if library.handle is None:

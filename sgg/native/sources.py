@@ -1,4 +1,4 @@
-"""What the libraries are built from. setup.py runs this file, so it imports nothing of `sgg`."""
+"""The libraries' source files. setup.py runs this file, so it imports nothing of `sgg`."""
 
 import hashlib
 import os
@@ -12,23 +12,23 @@ BUILD_HERE = sys.platform != "win32"
 
 
 def library_name(backend: str) -> str:
-    """The second dot keeps tools that list a package's modules from taking it for one."""
+    """Return a library's file name. Its second dot keeps it from being listed as a module."""
     return f"libsgg.{backend}.so"
 
 
 def are_present() -> bool:
-    """True in a checkout or an sdist, false in an installed wheel."""
+    """Return whether the sources are here, as in a checkout or an sdist but not a wheel."""
     return (CSRC / "source_digest.cpp").is_file()
 
 
 def files(backend: str) -> list[Path]:
-    """The shared sources and headers, and those of `backend` ("cpu" or "cuda")."""
+    """Return the shared sources and headers, and those of `backend` ("cpu" or "cuda")."""
     found = [*CSRC.glob("[!.]*"), *(CSRC / backend).glob("[!.]*")]
     return sorted(path for path in found if path.suffix in {".h", ".cpp", ".cu"})
 
 
 def digest(backend: str) -> int:
-    """64 bits that change with any source file. Each library holds those of its own build."""
+    """Return a 64-bit hash of the sources. Each library holds the hash that it was built from."""
     summary = hashlib.blake2b(digest_size=8)
     for path in files(backend):
         summary.update(path.name.encode() + b"\0" + path.read_bytes())
@@ -36,7 +36,7 @@ def digest(backend: str) -> int:
 
 
 def find_nvcc() -> str | None:
-    """The CUDA compiler: under $CUDA_HOME if that is set, else on the path or in its usual home."""
+    """Return the CUDA compiler: under $CUDA_HOME if set, else on the path or in /usr/local."""
     if home := os.environ.get("CUDA_HOME"):
         return shutil.which("nvcc", path=Path(home, "bin"))
     return shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")

@@ -10,11 +10,11 @@ from numpy.ctypeslib import ndpointer
 from sgg.native.library import Kernel, bind
 from sgg.structures.packed import Indices, PackedGraphs
 
-MISSED = np.iinfo(np.int64).max  # the place of a true relation that nothing hits
+MISSED = np.iinfo(np.int64).max  # the place of a ground-truth relation that nothing matches
 
 
 class Assignment(IntEnum):
-    """Which of the true relations that a triplet fits it takes."""
+    """Which of the ground-truth relations that a predicted triplet matches it counts for."""
 
     EVERY = 0
     BEST_FREE = 1  # the one that it overlaps most among those not yet taken
@@ -25,6 +25,8 @@ _COLUMNS = ("object_starts", "relation_starts", "boxes", "labels", "pairs", "pre
 
 
 class _Graphs(Structure):
+    """The C view of a `PackedGraphs`."""
+
     _fields_ = (("images", c_int64), *((name, c_void_p) for name in _COLUMNS))
 
     def __init__(self, graphs: PackedGraphs) -> None:

@@ -1,4 +1,4 @@
-"""What data sets hand to models. It holds tensors, yet importing it does not load torch."""
+"""`Batch` and `Annotation`, the tensors that models take. Importing this does not load torch."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ class TensorFields:
 
 @dataclass(frozen=True, eq=False)
 class Annotation(TensorFields):
-    """What is known of one image, in pixels of the resized photo."""
+    """The ground truth, or the given boxes, of one image, in pixels of the resized photo."""
 
     boxes: Tensor  # (n, 4)
     labels: Tensor  # (n,) from 1; 0 where the label is not known
@@ -57,7 +57,7 @@ class Annotation(TensorFields):
 
 @dataclass(frozen=True)
 class Origin:
-    """Which image a sample shows, and how."""
+    """The image that a sample comes from, with its full size and its flips."""
 
     id: str
     full_size: Size  # the frame of the boxes in its files
@@ -74,6 +74,8 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Batch(TensorFields):
+    """The model's input for B images."""
+
     pixels: Tensor | None  # (B, 3, H, W) normalised and padded; None if the model needs none
     sizes: tuple[Size, ...]  # of the resized photos, before padding
     annotations: tuple[Annotation, ...]

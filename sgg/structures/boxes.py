@@ -20,20 +20,22 @@ def iou(
 
 
 def clip(boxes: Boxes, width: int, height: int) -> Boxes:
+    """Return the boxes clipped to an image of this size."""
     return np.clip(boxes, 0, np.array([width - 1, height - 1] * 2, boxes.dtype))
 
 
 def scale_boxes(boxes: Boxes, old: tuple[int, int], new: tuple[int, int]) -> Boxes:
+    """Return boxes of an image of size `old`, scaled to the size `new`."""
     return boxes * np.array([new[0] / old[0], new[1] / old[1]] * 2, np.float32)
 
 
 def is_empty(boxes: Boxes) -> NDArray[np.bool_]:
-    """The original's test, which leaves the +1 out."""
+    """Return which boxes have no area. As in the original, a side here is x2 - x1."""
     return (boxes[..., 2] <= boxes[..., 0]) | (boxes[..., 3] <= boxes[..., 1])
 
 
 def resized_size(size: tuple[int, int], short_side: int, longest_side: int) -> tuple[int, int]:
-    """Return the width and height at which the original shows a photo to its models."""
+    """Return the width and height to which the original resizes an image for its models."""
     width, height = size
     low, high = sorted(size)
     short = short_side

@@ -1,11 +1,11 @@
-"""Errors that a user can cure. The commands print them without a traceback."""
+"""Errors that a user can fix. The commands print them without a traceback."""
 
 import difflib
 from collections.abc import Iterable, Sequence
 
 
 class SggError(Exception):
-    """Bad input or usage. The message names the file, the record, the cause and the cure."""
+    """Bad input or usage. The message names the file, the record, the cause and the fix."""
 
 
 class ConfigError(SggError):
@@ -29,7 +29,7 @@ class OutputError(SggError):
 
 
 class TrainingError(SggError):
-    """A run cannot go on."""
+    """A training run cannot continue."""
 
 
 class ResourceError(SggError):
@@ -37,7 +37,7 @@ class ResourceError(SggError):
 
 
 class Stopped(Exception):
-    """A run was asked to stop by a signal, and has saved."""
+    """A run was stopped by a signal, and has saved its state."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)

@@ -66,6 +66,7 @@ class Numbering(dict[str, int]):
         return self[name]
 
     def numbers(self, used: Iterable[str]) -> Indices:
+        """Return the number of each name."""
         return np.fromiter(map(self.__getitem__, used), np.int64)
 
 

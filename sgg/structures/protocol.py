@@ -1,9 +1,11 @@
-"""What a relation model is given."""
+"""The three evaluation protocols."""
 
 from enum import StrEnum
 
 
 class Protocol(StrEnum):
+    """What a relation model is given: boxes and labels, boxes alone, or only the image."""
+
     PREDCLS = "predcls"
     SGCLS = "sgcls"
     SGDET = "sgdet"

@@ -21,7 +21,7 @@ CHOSEN_OPTIONS: dict[type, Any] = {}
 
 
 class WithOptions:
-    """A part that no config builds. Its options are chosen once, for the whole process."""
+    """Base of metrics and formats, whose options are set once for the whole process."""
 
     @dataclass(frozen=True)
     class NoOptions:
@@ -31,11 +31,19 @@ class WithOptions:
 
     @property
     def options(self) -> Any:
+        """The chosen options, or else the defaults."""
         return CHOSEN_OPTIONS.get(type(self)) or self.Options()
 
 
 def load_plugin(source: str | Path) -> None:
-    """Import a Python file, a package's folder or a module's name. Doing so twice is harmless."""
+    """Import a plug-in, which registers its parts. Doing so twice is harmless.
+
+    Args:
+        source: a .py file, a package's folder, or a module's name.
+
+    Raises:
+        ConfigError: it does not exist, another module has its name, or importing it fails.
+    """
     path = Path(source).expanduser()
     if path.suffix == ".py" or (path / "__init__.py").is_file():
         _import(_made_importable(path), str(source))
@@ -61,6 +69,7 @@ def load_installed(*, models: bool) -> None:
 
 
 def is_plugged_in(part: Any) -> bool:
+    """Return whether a class or function is defined outside `sgg`."""
     return part.__module__.partition(".")[0] != "sgg"
 
 
@@ -72,7 +81,10 @@ def plugin_source(part: Any) -> str:
 
 
 def _made_importable(path: Path) -> str:
-    """By way of `sys.path`, which spawned loader workers inherit and unpickle its classes by."""
+    """Put a plug-in's folder on `sys.path`, and return its module's name.
+
+    Spawned loader workers inherit `sys.path`, and unpickle the plug-in's classes through it.
+    """
     path = path.resolve()
     file, name = (path / "__init__.py", path.name) if path.is_dir() else (path, path.stem)
     if not file.is_file():
@@ -112,7 +124,7 @@ Entry = TypeVar("Entry")
 
 
 class Registry(Generic[Entry]):
-    """Names to entries, in order of registration. `kind` says in errors what an entry is.
+    """A map from names to entries, in order of registration. `kind` names an entry in errors.
 
     Installed plug-ins are imported when it is first consulted.
     """
@@ -123,6 +135,14 @@ class Registry(Generic[Entry]):
         self._entries: dict[str, Entry] = {}
 
     def register(self, name: str) -> Callable[[Entry], Entry]:
+        """Return a decorator that adds a class to the registry.
+
+        Args:
+            name: what configs, flags and checkpoints call the class.
+
+        Raises:
+            ConfigError: the name is taken, or is not a string.
+        """
         if not isinstance(name, str):
             raise ConfigError(f'A {self.kind} needs a name. Write @....register("MyName").')
 

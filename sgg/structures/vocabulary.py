@@ -18,7 +18,16 @@ NAME_COLUMNS = ("labels", "predicates")  # the columns of a graph that hold a vo
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Names without a background entry. A name's id is its position plus 1; 0 is background."""
+    """Class names, without a background entry. A name's id is its position plus 1.
+
+    Args:
+        objects: the object labels.
+        predicates: the predicates.
+        attributes: the attributes, if there are any.
+
+    Raises:
+        DataError: a list has a name twice.
+    """
 
     objects: tuple[str, ...]
     predicates: tuple[str, ...]
@@ -90,6 +99,8 @@ MAX_ATTRIBUTES = 10  # of one object, as in Visual Genome's files
 
 
 class AttributeColumns(TypedDict, total=False):
+    """The attribute fields of a `SceneGraph`."""
+
     attributes: tuple[tuple[str, ...], ...]
     attribute_scores: tuple[tuple[float, ...], ...]
 
@@ -100,7 +111,7 @@ def named_attributes(
     min_score: float = MIN_ATTRIBUTE_SCORE,
     max_count: int | None = MAX_ATTRIBUTES,
 ) -> AttributeColumns:
-    """Return the fields of a `SceneGraph` for (n, A) probabilities: each object's best first."""
+    """Return each object's best attributes above `min_score`, from (n, A) probabilities."""
     if probabilities is None:
         return {}
     scores = np.asarray(probabilities)[:, 1:]

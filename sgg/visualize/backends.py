@@ -37,6 +37,7 @@ logger = logging.getLogger(__name__)
 
 
 def to_svg(drawing: Panel, description: str) -> str:
+    """Return the drawing as an <svg> element, with `description` for screen readers."""
     width, height = round(drawing.area.width), round(drawing.area.height)
     root = Element(
         "svg",
@@ -101,6 +102,7 @@ LONGEST_SIDE = 8000
 
 
 def to_pixels(drawing: Panel) -> Image.Image:
+    """Return the drawing as an RGB image."""
     width, height = drawing.area[2:]
     density = min(DENSITY, LONGEST_SIDE / max(width, height))
     # At 72 dots an inch a point, in which fonts and lines are given, is one unit.

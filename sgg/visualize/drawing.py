@@ -64,7 +64,10 @@ class Mark(NamedTuple):
 
 
 def graph_panel(marks: Mapping[int, Mark], arrows: Sequence[Arrow], room: Point) -> Panel:
-    """Lay the graph out in the direction that best suits `room`; unrelated objects go below."""
+    """Return the diagram, laid out in the direction that best fits `room`.
+
+    Unrelated objects go below it.
+    """
     nodes = {index: tag(m.name, m.colour, 14, 10, m.attributes) for index, m in marks.items()}
     related = {end for arrow in arrows for end in (arrow.subject, arrow.object)}
     parts = []
@@ -95,7 +98,7 @@ def _wrapped(nodes: list[Panel], width: float) -> Panel:
 def _laid_out(
     nodes: Mapping[int, Panel], marks: Mapping[int, Mark], arrows: Sequence[Arrow], direction: str
 ) -> Panel:
-    """Give each pair one arrow, with its predicates set into the line.
+    """Return Graphviz's layout, with one arrow for each pair and its predicates set into the line.
 
     To Graphviz they are a node, since an edge's label lies beside it and so between two edges.
     """
@@ -177,7 +180,10 @@ GRID_STEP = 6
 
 
 def photo_panel(graph: SceneGraph, marks: Mapping[int, Mark], photo: Image.Image | None) -> Panel:
-    """Scale the photo up or down to a fixed room. Without one, the boxes go on a blank."""
+    """Return the photo with its boxes, scaled to a fixed size.
+
+    Without a photo, they go on a blank.
+    """
     width, height = _frame(graph, photo)
     room = PANORAMA_ROOM if width > PANORAMA_RATIO * height else ROOM
     scale = min(room[0] / width, room[1] / height)
@@ -298,7 +304,7 @@ class Drawing:
             for i in graph.best_first(top)
         ]
         marks = _marks(graph, arrows, top)
-        pixels, self.photo_error = _photo_and_fault(graph, photo)
+        pixels, self.photo_error = _photo_and_error(graph, photo)
         parts = [_both_halves(graph, marks, arrows, pixels)]
         if self.photo_error:
             logger.warning("image %s: %s", graph.id, self.photo_error)
@@ -320,21 +326,32 @@ class Drawing:
 
 
 def draw(graph: SceneGraph, path: Path, *, top: int = 10, photo: PhotoLike | None = None) -> None:
-    """Save a picture of the `top` best triplets, as PNG or SVG by the suffix of `path`.
+    """Save a picture of a graph: the photo with its boxes, beside a diagram of the best triplets.
 
-    `photo` takes the place of `graph.image`, as for a frame that was never a file.
+    Args:
+        graph: the ground truth or a prediction.
+        path: the file, whose suffix is .png or .svg.
+        top: how many triplets to show.
+        photo: a path, a PIL image or an array to show in place of `graph.image`, such as a frame
+            that was never a file.
+
+    Raises:
+        ConfigError: more than 300 triplets would be shown.
+        OutputError: the suffix is another, or the file cannot be written.
+        PhotoError: `photo` cannot be read. If `graph.image` cannot, the picture says so.
     """
     Drawing(graph, top=top, photo=photo).save(Path(path))
 
 
 def draw_svg(graph: SceneGraph, *, top: int = 10, photo: PhotoLike | None = None) -> str:
-    """Return the same picture as one self-contained <svg> element, to go inline in HTML."""
+    """Return `draw`'s picture as one self-contained <svg> element, to go inline in HTML."""
     return Drawing(graph, top=top, photo=photo).svg()
 
 
-def _photo_and_fault(
+def _photo_and_error(
     graph: SceneGraph, given: PhotoLike | None
 ) -> tuple[Image.Image | None, str | None]:
+    """Return the photo to show, if any, and what is wrong with it, if anything."""
     if given is not None:
         photo = as_photo(given)
     elif graph.image is None:
@@ -355,7 +372,7 @@ def _photo_and_fault(
 
 
 def _marks(graph: SceneGraph, arrows: list[Arrow], top: int) -> dict[int, Mark]:
-    """Choose the ends of the arrows, then the best other objects until there are `top`."""
+    """Return the objects to show: the arrows' ends, then the best others until there are `top`."""
     shown = dict.fromkeys(end for arrow in arrows for end in (arrow.subject, arrow.object))
     scores = np.ones(len(graph.boxes)) if graph.object_scores is None else graph.object_scores
     others = [index for index in np.argsort(-scores, kind="stable").tolist() if index not in shown]

@@ -28,7 +28,7 @@ _OWN_PAGE = b'<meta name="generator" content="sgg">'
 
 
 class Gallery:
-    """Takes graphs one at a time, and holds none of them. `open_gallery` makes one."""
+    """Draws graphs into a folder one at a time, and keeps none. `open_gallery` makes one."""
 
     def __init__(self, folder: Path, top: int, format: str, entries: IO[str]) -> None:
         self._folder = folder
@@ -72,7 +72,16 @@ class Gallery:
 
 @contextmanager
 def open_gallery(folder: Path, *, top: int = 10, format: str = "png") -> Iterator[Gallery]:
-    """Yield a gallery that draws into `folder`, and write its page if the block ends well."""
+    """Yield a gallery that draws into `folder`, and write its page if the block succeeds.
+
+    Args:
+        folder: gets the pictures and index.html.
+        top: how many triplets a picture shows.
+        format: "png" or "svg".
+
+    Raises:
+        OutputError: the folder has an index.html of another origin, or cannot be written.
+    """
     require_own_page(folder)
     page = folder / PAGE_NAME
     with tempfile.TemporaryFile("w+", encoding="utf-8") as entries:
@@ -89,6 +98,7 @@ def open_gallery(folder: Path, *, top: int = 10, format: str = "png") -> Iterato
 
 
 def require_own_page(folder: Path) -> None:
+    """Refuse a folder whose index.html was not written by `sgg`."""
     if (page := folder / PAGE_NAME).is_file():
         with page.open("rb") as file:
             if _OWN_PAGE not in file.read(1024):

@@ -21,7 +21,7 @@ from sgg.io.atomic import atomic_path
 from sgg.structures.errors import OutputError
 from sgg.visualize.shapes import missing_glyphs_allowed, one_line
 
-# Text stays text, a "$" in a name starts no formula, and the same figures give the same SVG.
+# Text stays text, a "$" in a name starts no formula, and the same numbers give the same SVG.
 _STYLE = {
     "text.parse_math": False,
     "svg.fonttype": "none",
@@ -35,6 +35,7 @@ _STYLE = {
 
 @contextmanager
 def plot_style() -> Iterator[None]:
+    """Apply the plots' matplotlib style within the block."""
     with matplotlib.style.context(["default", _STYLE]), missing_glyphs_allowed():
         yield
 
@@ -49,12 +50,12 @@ def saved_figure(path: Path, width: float, height: float) -> Iterator[Figure]:
 
 
 _SUFFIXES = (".png", ".svg", ".pdf")
-_MOST_NAMED = 60  # more names than this do not fit along the axis
+_MAX_NAMED = 60  # more names than this do not fit along the axis
 _COLOUR = "#3b6ea5"
 
 
 def plot_long_tails(path: Path, counts: Mapping[str, Mapping[str, int]]) -> None:
-    """Draw a panel for each kind of class. Its counts come commonest first."""
+    """Save a panel of class frequencies for each entry of `counts`, which come commonest first."""
     if path.suffix.lower() not in _SUFFIXES:
         raise OutputError(f"{path}: a plot's name must end in one of {', '.join(_SUFFIXES)}.")
     with saved_figure(path, 11, 3.8 * len(counts)) as figure:
@@ -72,7 +73,7 @@ def _panel(axes: Axes, kind: str, counts: Mapping[str, int]) -> None:
     head = -(-len(values) // 10)
     share = f"the commonest {head:,} make up {sum(values[:head]) / sum(values):.0%}"
     axes.set_title(f"{len(values):,} {kind}: {share} of {sum(values):,} uses", loc="left")
-    step = -(-len(values) // _MOST_NAMED)
+    step = -(-len(values) // _MAX_NAMED)
     if step == 1:
         axes.bar(ranks, values, color=_COLOUR)
     else:
@@ -90,13 +91,13 @@ def _panel(axes: Axes, kind: str, counts: Mapping[str, int]) -> None:
 
 
 GROUP_COLOURS = {"head": "#1668c9", "body": "#1a8535", "tail": "#c75b00"}
-MOST_LABELS = 150
+MAX_LABELS = 150
 
 PredicatePoint = tuple[str, int, float]  # predicate, count, recall in percent
 
 
 def recall_plot(groups: Mapping[str, Sequence[PredicatePoint]], x_label: str, y_label: str) -> str:
-    """Return an <svg> element. A name is left out where it would cover another."""
+    """Return an <svg> of recall against frequency. A name that would cover another is left out."""
     points = [point for members in groups.values() for point in members]
     counts = [count for _, count, _ in points]
     with plot_style():
@@ -113,7 +114,7 @@ def recall_plot(groups: Mapping[str, Sequence[PredicatePoint]], x_label: str, y_
                 _, xs, ys = zip(*members, strict=True)
                 axes.scatter(xs, ys, 26, color=GROUP_COLOURS[group], label=group, alpha=0.85)
         axes.legend(loc="lower right", bbox_to_anchor=(1, 0.99), ncols=3, frameon=False)
-        _label(axes, points[:MOST_LABELS])
+        _label(axes, points[:MAX_LABELS])
         text = io.StringIO()
         figure.savefig(
             text, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
@@ -157,7 +158,10 @@ class TradeOffPoint(NamedTuple):
 
 
 def plot_recall_trade(panels: Mapping[str, Sequence[TradeOffPoint]], k: int, path: Path) -> None:
-    """A head has a colour and a method a shape. Bars are a standard deviation over the seeds."""
+    """Save a plot of mean recall against recall.
+
+    A head has a colour and a method a shape. Bars are a standard deviation over the seeds.
+    """
     points = [point for members in panels.values() for point in members]
     colours = dict(zip(dict.fromkeys(p.head for p in points), cycle(f"C{n}" for n in range(10))))
     markers = dict(zip(dict.fromkeys(p.method for p in points), cycle(_MARKERS)))
@@ -186,7 +190,7 @@ _SCORES = ("R@20", "R@100", "mR@20", "mR@100", "mAP50")
 
 
 def plot_training(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
-    """`rows` are the lines of a run's `metrics.jsonl`."""
+    """Save the loss and validation curves. `rows` are the lines of a run's `metrics.jsonl`."""
     train, val = ([row for row in rows if row["phase"] == phase] for phase in ("train", "val"))
     losses = [
         name for name in dict.fromkeys(n for row in train for n in row) if name not in _NOT_LOSSES

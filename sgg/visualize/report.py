@@ -1,4 +1,4 @@
-"""One self-contained page on a model's scores and its mistakes."""
+"""The HTML report on a model's scores and its mistakes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,7 +23,7 @@ TRIPLETS_DRAWN = 10
 def write_report(
     path: Path, scores: Scores, worst: Sequence[WorstImage], *, truth: str, predictions: str
 ) -> None:
-    """`truth` and `predictions` are the names that the page calls them by."""
+    """Write the self-contained page. `truth` and `predictions` are the names that it shows."""
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     page = templates.get_template("report.html").render(
         scores=scores,
@@ -46,13 +46,15 @@ def _plot(scores: Scores) -> str:
         group: [(p, counts.get(p, 0), 100 * recalls[p]) for p in members["predicates"] if true[p]]
         for group, members in scores.groups.items()
     }
-    counted_in = "the truth (--train gives the training counts)" if trained is None else "training"
+    counted_in = (
+        "the ground truth (--train gives the training counts)" if trained is None else "training"
+    )
     return recall_plot(points, f"relations in {counted_in}", f"recall at K={k}, %")
 
 
 def _card(image: WorstImage) -> dict[str, Any]:
     truth, prediction = image.truth, image.prediction
-    if truth.image and not truth.image.is_file():  # scoring needs no photos, so this is no fault
+    if truth.image and not truth.image.is_file():  # scoring needs no photos, so this is no error
         truth, prediction = replace(truth, image=None), replace(prediction, image=None)
     missed = [row for row, outcome in enumerate(image.outcomes) if outcome is not Outcome.FOUND]
     ranks = np.full(len(truth.pairs), -1)

@@ -102,7 +102,7 @@ Shape = Rectangle | Text | Curve | Polygon | Picture | Panel
 
 
 def row(panels: list[Panel], gap: float) -> Panel:
-    """Put panels side by side, centred on one line."""
+    """Return the panels side by side, centred on one line."""
     height = max((panel.area.height for panel in panels), default=0)
     placed, x = [], 0.0
     for panel in panels:
@@ -112,7 +112,7 @@ def row(panels: list[Panel], gap: float) -> Panel:
 
 
 def column(panels: list[Panel], gap: float) -> Panel:
-    """Put panels one below the other, centred."""
+    """Return the panels one below the other, centred."""
     width = max((panel.area.width for panel in panels), default=0)
     placed, y = [], 0.0
     for panel in panels:
@@ -196,7 +196,7 @@ def _fonts() -> list[tuple[str, str]]:
 
 @contextmanager
 def missing_glyphs_allowed() -> Iterator[None]:
-    """matplotlib would warn of each, though an SVG's viewer has other fonts."""
+    """Silence matplotlib's warning of each missing glyph. An SVG's viewer has other fonts."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
         yield

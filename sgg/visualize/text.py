@@ -10,11 +10,15 @@ LISTED = 10  # triplets, unless the user asks for a number
 
 
 def above_score(graph: SceneGraph, min_score: float) -> SceneGraph:
+    """Return the graph with only the triplets that score `min_score` or more."""
     return graph.select_relations(graph.triplet_scores() >= min_score)
 
 
 def listing(graph: SceneGraph, top: int | None, min_score: float = 0.0) -> str:
-    """If not all fit, triplets with the same three names share the line of the best of them."""
+    """Return the graph's objects and its `top` best triplets as lines of text.
+
+    If not all fit, triplets with the same three names share the line of the best of them.
+    """
     nothing = (
         f"  no relation scores {min_score:g} or more" if len(graph.pairs) else "  no relations"
     )

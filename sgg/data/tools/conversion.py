@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class Edits:
-    """Applied in this order. A new name is not renamed again."""
+    """Changes to the classes, applied in this order. A new name is not renamed again."""
 
     renames: Mapping[str, str] = field(default_factory=dict)  # of labels and predicates alike
     lowercase: bool = False
@@ -60,7 +60,7 @@ def edit(table: GraphTable, edits: Edits) -> GraphTable:
 def _new_names(
     listed: Sequence[str], counts: Mapping[str, int], edits: Edits, top: int | None
 ) -> dict[str, str]:
-    """Map each name that stays to what it becomes."""
+    """Return the new name of each class that is kept."""
     new = {name: edits.renames.get(name, name) for name in listed}
     if edits.lowercase:
         new = {name: renamed.lower() for name, renamed in new.items()}
@@ -100,7 +100,7 @@ def save(
 def save_by_split(
     splits: Mapping[str, GraphTable], folder: Path, inputs: Collection[Path]
 ) -> tuple[Path, ...]:
-    """Write a graph file for each split: all of them, or none."""
+    """Write a graph file for each split, all or none, and return the files' paths."""
     if folder.suffix.lower() in (".jsonl", ".gz", ".json"):
         raise OutputError(f"{folder}: splits go in a folder, a file each. Name a folder instead.")
     files = {folder / f"{split}.jsonl": table for split, table in splits.items()}

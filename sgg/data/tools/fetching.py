@@ -1,4 +1,4 @@
-"""Getting Visual Genome's files: from their addresses, a mirror, or a copy at hand."""
+"""Getting Visual Genome's files: from their addresses, a mirror, or a local copy."""
 
 import logging
 import shutil
@@ -34,6 +34,8 @@ _STANFORD = "https://cs.stanford.edu/people/rak248/VG_100K_2"
 
 @dataclass(frozen=True)
 class Remote:
+    """A file to download."""
+
     name: str
     base: str  # the address of its folder
     open: Callable[[Path], object]  # raises for a file that is not whole, or not of this kind
@@ -78,7 +80,21 @@ PHOTOS = (
 
 
 def fetch(remote: Remote, folder: Path, *, copy: Path | None, mirror: str | None) -> str:
-    """Put one file in place, unless it is there. Return what was done."""
+    """Put one file in place, unless it is there.
+
+    Args:
+        remote: the file.
+        folder: where it goes.
+        copy: a local copy to use in place of a download.
+        mirror: an address to use in place of the usual one.
+
+    Returns:
+        A few words on what was done.
+
+    Raises:
+        DataError: the download failed, or the file is damaged.
+        OutputError: it cannot be written.
+    """
     path = folder / remote.name
     if remote.unpacks_to:
         photos = folder / remote.unpacks_to
@@ -106,6 +122,7 @@ def fetch(remote: Remote, folder: Path, *, copy: Path | None, mirror: str | None
 
 
 def copy_at_hand(remote: Remote, given: Sequence[Path]) -> Path | None:
+    """Return the file among the files and folders that the user gave, if it is there."""
     paths = (path / remote.name if path.is_dir() else path for path in given)
     return next((path for path in paths if path.name == remote.name and path.is_file()), None)
 
@@ -124,7 +141,10 @@ def _verify(remote: Remote, path: Path) -> None:
 
 
 def _verdict(remote: Remote, path: Path) -> str:
-    """Judge a file that the user supplied. Other good copies than the one we know may exist."""
+    """Verify a file that the user supplied, and describe the result.
+
+    Another checksum only warns.
+    """
     try:
         _verify(remote, path)
     except ValueError as error:
@@ -147,7 +167,7 @@ def _photos_in(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
 
 
 def _unpack(path: Path, photos: Path) -> str:
-    """The folder appears once it is whole, so that its presence means what it says."""
+    """Unpack an archive of photos. The folder appears only once it is complete."""
     try:
         photos.parent.mkdir(parents=True, exist_ok=True)
         with (

@@ -46,6 +46,7 @@ def divide(
 
 
 def _lot(group: str, seed: int) -> str:
+    """Return a group's sort key under a seed."""
     return text_digest(f"{seed}:{group}", "surrogateescape")
 
 

@@ -1,4 +1,4 @@
-"""What a data set holds, and how much of it can be guessed from the labels alone."""
+"""A data set's statistics, and how much of it can be predicted from the labels alone."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -20,7 +20,10 @@ HELD_OUT = 0.2  # of a data set with no test split of its own
 
 
 def summarise(splits: Mapping[str, GraphTable], seed: int) -> dict[str, Any]:
-    """`splits` has either a "train" and others, or one entry of any name."""
+    """Return a data set's counts, its zero-shot share and the recall of a frequency baseline.
+
+    `splits` has either a "train" and others, or one entry of any name.
+    """
     counts = {split: _counts(table) for split, table in splits.items()}
     labels, predicates = (
         sum((table.name_counts(column) for table in splits.values()), Counter[str]())
@@ -61,7 +64,7 @@ def _difficulty(splits: Mapping[str, GraphTable], seed: int) -> dict[str, Any]:
     if not (relations and train.counts("pairs").any()):
         return {}
     seen, unseen = train.triplets(), 0
-    table = _FrequencyTable(train)
+    table = _FrequencyBaseline(train)
     vocabulary = train.vocabulary.union(test.vocabulary)
     evaluator = Evaluator(vocabulary, Protocol.PREDCLS, without=["mAP50"])
     for graph in test:
@@ -77,8 +80,8 @@ def _difficulty(splits: Mapping[str, GraphTable], seed: int) -> dict[str, Any]:
     }
 
 
-class _FrequencyTable:
-    """Each pair of classes' commonest predicate. Sparse: raw data has 80,000 labels."""
+class _FrequencyBaseline:
+    """Predicts each pair of classes' commonest predicate. Sparse: raw data has 80,000 labels."""
 
     def __init__(self, train: GraphTable) -> None:
         self._vocabulary = train.vocabulary

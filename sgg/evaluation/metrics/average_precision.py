@@ -1,4 +1,4 @@
-"""The scored guesses that an average precision is taken over."""
+"""The scored predictions and precision-recall curves from which average precision is computed."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from sgg.structures.packed import Indices, Mask
 
 
 def id_order(image_id: str) -> tuple[int, str]:
-    """Sorts ids that are numbers by value, as a data set and pycocotools do."""
+    """Return a sort key that orders numeric ids by value, as a data set and pycocotools do."""
     return len(image_id), image_id
 
 
 @dataclass(frozen=True)
-class _Batch:
+class _ScoredBatch:
     ids: Sequence[str]
     true_images: NDArray[np.unsignedinteger]
     true_classes: NDArray[np.unsignedinteger]
@@ -28,46 +28,49 @@ class _Batch:
 
 
 @dataclass(frozen=True)
-class Curve:
-    """One class's guesses, best first. Images are numbered in `id_order`."""
+class PrecisionCurve:
+    """One class's predictions, best first. Images are numbered in `id_order`."""
 
-    true_images: Indices  # of each true instance
-    images: Indices  # of each guess
+    true_images: Indices  # of each ground-truth instance
+    images: Indices  # of each prediction
     correct: Mask
 
     def precisions(self) -> NDArray[np.float64]:
-        """Return, for each right guess, the highest precision at its recall or beyond."""
+        """Return, for each true positive, the highest precision at its recall or beyond."""
         places = np.flatnonzero(self.correct) + 1
         return np.maximum.accumulate((np.arange(1, len(places) + 1) / places)[::-1])[::-1]
 
 
-class Guesses:
-    """Seven bytes or so a guess: average precision cannot do with less than each one's score."""
+class ScoredPredictions:
+    """The class, image, score and correctness of every prediction, in about 7 bytes each."""
 
     def __init__(self, classes: int) -> None:
         self._classes = classes
-        self._batches: list[_Batch] = []
+        self._batches: list[_ScoredBatch] = []
 
     def add(
         self,
         ids: Sequence[str],
         truth: tuple[Indices, Indices],
-        guesses: tuple[Indices, Indices],
+        predicted: tuple[Indices, Indices],
         scores: NDArray[np.float32],
         correct: Mask,
     ) -> None:
-        """`truth` and `guesses` are images and classes. Within an image, ties keep this order."""
-        images, classes = guesses
+        """Add a batch. `truth` and `predicted` are each (images, classes).
+
+        Within an image, equal scores keep this order.
+        """
+        images, classes = predicted
         small = np.minimum(classes, self._classes).astype(np.min_scalar_type(self._classes))
         order = np.argsort(small, kind="stable")
-        owners = _narrow(images[order])
+        ranked_images = _narrow(images[order])
         self._batches.append(
-            _Batch(
+            _ScoredBatch(
                 ids,
                 _narrow(truth[0]),
                 _narrow(truth[1]),
                 small[order],
-                owners,
+                ranked_images,
                 scores[order],
                 correct[order],
             )
@@ -76,8 +79,8 @@ class Guesses:
     def merge(self, other: Self) -> None:
         self._batches += other._batches
 
-    def curves(self) -> Iterator[tuple[int, Curve]]:
-        """Yield each class that has a true instance. Equal scores go by image id."""
+    def curves(self) -> Iterator[tuple[int, PrecisionCurve]]:
+        """Yield each class that has ground truth, with its curve. Equal scores go by image id."""
         ids = [image_id for batch in self._batches for image_id in batch.ids]
         numbers = np.argsort(sorted(range(len(ids)), key=lambda row: id_order(ids[row])))
         starts = np.cumsum([0] + [len(batch.ids) for batch in self._batches])
@@ -89,7 +92,7 @@ class Guesses:
             parts = [_of_class(batch, images, number) for batch, images in numbered]
             true_images, images, scores, correct = map(np.concatenate, zip(*parts, strict=True))
             order = np.lexsort((images, -scores))
-            yield number, Curve(true_images, images[order], correct[order])
+            yield number, PrecisionCurve(true_images, images[order], correct[order])
 
 
 def _narrow(numbers: Indices) -> NDArray[np.unsignedinteger]:
@@ -97,7 +100,7 @@ def _narrow(numbers: Indices) -> NDArray[np.unsignedinteger]:
 
 
 def _of_class(
-    batch: _Batch, images: Indices, number: int
+    batch: _ScoredBatch, images: Indices, number: int
 ) -> tuple[Indices, Indices, NDArray[np.float32], Mask]:
     rows = slice(
         *np.searchsorted(batch.classes, np.array([number, number + 1], batch.classes.dtype))

@@ -1,4 +1,4 @@
-"""What every metric is."""
+"""The `Metric` interface and its registry."""
 
 from abc import ABC, abstractmethod
 from typing import Any, Self
@@ -9,26 +9,41 @@ from sgg.structures.registry import Registry, WithOptions
 
 
 class Metric(WithOptions, ABC):
-    """Small, picklable state. No result depends on how the images were ordered or split."""
+    """Base of the metrics, which keep small, picklable state.
+
+    No result may depend on how the images were ordered or split among processes.
+
+    Args:
+        setup: the settings of the evaluation, kept as `self.setup`.
+    """
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
 
     @classmethod
     def applies(cls, setup: Setup) -> bool:
+        """Return whether the metric is defined under `setup`: by default, given a protocol."""
         return setup.protocol is not None
 
     @abstractmethod
     def update(self, matches: Matches) -> None:
-        """Add some images."""
+        """Add a batch of images.
+
+        Args:
+            matches: their ground truth and predictions, and how those match.
+        """
 
     @abstractmethod
     def merge(self, other: Self) -> None:
-        """Add the images that `other` has seen, and leave it as it is."""
+        """Add the images that another process has seen.
+
+        Args:
+            other: that process's metric, which must be left unchanged.
+        """
 
     @abstractmethod
     def compute(self) -> dict[str, Any]:
-        """Return figures by name, and tables as dictionaries. What is undefined is left out."""
+        """Return fractions by name, and tables as dictionaries. What is undefined is left out."""
 
 
 METRICS: Registry[type[Metric]] = Registry("metric", of_models=False)

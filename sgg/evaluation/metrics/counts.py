@@ -1,4 +1,4 @@
-"""What was scored, and what was not."""
+"""Counts of the images and relations that were scored."""
 
 from collections import Counter
 from typing import Any, Self
@@ -13,7 +13,9 @@ _IMAGE_COUNTS = ("scored", "without_prediction", "with_empty_prediction", "witho
 
 
 @METRICS.register("census")
-class Census(Metric):
+class ImageCounts(Metric):
+    """Counts the images by how they were scored, and the ground-truth relations by predicate."""
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._images = np.zeros(len(_IMAGE_COUNTS), np.int64)

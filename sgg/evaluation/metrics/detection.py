@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from sgg.evaluation.matching import Matches, kernels
-from sgg.evaluation.metrics.average_precision import Curve, Guesses
+from sgg.evaluation.metrics.average_precision import PrecisionCurve, ScoredPredictions
 from sgg.evaluation.metrics.base import METRICS, Metric
 from sgg.evaluation.rules import Setup
 from sgg.structures.boxes import iou
@@ -18,9 +18,11 @@ RECALL_LEVELS = np.arange(101) * 0.01  # not / 100, which differs from pycocotoo
 
 @METRICS.register("mAP50")
 class DetectionAP(Metric):
+    """The mean over object classes of the 101-point average precision."""
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.guesses = Guesses(len(setup.vocabulary.objects))
+        self.scored = ScoredPredictions(len(setup.vocabulary.objects))
 
     @classmethod
     def applies(cls, setup: Setup) -> bool:
@@ -29,7 +31,7 @@ class DetectionAP(Metric):
     def update(self, matches: Matches) -> None:
         truth, predicted = matches.truth, matches.predicted
         rows = _best_detections(predicted)
-        self.guesses.add(
+        self.scored.add(
             matches.ids,
             (truth.object_images, truth.labels),
             (predicted.object_images[rows], predicted.labels[rows]),
@@ -38,10 +40,10 @@ class DetectionAP(Metric):
         )
 
     def merge(self, other: Self) -> None:
-        self.guesses.merge(other.guesses)
+        self.scored.merge(other.scored)
 
     def compute(self) -> dict[str, Any]:
-        precisions = [_average_precision(curve) for _, curve in self.guesses.curves()]
+        precisions = [_average_precision(curve) for _, curve in self.scored.curves()]
         return {"mAP50": float(np.mean(precisions))} if precisions else {}
 
 
@@ -56,7 +58,10 @@ def _best_detections(predicted: PackedGraphs) -> Indices:
 
 
 def _correct(matches: Matches) -> Mask:
-    """Best first, each takes the free true box that it overlaps most, the later on a tie."""
+    """Return which detections are true positives.
+
+    Best first, each takes the free ground-truth box that it overlaps most, the later on a tie.
+    """
     truth, predicted = matches.truth, matches.predicted
     # pycocotools works in 64 bits, so the 32-bit kernel only draws up the short list.
     near = kernels().overlapping_objects(truth, predicted, IOU_THRESHOLD - 0.01, 1)
@@ -75,7 +80,7 @@ def _correct(matches: Matches) -> Mask:
     return correct
 
 
-def _average_precision(curve: Curve) -> float:
+def _average_precision(curve: PrecisionCurve) -> float:
     precisions = curve.precisions()
     recalls = np.arange(1, len(precisions) + 1) / len(curve.true_images)
     return float(np.append(precisions, 0)[np.searchsorted(recalls, RECALL_LEVELS)].mean())

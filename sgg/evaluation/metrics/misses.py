@@ -1,4 +1,4 @@
-"""Why true relations were missed."""
+"""Error analysis: why ground-truth relations were missed."""
 
 from collections import Counter
 from enum import IntEnum
@@ -17,7 +17,7 @@ OTHER_PREDICATE = "(outside the vocabulary)"
 
 
 class Outcome(IntEnum):
-    """What became of a true relation. It has the first of these that is true of it."""
+    """What became of a ground-truth relation: the first of these that applies."""
 
     FOUND = 0
     RANKED_TOO_LOW = 1
@@ -35,7 +35,7 @@ class Outcome(IntEnum):
 
 
 def outcomes(matches: Matches) -> Indices:
-    """Return each true relation's Outcome at the largest K."""
+    """Return each ground-truth relation's Outcome at the largest K."""
     truth = matches.truth
     boxed, labelled = (
         np.bincount(couples[:, 1], minlength=len(truth.boxes))[truth.pairs] > 0
@@ -56,7 +56,7 @@ def outcomes(matches: Matches) -> Indices:
 
 @METRICS.register("misses")
 class Misses(Metric):
-    """Counts each Outcome, and which predicate stood in place of the true one."""
+    """Counts each Outcome, and which predicates were confused."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -64,9 +64,9 @@ class Misses(Metric):
         self._confusions: Counter[tuple[int, int]] = Counter()
 
     def update(self, matches: Matches) -> None:
-        fates = outcomes(matches)
-        self._outcomes.update(fates.tolist())
-        wrong, ranking = fates == Outcome.WRONG_PREDICATE, matches.ranking
+        results = outcomes(matches)
+        self._outcomes.update(results.tolist())
+        wrong, ranking = results == Outcome.WRONG_PREDICATE, matches.ranking
         at = ranking.starts[matches.truth.relation_images[wrong]] + matches.pair_places[wrong]
         said = matches.predicted.predicates[ranking.rows[at]]
         said = np.minimum(said, len(self.setup.vocabulary.predicates))

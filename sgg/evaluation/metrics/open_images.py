@@ -6,22 +6,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sgg.evaluation.matching import Matches
-from sgg.evaluation.metrics.average_precision import Guesses
+from sgg.evaluation.metrics.average_precision import ScoredPredictions
 from sgg.evaluation.metrics.base import METRICS, Metric
 from sgg.evaluation.rules import OPEN_IMAGES_K, Rules, Setup
 
-Figure = TypeVar("Figure", float, NDArray[np.float64])
+Value = TypeVar("Value", float, NDArray[np.float64])
 
 
-def weighted_score(recall: Figure, relations: Figure, phrases: Figure) -> Figure:
+def weighted_score(recall: Value, relations: Value, phrases: Value) -> Value:
+    """Return Open Images' score from R@50 and the two weighted mean average precisions."""
     return 0.2 * recall + 0.4 * relations + 0.4 * phrases
 
 
 @METRICS.register("wmAP")
 class RelationAP(Metric):
+    """The plain and weighted mean average precision of relations and of phrases."""
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.guesses = {kind: Guesses(len(setup.vocabulary.predicates)) for kind in ("rel", "phr")}
+        self.scored = {
+            kind: ScoredPredictions(len(setup.vocabulary.predicates)) for kind in ("rel", "phr")
+        }
         self._found = self._true = 0
 
     @classmethod
@@ -32,8 +37,8 @@ class RelationAP(Metric):
         truth, predicted, rows = matches.truth, matches.predicted, matches.ranking.rows
         self._found += int((matches.places < OPEN_IMAGES_K).sum())
         self._true += len(truth.pairs)
-        for kind, guesses in self.guesses.items():
-            guesses.add(
+        for kind, scored in self.scored.items():
+            scored.add(
                 matches.ids,
                 (truth.relation_images, truth.predicates),
                 (predicted.relation_images[rows], predicted.predicates[rows]),
@@ -44,22 +49,22 @@ class RelationAP(Metric):
     def merge(self, other: Self) -> None:
         self._found += other._found
         self._true += other._true
-        for kind, guesses in self.guesses.items():
-            guesses.merge(other.guesses[kind])
+        for kind, scored in self.scored.items():
+            scored.merge(other.scored[kind])
 
     def compute(self) -> dict[str, Any]:
         if not self._true:
             return {}
         predicates = self.setup.vocabulary.predicates
-        figures, per_predicate = {}, {}
-        for kind, guesses in self.guesses.items():
+        metrics, per_predicate = {}, {}
+        for kind, scored in self.scored.items():
             areas, precisions = np.zeros((2, len(predicates)))
-            for number, curve in guesses.curves():
+            for number, curve in scored.curves():
                 areas[number] = curve.precisions().sum()
                 precisions[number] = areas[number] / len(curve.true_images)
-            figures[f"wmAP_{kind}"] = float(areas.sum() / self._true)
-            figures[f"mAP_{kind}"] = float(precisions.mean())
+            metrics[f"wmAP_{kind}"] = float(areas.sum() / self._true)
+            metrics[f"mAP_{kind}"] = float(precisions.mean())
             per_predicate[f"mAP_{kind}"] = dict(zip(predicates, precisions.tolist(), strict=True))
         recall = self._found / self._true
-        figures["score_wtd"] = weighted_score(recall, figures["wmAP_rel"], figures["wmAP_phr"])
-        return {**figures, "per_predicate": per_predicate}
+        metrics["score_wtd"] = weighted_score(recall, metrics["wmAP_rel"], metrics["wmAP_phr"])
+        return {**metrics, "per_predicate": per_predicate}

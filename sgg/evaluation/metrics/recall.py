@@ -1,4 +1,4 @@
-"""The recalls: each is a share of true relations that some ranking hits within its first K."""
+"""The recalls: each is the share of ground-truth relations that a ranking matches in its top K."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -17,8 +17,10 @@ from sgg.structures.protocol import Protocol
 
 @dataclass(frozen=True)
 class RecallKind:
+    """The definition of one recall, such as R or mR."""
+
     name: str
-    places: Callable[[Matches], Indices]  # where each true relation is first hit
+    places: Callable[[Matches], Indices]  # where each ground-truth relation is first hit
     pooled: bool
     zero_shot: bool = False
     by_predicate: bool = False
@@ -37,7 +39,7 @@ class RecallKind:
 
 
 class Tally(NamedTuple):
-    """A row for each image and group (a predicate, or 0 for all) that has a true relation."""
+    """Counts for each image and group (a predicate, or 0 for all) that has ground truth."""
 
     images: Indices
     groups: Indices
@@ -91,13 +93,13 @@ def _vrd_kinds(setup: Setup) -> list[RecallKind]:
 class Recall(Metric):
     """R, mR, zR, their unconstrained forms, A, F, and Lu et al.'s phrase and predicate recall.
 
-    Images with equally many true relations share a counter, so the state is whole numbers: it
-    adds up exactly in any order, and does not grow with the images.
+    Images with equally many ground-truth relations share a counter, so the state is integers: it
+    adds up exactly in any order, and does not grow with the number of images.
     """
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        # (kind, group, true relations in an image) -> such images, then what they found at each K
+        # (kind, group, relations in an image) -> such images, then their matches at each K
         self._sums: dict[tuple[str, int, int], Indices] = {}
 
     def update(self, matches: Matches) -> None:
@@ -117,26 +119,26 @@ class Recall(Metric):
         self._sums[key] = row + self._sums.get(key, 0)
 
     def compute(self) -> dict[str, Any]:
-        figures: dict[str, Any] = {}
+        metrics: dict[str, Any] = {}
         per_predicate = {}
         predicates = self.setup.vocabulary.predicates
         for kind in recall_kinds(self.setup):
             for column, k in enumerate(self.setup.ks, start=1):
                 if recalls := self._recalls(kind, column):
                     key = f"{kind.name}@{k}"
-                    figures[key] = float(
+                    metrics[key] = float(
                         sum(recalls.values()) / (len(predicates) if kind.by_predicate else 1)
                     )
                     if kind.by_predicate:
                         per_predicate[key] = {
                             p: float(recalls.get(n, 0)) for n, p in enumerate(predicates)
                         }
-        if not figures:
+        if not metrics:
             return {}
         for k in self.setup.ks:
-            plain, mean = figures[f"R@{k}"], figures[f"mR@{k}"]
-            figures[f"F@{k}"] = 2 * plain * mean / (plain + mean or 1)
-        return {**figures, "per_predicate": per_predicate}
+            plain, mean = metrics[f"R@{k}"], metrics[f"mR@{k}"]
+            metrics[f"F@{k}"] = 2 * plain * mean / (plain + mean or 1)
+        return {**metrics, "per_predicate": per_predicate}
 
     def _recalls(self, kind: RecallKind, column: int) -> dict[int, Fraction]:
         found: dict[int, Fraction] = {}

@@ -12,6 +12,7 @@ from sgg.structures.graph import SceneGraph
 
 
 def coco_summary(truth: Iterable[SceneGraph], predictions: Iterable[SceneGraph]) -> str:
+    """Return the text that pycocotools prints for these detections."""
     images: dict[str, int] = {}
     categories: dict[str, int] = {}
     records = [_records(graphs, images, categories) for graphs in (truth, predictions)]

@@ -1,4 +1,4 @@
-"""Tables, and their spelling as text, Markdown, CSV and LaTeX."""
+"""Tables, and their rendering as text, Markdown, CSV and LaTeX."""
 
 import csv
 import io
@@ -11,7 +11,7 @@ from tabulate import tabulate
 
 @dataclass(frozen=True)
 class FormattedCell:
-    """A number that people are shown as `text`."""
+    """A cell with its own display `text`. CSV gets the `value`."""
 
     text: str
     value: str | float
@@ -53,6 +53,8 @@ _FITTED = (
 
 @dataclass(frozen=True)
 class Table:
+    """A table of results, with the protocol and the rules that its caption names."""
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
@@ -121,7 +123,7 @@ def as_latex(table: Table) -> str:
 
 
 def as_csv(*tables: Table) -> str:
-    """Fractions at full precision, as in the JSON. Several tables go under the first's header."""
+    """Return CSV with fractions at full precision. Several tables share the first one's header."""
 
     def inert(cell: Cell) -> Cell:
         cell = cell.value if isinstance(cell, FormattedCell) else cell

@@ -71,7 +71,7 @@ def _table(
 
 
 def overview(scores: Scores, wanted: Sequence[str] = ()) -> Table:
-    """A row for each metric and a column for each K. A metric without a K stands in the last."""
+    """Return a row for each metric and a column for each K. A metric without a K is in the last."""
     ks = scores.setup.ks if scores.setup.protocol else ()
     meanings = _MEANINGS | {"R": _RECALL_MEANINGS.get(scores.setup.rules, _MEANINGS["R"])}
     rows: list[list[Cell]] = []
@@ -86,7 +86,7 @@ def overview(scores: Scores, wanted: Sequence[str] = ()) -> Table:
 
 
 def models(scores: Mapping[str, Scores], wanted: Sequence[str] = ()) -> Table:
-    """A row for each model, as papers print it."""
+    """Return a row for each model and a column for each metric, as papers print it."""
     first = next(iter(scores.values()))
     keys = chosen_keys(first.metrics, wanted)
     rows = ([name, *(own[key] for key in keys)] for name, own in scores.items())
@@ -94,6 +94,7 @@ def models(scores: Mapping[str, Scores], wanted: Sequence[str] = ()) -> Table:
 
 
 def predicates(scores: Scores) -> Table:
+    """Return each predicate's group, counts and recalls."""
     columns, trained = scores["per_predicate"], scores.setup.train_counts
     counts = {"true": scores["true_relations"]}
     if trained is not None:
@@ -113,12 +114,13 @@ def predicates(scores: Scores) -> Table:
 
 
 def groups(scores: Scores) -> Table:
+    """Return the mean recalls of head, body and tail."""
     keys = list(scores["per_predicate"])
     rows: Iterable[list[Cell]] = (
         [group, len(members["predicates"]), *(members[key] for key in keys)]
         for group, members in scores.groups.items()
     )
-    counted_in = "the truth" if scores.setup.train_counts is None else "training"
+    counted_in = "the ground truth" if scores.setup.train_counts is None else "training"
     return _table(
         scores,
         f"Thirds of the predicates by frequency in {counted_in}",
@@ -128,6 +130,7 @@ def groups(scores: Scores) -> Table:
 
 
 def misses(scores: Scores) -> Table:
+    """Return how many ground-truth relations had each outcome."""
     counts = scores["outcomes"]
     total = sum(counts.values())
     rows: Iterable[list[Cell]] = (
@@ -135,11 +138,12 @@ def misses(scores: Scores) -> Table:
         for outcome, words in OUTCOMES.items()
         if counts[outcome.key] or outcome not in (Outcome.NO_PREDICTION, Outcome.CREDIT_TAKEN)
     )
-    title = f"What became of the true relations at K={scores.setup.ks[-1]}"
+    title = f"What became of the ground-truth relations at K={scores.setup.ks[-1]}"
     return _table(scores, title, ["outcome", "relations", "share"], rows)
 
 
 def confusions(scores: Scores) -> Table:
+    """Return the predicates that were confused most often."""
     counts = scores["true_relations"]
     rows = (
         [row["true"], row["predicted"], row["count"], row["count"] / counts[row["true"]]]
@@ -164,6 +168,7 @@ def _verdict(difference: Difference) -> str:
 
 
 def differences(comparison: Comparison, wanted: Sequence[str] = ()) -> Table:
+    """Return each difference between two models, with its confidence interval."""
     scores = comparison.scores
     first = next(iter(scores.values()))
     keys = chosen_keys(first.metrics, wanted)

@@ -1,4 +1,4 @@
-"""Scores as text: the original's log lines, and what a reader must know beside the figures."""
+"""Scores as text: the original's log lines, and notes on how the metrics were computed."""
 
 import math
 
@@ -54,9 +54,7 @@ def _on_images(scores: Scores) -> list[str]:
     images = scores["images"]
     line = f"Images: {images['scored']:,} scored"
     if images["without_relations"]:
-        line += (
-            f", {images['without_relations']:,} left out of the recalls for having no true relation"
-        )
+        line += f", {images['without_relations']:,} left out of the recalls for having no relation"
     lines = [f"{line}."]
     for key, what in (("without_prediction", "no"), ("with_empty_prediction", "an empty")):
         if images[key]:
@@ -68,7 +66,9 @@ def _on_predicates(scores: Scores) -> list[str]:
     counts = scores["true_relations"]
     line = f"Predicates: mR is the mean over {len(counts):,}"
     if absent := [name for name, count in counts.items() if not count]:
-        line += f", with 0 for the {len(absent):,} absent from the truth ({list_some(absent)})"
+        line += (
+            f", with 0 for the {len(absent):,} absent from the ground truth ({list_some(absent)})"
+        )
     return [f"{line}."]
 
 
@@ -78,5 +78,5 @@ def _on_zero_shot(scores: Scores) -> str:
         return "Zero-shot recall is not available: it needs a training set or a list of triplets."
     line = f"Zero-shot triplets: {zero_shot.describe()}."
     if f"zR@{scores.setup.ks[0]}" not in scores:
-        line += " The truth has none of them, so zero-shot recall is not available."
+        line += " The ground truth has none of them, so zero-shot recall is not available."
     return line

@@ -12,9 +12,11 @@ from sgg.structures.graph import SceneGraph
 
 @dataclass(frozen=True)
 class WorstImage:
+    """An image with low recall, and what became of each of its relations."""
+
     truth: SceneGraph
-    prediction: SceneGraph  # as it was scored: the main ranking, on the truth's photo
-    outcomes: list[Outcome]  # of each true relation
+    prediction: SceneGraph  # as it was scored: the main ranking, on the ground truth's photo
+    outcomes: list[Outcome]  # of each ground-truth relation
 
     @property
     def found(self) -> int:
@@ -22,10 +24,10 @@ class WorstImage:
 
 
 class WorstImages:
-    """Watches a model being scored, and keeps the images of lowest recall at the largest K.
+    """Collects the images of lowest recall at the largest K, while a model is scored.
 
-    Of two with the same recall, the one with more true relations is the worse. Images without a
-    prediction have nothing to show.
+    On a tie, the image with more ground-truth relations is worse. Images without a prediction are
+    left out.
     """
 
     def __init__(self, count: int) -> None:
@@ -33,16 +35,16 @@ class WorstImages:
         self.images: list[WorstImage] = []
 
     def watch(self, matches: Matches) -> None:
-        starts, fates = matches.truth.relation_starts, outcomes(matches)
+        starts, results = matches.truth.relation_starts, outcomes(matches)
         true = np.diff(starts)
-        found = np.bincount(matches.truth.relation_images, fates == Outcome.FOUND, len(true))
+        found = np.bincount(matches.truth.relation_images, results == Outcome.FOUND, len(true))
         failing = np.flatnonzero((found < true) & ~matches.is_unanswered).tolist()
         badness = list(map(_badness, found, np.maximum(true, 1), matches.ids))
         failing.sort(key=badness.__getitem__)
         ranked = matches.predicted.select_relations(matches.ranking.rows)
         ranked = replace(ranked, images=matches.truth.images, ranks=matches.ranking.places())
         for image in failing[: self._count]:
-            own = [Outcome(fate) for fate in fates[starts[image] : starts[image + 1]]]
+            own = [Outcome(result) for result in results[starts[image] : starts[image + 1]]]
             self.images.append(WorstImage(matches.truth.graph(image), ranked.graph(image), own))
         self.images.sort(key=lambda kept: _badness(kept.found, len(kept.outcomes), kept.truth.id))
         del self.images[self._count :]

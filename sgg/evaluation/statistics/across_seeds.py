@@ -13,8 +13,10 @@ from sgg.evaluation.statistics.influence import Influence
 
 @dataclass(frozen=True, eq=False)
 class SeedRun:
+    """The metrics of one trained model, and each test image's influence on them."""
+
     metrics: Mapping[str, float]
-    influences: Mapping[str, Influence]  # a plug-in's figures have none
+    influences: Mapping[str, Influence]  # a plug-in's metrics have none
 
 
 Runs = Mapping[int, SeedRun]  # by seed
@@ -22,7 +24,7 @@ Runs = Mapping[int, SeedRun]  # by seed
 
 @dataclass(frozen=True)
 class Interval:
-    """A difference of means, which is good to within `margin` for the luck that it `covers`."""
+    """A difference of means, and its margin of error for the sources of variance it `covers`."""
 
     difference: float
     margin: float | None
@@ -43,12 +45,18 @@ def intervals(
     """
     runs = [*baseline.values(), *model.values()]
     keys = [key for key in keys if all(key in run.metrics for run in runs)]
-    pulled = [key for key in keys if all(key in run.influences for run in runs)]
+    with_influence = [key for key in keys if all(key in run.influences for run in runs)]
     of_images: dict[str, float] = {}
-    if pulled:
-        pulls = np.stack([_pull(model, key) - _pull(baseline, key) for key in pulled], 1)
-        margins = np.quantile(abs(bootstrap.shifts(pulls)), bootstrap.confidence, axis=0)
-        of_images = dict(zip(pulled, margins.tolist(), strict=True))
+    if with_influence:
+        influence = np.stack(
+            [
+                _mean_influence(model, key) - _mean_influence(baseline, key)
+                for key in with_influence
+            ],
+            1,
+        )
+        margins = np.quantile(abs(bootstrap.shifts(influence)), bootstrap.confidence, axis=0)
+        of_images = dict(zip(with_influence, margins.tolist(), strict=True))
     seeds = ("", "one row's seeds", "seeds")[(len(baseline) > 1) + (len(model) > 1)]
 
     found = {}
@@ -65,7 +73,7 @@ def intervals(
     return found
 
 
-def _pull(runs: Runs, key: str) -> Influence:
+def _mean_influence(runs: Runs, key: str) -> Influence:
     return np.mean([run.influences[key] for run in runs.values()], axis=0)
 
 

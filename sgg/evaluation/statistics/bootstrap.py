@@ -1,4 +1,4 @@
-"""Whether the differences between models are more than the luck of the test set."""
+"""The paired bootstrap over test images: confidence intervals for differences between models."""
 
 import logging
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ _WEIGHTS_AT_ONCE = 2**21
 
 @dataclass(frozen=True)
 class Difference:
-    """`model`'s figure minus `baseline`'s, and the ends of its confidence interval."""
+    """`model`'s metric minus `baseline`'s, and the ends of its confidence interval."""
 
     baseline: str
     model: str
@@ -41,16 +41,16 @@ class Difference:
 
 @dataclass(frozen=True)
 class Bootstrap:
+    """The settings of the resampling."""
+
     resamples: int = RESAMPLES
     confidence: float = 0.95
     seed: int = 0
 
     def __post_init__(self) -> None:
-        least, most = RESAMPLE_LIMITS
-        if not least <= self.resamples <= most:
-            raise ConfigError(
-                f"{self.resamples} resamples were asked for. Give {least} to {most:,}."
-            )
+        low, high = RESAMPLE_LIMITS
+        if not low <= self.resamples <= high:
+            raise ConfigError(f"{self.resamples} resamples were asked for. Give {low} to {high:,}.")
         if not 0 < self.confidence < 1:
             raise ConfigError(
                 f"The confidence is {self.confidence:g}. Give a fraction, such as 0.95."
@@ -59,7 +59,7 @@ class Bootstrap:
             raise ConfigError(f"The seed is {self.seed}. Give a whole number from 0.")
 
     def shifts(self, influences: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Return (resamples, figures) how far each draw of the images moves each figure."""
+        """Return (resamples, metrics) how far each resample of the images moves each metric."""
         generator, images = np.random.default_rng(self.seed), len(influences)
         step = max(1, _WEIGHTS_AT_ONCE // images)
         parts = []
@@ -74,6 +74,8 @@ class Bootstrap:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of `compare`."""
+
     scores: Mapping[str, Scores]
     differences: list[Difference]
     bootstrap: Bootstrap
@@ -93,7 +95,19 @@ class Comparison:
 
 
 def compare(scorer: Scorer, models: Mapping[str, Graphs], bootstrap: Bootstrap) -> Comparison:
-    """Compare each model with each before it. All get the same draws, which pairs them."""
+    """Score several models, and compare each with each before it.
+
+    Args:
+        scorer: holds the ground truth and the rules.
+        models: each model's predictions, by name.
+        bootstrap: the resampling. All models get the same resamples, which pairs them.
+
+    Returns:
+        Each model's scores, and each difference with its confidence interval.
+
+    Raises:
+        DataError: fewer than two images can be scored, or predictions are malformed.
+    """
     check_size(scorer)
     scores: dict[str, Scores] = {}
     influences: dict[tuple[str, str], Influence] = {}
@@ -109,9 +123,9 @@ def compare(scorer: Scorer, models: Mapping[str, Graphs], bootstrap: Bootstrap) 
     )
     differences = []
     for baseline, model in combinations(models, 2):
-        for key, figure in scores[model].metrics.items():
-            if (model, key) in shifts:  # a metric from outside has no influences
-                difference = figure - scores[baseline][key]
+        for key, value in scores[model].metrics.items():
+            if (model, key) in shifts:  # a plug-in's metric has no influences
+                difference = value - scores[baseline][key]
                 # Equal columns of a matrix product can differ in their last bit.
                 moves = (shifts[model, key] - shifts[baseline, key]).round(14)
                 margin = float(np.quantile(abs(moves), bootstrap.confidence))
@@ -121,13 +135,14 @@ def compare(scorer: Scorer, models: Mapping[str, Graphs], bootstrap: Bootstrap) 
 
 
 def check_size(scorer: Scorer) -> None:
+    """Refuse a test set too small for any interval, and warn of one too small for good ones."""
     truth = scorer.truth.graphs
     starts = truth.relation_starts if scorer.setup.protocol else truth.object_starts
     images = np.count_nonzero(np.diff(starts))
     if images < 2:
         raise DataError(
-            f"{truth.source}: has fewer than two images to score, which no interval can be "
-            "drawn from. Compare on more, or use `sgg score` on each model."
+            f"{truth.source}: has fewer than two images to score, which is too few for an "
+            "interval. Compare on more, or use `sgg score` on each model."
         )
     if images < FEW_IMAGES:
         logger.warning("With only %d images to resample, the intervals are too narrow.", images)

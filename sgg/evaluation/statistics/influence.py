@@ -1,7 +1,7 @@
-"""How far each image pulls each figure: what a bootstrap needs to know of a model.
+"""Each image's influence on each metric, from which the bootstrap is computed.
 
-Drawing image i `w[i]` times in place of once moves a figure by `(w - 1) @ influence`. For a mean
-over images that is exact, and for the other figures it is right to first order. Images are
+Sampling image i `w[i]` times in place of once moves a metric by `(w - 1) @ influence`. That is
+exact for a mean over images, and a first-order approximation for the other metrics. Images are
 numbered in `id_order`, so that the order of no file matters.
 """
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from sgg.evaluation.api import Scorer
 from sgg.evaluation.evaluator import Evaluator, Scores
 from sgg.evaluation.matching import Matches
-from sgg.evaluation.metrics.average_precision import Curve, id_order
+from sgg.evaluation.metrics.average_precision import PrecisionCurve, id_order
 from sgg.evaluation.metrics.detection import DetectionAP
 from sgg.evaluation.metrics.open_images import RelationAP, weighted_score
 from sgg.evaluation.metrics.recall import RecallKind, Tally, recall_kinds
@@ -29,7 +29,7 @@ RARE_BELOW = 5
 
 
 class Influences:
-    """Watches one model being scored."""
+    """Collects the images' influences while one model is scored."""
 
     def __init__(self, scorer: Scorer) -> None:
         self._setup = scorer.setup
@@ -43,6 +43,7 @@ class Influences:
             self._tallies[kind.name].append(tally._replace(images=numbers[tally.images]))
 
     def of_metrics(self, evaluator: Evaluator, scores: Scores) -> dict[str, Influence]:
+        """Return the influences on each built-in metric of `scores`."""
         found: dict[str, Influence] = {}
         for kind in recall_kinds(self._setup):
             found |= self._of_recall(kind)
@@ -51,10 +52,10 @@ class Influences:
             slopes = 2 * (np.array([mean, plain]) / (plain + mean or 1)) ** 2
             found[f"F@{k}"] = slopes[0] * found[f"R@{k}"] + slopes[1] * found[f"mR@{k}"]
         if isinstance(detection := evaluator.metrics.get("mAP50"), DetectionAP):
-            found["mAP50"] = self._of_precision(detection.guesses.curves())[0]
+            found["mAP50"] = self._of_precision(detection.scored.curves())[0]
         if isinstance(relations := evaluator.metrics.get("wmAP"), RelationAP):
-            for name, guesses in relations.guesses.items():
-                curves, classes = guesses.curves(), len(self._setup.vocabulary.predicates)
+            for name, scored in relations.scored.items():
+                curves, classes = scored.curves(), len(self._setup.vocabulary.predicates)
                 found[f"mAP_{name}"], found[f"wmAP_{name}"] = self._of_precision(curves, classes)
             parts = f"R@{OPEN_IMAGES_K}", "wmAP_rel", "wmAP_phr"
             found["score_wtd"] = weighted_score(*(found[part] for part in parts))
@@ -70,7 +71,7 @@ class Influences:
         }
 
     def _of_recall(self, kind: RecallKind, among: Sequence[str] = ()) -> dict[str, Influence]:
-        """A recall by predicate is the mean over those `among`, by default all."""
+        """Return the influences on a recall at each K. `among` limits a mean to some predicates."""
         tally = Tally(*map(np.concatenate, zip(*self._tallies[kind.name], strict=True)))
         order = np.lexsort((tally.groups, tally.images))
         images, groups, true, found = (column[order] for column in tally)
@@ -84,43 +85,51 @@ class Influences:
         influences = {}
         for k, shares in zip(self._setup.ks, found.T / true, strict=True):
             means = np.bincount(groups, shares * weights)[groups] / totals
-            pulls = scale * (shares - np.where(counts >= RARE_BELOW, means, 0))
-            influences[f"{kind.name}@{k}"] = self._by_image(images, pulls)
+            influence = scale * (shares - np.where(counts >= RARE_BELOW, means, 0))
+            influences[f"{kind.name}@{k}"] = self._by_image(images, influence)
         return influences
 
     def _of_precision(
-        self, curves: Iterable[tuple[int, Curve]], classes: int = 0
+        self, curves: Iterable[tuple[int, PrecisionCurve]], classes: int = 0
     ) -> tuple[Influence, Influence]:
-        """Return the influence on the plain and the weighted mean. By default, over the curves."""
+        """Return the influences on the plain and the weighted mean AP.
+
+        The plain mean is over `classes`, or by default over the curves.
+        """
         plain, areas, true = np.zeros((3, len(self._numbers)))
         total_area, seen = 0.0, 0
         for _, curve in curves:
-            area, pulls = self._of_area(curve)
+            area, influence = self._of_area(curve)
             own = self._by_image(curve.true_images)
             count, images = own.sum(), np.count_nonzero(own)
             centre = area / count if images >= RARE_BELOW else 0
-            plain += (pulls - centre * own) / count * _widening(images)
-            areas, true, total_area, seen = areas + pulls, true + own, total_area + area, seen + 1
+            plain += (influence - centre * own) / count * _widening(images)
+            areas, true, total_area, seen = (
+                areas + influence,
+                true + own,
+                total_area + area,
+                seen + 1,
+            )
         return plain / (classes or seen), (areas - total_area / true.sum() * true) / true.sum()
 
-    def _of_area(self, curve: Curve) -> tuple[float, Influence]:
-        """Return the sum of the right guesses' precisions, and each image's influence on it."""
+    def _of_area(self, curve: PrecisionCurve) -> tuple[float, Influence]:
+        """Return the sum of the true positives' precisions, and each image's influence on it."""
         places, precisions = np.flatnonzero(curve.correct), curve.precisions()
-        # Each precision is that of one place, right guesses so far over all guesses so far.
+        # Each precision is that of one place, true positives so far over all predictions so far.
         peaks = places[np.arange(1, len(places) + 1) / (places + 1) == precisions]
         taken_at = peaks[np.searchsorted(peaks, places)]
         by_right, by_any = (
             np.bincount(taken_at, top / (taken_at + 1), len(curve.correct))[::-1].cumsum()[::-1]
             for top in (1, precisions)
         )
-        pulls = np.where(curve.correct, by_right, 0.0) - by_any
-        pulls[places] += precisions
-        return float(precisions.sum()), self._by_image(curve.images, pulls)
+        influence = np.where(curve.correct, by_right, 0.0) - by_any
+        influence[places] += precisions
+        return float(precisions.sum()), self._by_image(curve.images, influence)
 
     def _by_image(self, images: NDArray[np.int64], values: Influence | None = None) -> Influence:
         return np.bincount(images, values, len(self._numbers)).astype(float)
 
 
 def _widening(images: Any) -> Any:
-    """Resampling n centred values shows only (n - 1) / n of their variance."""
+    """Return Bessel's correction: resampling n centred values shows (n - 1) / n of the variance."""
     return np.sqrt(images / (images - (images >= RARE_BELOW)))

@@ -14,14 +14,14 @@ from sgg.structures.errors import DataError
 from sgg.structures.graph import Box, Id, SceneGraph, Score, Side
 
 
-class _Image(msgspec.Struct):
+class _CocoImage(msgspec.Struct):
     id: Id
     file_name: str | None = None
     width: Side | None = None
     height: Side | None = None
 
 
-class _Annotation(msgspec.Struct):
+class _CocoAnnotation(msgspec.Struct):
     id: Id
     image_id: Id
     category_id: Id
@@ -29,7 +29,7 @@ class _Annotation(msgspec.Struct):
     score: Score | None = None
 
 
-class _Relation(msgspec.Struct):
+class _CocoRelation(msgspec.Struct):
     image_id: Id
     subject_id: Id
     predicate_id: Id
@@ -42,8 +42,8 @@ class _Category(msgspec.Struct):
     name: str
 
 
-class _File(msgspec.Struct):
-    images: list[_Image]
+class _CocoFile(msgspec.Struct):
+    images: list[_CocoImage]
     annotations: list[msgspec.Raw]
     categories: list[_Category]
     rel_annotations: list[msgspec.Raw] | None = None
@@ -52,7 +52,7 @@ class _File(msgspec.Struct):
 
 
 def _key(given: Id) -> str:
-    """Ids are joined as text, since a file may quote some and not others."""
+    """Return an id as text, since a file may quote some ids and not others."""
     return str(given).strip()
 
 
@@ -61,46 +61,50 @@ class CocoBoxes:
 
     def __init__(self, source: Source, path: Path) -> None:
         self.source = source
-        self.file: _File = source.json(_File, path)
+        self.file: _CocoFile = source.json(_CocoFile, path)
         self.labels = _names_by_id(self.file.categories, path)
-        self.drafts: dict[str, GraphBuilder] = {}
+        self.builders: dict[str, GraphBuilder] = {}
         self._path = path
         for image in self.file.images:
-            if _key(image.id) in self.drafts:
+            if _key(image.id) in self.builders:
                 source.fault("duplicate-id", f"image {image.id}", "is listed twice. Renumber one.")
-            self.drafts[_key(image.id)] = GraphBuilder(source, image.id, image.width, image.height)
+            self.builders[_key(image.id)] = GraphBuilder(
+                source, image.id, image.width, image.height
+            )
 
     def add_objects(self, *, by_position: bool) -> None:
-        for part, draft, entry in self.entries(self.file.annotations, _Annotation, "annotations"):
-            label = draft.name(self.labels, _key(entry.category_id), "category_id", part)
-            key = len(draft.record.objects) if by_position else _key(entry.id)
-            draft.add(
+        for part, builder, entry in self.entries(
+            self.file.annotations, _CocoAnnotation, "annotations"
+        ):
+            label = builder.name(self.labels, _key(entry.category_id), "category_id", part)
+            key = len(builder.record.objects) if by_position else _key(entry.id)
+            builder.add(
                 key, ObjectRecord(label, from_corner_and_size(*entry.bbox), score=entry.score)
             )
 
     def entries(
-        self, raws: list[msgspec.Raw], kind: type, listed: str
+        self, raws: list[msgspec.Raw], cls: type, listed: str
     ) -> Iterator[tuple[str, GraphBuilder, Any]]:
         for position, raw in enumerate(raws):
             part = f"{listed}[{position}]"
-            entry = decode_entry(raw, kind, self.source, part)
-            if entry and (draft := self.draft(entry.image_id, part)):
-                yield part, draft, entry
+            entry = decode_entry(raw, cls, self.source, part)
+            if entry and (builder := self.builder(entry.image_id, part)):
+                yield part, builder, entry
 
-    def draft(self, image_id: Id, part: str) -> GraphBuilder | None:
-        if _key(image_id) not in self.drafts:
+    def builder(self, image_id: Id, part: str) -> GraphBuilder | None:
+        if _key(image_id) not in self.builders:
             message = f"is on image {image_id}, which {self._path.name} does not list. Add it."
             self.source.fault("index-out-of-range", part, message)
-        return self.drafts.get(_key(image_id))
+        return self.builders.get(_key(image_id))
 
     def graphs(self) -> Iterator[SceneGraph]:
         subset = self._path.stem.removeprefix("instances_")
         usual = ("images", f"../images/{subset}", "../images", f"../{subset}")
         photos = PhotoFinder(self.source, *usual)
         file_names = {_key(image.id): image.file_name for image in self.file.images}
-        for key, draft in self.drafts.items():
+        for key, builder in self.builders.items():
             name = file_names[key]
-            yield draft.graph(photos.find(name) if name else photos.find_by_id(key))
+            yield builder.graph(photos.find(name) if name else photos.find_by_id(key))
 
 
 def _names_by_id(categories: list[_Category], path: Path) -> dict[str, str]:
@@ -131,13 +135,13 @@ class Coco(Format):
 def _graphs(boxes: CocoBoxes, predicates: dict[str, str]) -> Iterator[SceneGraph]:
     boxes.add_objects(by_position=False)
     raws = boxes.file.rel_annotations or []
-    for part, draft, entry in boxes.entries(raws, _Relation, "rel_annotations"):
-        predicate = draft.name(predicates, _key(entry.predicate_id), "predicate_id", part)
-        draft.relate(_key(entry.subject_id), predicate, _key(entry.object_id), entry.score)
+    for part, builder, entry in boxes.entries(raws, _CocoRelation, "rel_annotations"):
+        predicate = builder.name(predicates, _key(entry.predicate_id), "predicate_id", part)
+        builder.relate(_key(entry.subject_id), predicate, _key(entry.object_id), entry.score)
     yield from boxes.graphs()
 
 
-def _explain_no_relations(source: Source, file: _File) -> None:
+def _explain_no_relations(source: Source, file: _CocoFile) -> None:
     for key in sorted(source.outline.keys - {"rel_categories", "rel_annotations"}):
         if key.strip().lower().startswith("rel"):
             raise DataError(

@@ -12,23 +12,23 @@ from sgg.io.text import Key
 from sgg.structures.graph import Id, SceneGraph, Side
 
 
-class _Relation(msgspec.Struct):
+class _GqaRelation(msgspec.Struct):
     name: str
     object: Id
 
 
-class _Object(msgspec.Struct):
+class _GqaObject(msgspec.Struct):
     name: str
     x: float
     y: float
     w: float
     h: float
     attributes: list[str] | None = None
-    relations: list[_Relation] | None = None
+    relations: list[_GqaRelation] | None = None
 
 
-class _Image(msgspec.Struct):
-    objects: dict[Key, _Object]
+class _GqaImage(msgspec.Struct):
+    objects: dict[Key, _GqaObject]
     width: Side | None = None
     height: Side | None = None
 
@@ -50,14 +50,16 @@ def _graphs(source: Source) -> Iterator[SceneGraph]:
     photos = PhotoFinder(source, "images", "../images")
     for image_key, raw in source.json(dict[Key, msgspec.Raw]).items():
         image_id = image_key.text
-        image: _Image | None = decode_entry(raw, _Image, source, f"image {image_id}")
+        image: _GqaImage | None = decode_entry(raw, _GqaImage, source, f"image {image_id}")
         if image is None:
             continue
-        draft = GraphBuilder(source, image_id, image.width, image.height)
+        builder = GraphBuilder(source, image_id, image.width, image.height)
         for key, entry in image.objects.items():
             box = from_corner_and_size(entry.x, entry.y, entry.w, entry.h)
-            draft.add(key.text.strip(), ObjectRecord(entry.name, box, attributes=entry.attributes))
+            builder.add(
+                key.text.strip(), ObjectRecord(entry.name, box, attributes=entry.attributes)
+            )
         for key, entry in image.objects.items():
             for relation in entry.relations or ():
-                draft.relate(key.text.strip(), relation.name, str(relation.object).strip())
-        yield draft.graph(photos.find_by_id(image_id))
+                builder.relate(key.text.strip(), relation.name, str(relation.object).strip())
+        yield builder.graph(photos.find_by_id(image_id))

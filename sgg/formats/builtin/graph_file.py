@@ -105,6 +105,7 @@ def read_records(source: Source) -> Iterator[tuple[int, ImageRecord, Extras | No
 
 
 def photo_of(record: ImageRecord, photos: PhotoFinder, source: Source) -> Path | None:
+    """Return the photo that a record names, or else the one with its id in `--images`."""
     if record.image:
         return photos.find(record.image)
     return photos.find_by_id(str(record.id)) if source.options.images else None
@@ -154,7 +155,7 @@ def _decode(text: str, source: Source, place: str) -> list[tuple[ImageRecord, Ex
 def _decode_loosely(
     entry: Any, source: Source, place: str
 ) -> tuple[ImageRecord, Extras | None] | None:
-    """The slow way, for a record with unknown keys or a fault."""
+    """Decode a record that has unknown keys, missing labels or a fault. This is slower."""
     known, unknown = _part_keys(entry, ImageRecord)
     if isinstance(known, dict) and isinstance(known.get("id"), str | int):
         place = f"{place}, image {known['id']}"

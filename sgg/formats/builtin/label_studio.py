@@ -114,7 +114,7 @@ class _Value(msgspec.Struct):
     choices: list[str] | None = None
 
 
-class _Result(msgspec.Struct):
+class _TaskResult(msgspec.Struct):
     type: str
     id: Id | None = None
     value: _Value = msgspec.field(default_factory=_Value)
@@ -127,24 +127,24 @@ class _Result(msgspec.Struct):
     labels: list[str] | None = None
 
 
-class _Annotation(msgspec.Struct):
-    result: list[_Result]
+class _TaskAnnotation(msgspec.Struct):
+    result: list[_TaskResult]
     was_cancelled: bool = False
     ground_truth: bool = False
     updated_at: str | None = None
 
 
-class _Data(msgspec.Struct):
+class _TaskData(msgspec.Struct):
     image_id: Id | None = None
     width: Side | None = None
     height: Side | None = None
 
 
-class _Task(msgspec.Struct):
+class _StudioTask(msgspec.Struct):
     data: dict[str, Any]
     id: Id | None = None
-    annotations: list[_Annotation] | None = None
-    predictions: list[_Annotation | int] | None = None  # some versions export only their ids
+    annotations: list[_TaskAnnotation] | None = None
+    predictions: list[_TaskAnnotation | int] | None = None  # some versions export only their ids
 
 
 @FORMATS.register("label-studio")
@@ -193,9 +193,9 @@ class LabelStudio(WritableFormat):
 
 def _graphs(source: Source) -> Iterator[SceneGraph]:
     raws = enumerate(source.json(list[msgspec.Raw]), start=1)
-    decoded = ((n, decode_entry(raw, _Task, source, f"task number {n}")) for n, raw in raws)
-    tasks: dict[int, _Task] = {number: task for number, task in decoded if task}
-    # In an export that people have worked on, what nobody has looked at is not truth.
+    decoded = ((n, decode_entry(raw, _StudioTask, source, f"task number {n}")) for n, raw in raws)
+    tasks: dict[int, _StudioTask] = {number: task for number, task in decoded if task}
+    # In an export that people have worked on, what nobody has looked at is not ground truth.
     predicted = not any(task.annotations for task in tasks.values())
     photos = PhotoFinder(source, "images", "photos")
     originals = _original_names(photos)
@@ -203,15 +203,15 @@ def _graphs(source: Source) -> Iterator[SceneGraph]:
     for number, task in tasks.items():
         results = _prediction(task, source) if predicted else _annotation(task, source)
         if results is not None:
-            draft = _draft(task, number, source)
-            _add_objects(draft, results)
-            unlabelled += [draft.record.id] * _add_relations(draft, results)
-            yield draft.graph(_photo(task, photos, originals))
+            builder = _builder(task, number, source)
+            _add_objects(builder, results)
+            unlabelled += [builder.record.id] * _add_relations(builder, results)
+            yield builder.graph(_photo(task, photos, originals))
     images = list_some(list(dict.fromkeys(unlabelled)), 20)
     source.count(f"relations left out for having no label (images {images})", len(unlabelled))
 
 
-def _annotation(task: _Task, source: Source) -> list[_Result] | None:
+def _annotation(task: _StudioTask, source: Source) -> list[_TaskResult] | None:
     submitted = [entry for entry in task.annotations or () if not entry.was_cancelled]
     if not submitted:
         source.count("tasks left out because they were skipped, or never submitted")
@@ -220,25 +220,25 @@ def _annotation(task: _Task, source: Source) -> list[_Result] | None:
     return sorted(submitted, key=lambda e: (e.ground_truth, e.updated_at or ""))[-1].result
 
 
-def _prediction(task: _Task, source: Source) -> list[_Result]:
-    whole = [entry for entry in task.predictions or () if isinstance(entry, _Annotation)]
+def _prediction(task: _StudioTask, source: Source) -> list[_TaskResult]:
+    whole = [entry for entry in task.predictions or () if isinstance(entry, _TaskAnnotation)]
     source.count("tasks read from their predictions, as no task is annotated", bool(whole))
     source.count("tasks read as empty, having no annotation and no prediction", not whole)
     source.count("predictions passed over for a task's last", len(whole[1:]))
     return whole[-1].result if whole else []
 
 
-def _draft(task: _Task, number: int, source: Source) -> GraphBuilder:
+def _builder(task: _StudioTask, number: int, source: Source) -> GraphBuilder:
     try:
-        data = msgspec.convert(task.data, _Data, strict=False)
+        data = msgspec.convert(task.data, _TaskData, strict=False)
     except msgspec.ValidationError:
-        data = _Data()  # the keys of `data` are the user's, and may mean something else
+        data = _TaskData()  # the keys of `data` are the user's, and may mean something else
     known = (given for given in (data.image_id, task.id, number) if given is not None)
     return GraphBuilder(source, next(known), data.width, data.height)
 
 
-def _add_objects(draft: GraphBuilder, results: list[_Result]) -> None:
-    regions: dict[Id, list[_Result]] = {}  # a region has a result for each control used on it
+def _add_objects(builder: GraphBuilder, results: list[_TaskResult]) -> None:
+    regions: dict[Id, list[_TaskResult]] = {}  # a region has a result for each control used on it
     for position, result in enumerate(results):
         if _kind(result) != "relation":
             regions.setdefault(_region_id(result.id, f"#{position}"), []).append(result)
@@ -246,13 +246,13 @@ def _add_objects(draft: GraphBuilder, results: list[_Result]) -> None:
         shape = next((part for part in parts if _kind(part).startswith("rectangle")), None)
         labels = [name for p in parts for name in p.value.rectanglelabels or p.value.labels or ()]
         if shape is None:
-            draft.source.count(f"results left out for being no rectangle ({_kind(parts[0])})")
-        elif box := _box(draft, shape):
-            draft.source.count("labels passed over for a box's first", len(labels[1:]))
+            builder.source.count(f"results left out for being no rectangle ({_kind(parts[0])})")
+        elif box := _box(builder, shape):
+            builder.source.count("labels passed over for a box's first", len(labels[1:]))
             attributes = [name for part in parts for name in part.value.choices or ()]
             own_id = OWN_ID.fullmatch(str(key))
             label, user_id = next(iter(labels), ""), unquote(own_id[1]) if own_id else None
-            draft.add(
+            builder.add(
                 key,
                 ObjectRecord(
                     label, box, id=user_id, score=shape.score, attributes=attributes or None
@@ -260,7 +260,7 @@ def _add_objects(draft: GraphBuilder, results: list[_Result]) -> None:
             )
 
 
-def _kind(result: _Result) -> str:
+def _kind(result: _TaskResult) -> str:
     return result.type.strip().lower()
 
 
@@ -268,54 +268,57 @@ def _region_id(given: Id | None, default: str = "") -> str:
     return default if given is None else str(given).strip()
 
 
-def _box(draft: GraphBuilder, shape: _Result) -> Box | None:
+def _box(builder: GraphBuilder, shape: _TaskResult) -> Box | None:
     """Return the upright box around a rectangle, which turns about its top left corner."""
-    value, record = shape.value, draft.record
+    value, record = shape.value, builder.record
     width, height = shape.original_width or record.width, shape.original_height or record.height
     angle = math.radians(value.rotation or 0)
     if value.x is None or value.y is None or value.width is None or value.height is None:
-        draft.fault("malformed", f"region {shape.id}", "needs x, y, width and height. Redraw it.")
+        builder.fault("malformed", f"region {shape.id}", "needs x, y, width and height. Redraw it.")
         return None
     if not (width and height and math.isfinite(angle)):
         message = "needs original_width, original_height and a finite rotation. Redraw it."
-        draft.fault("malformed", f"region {shape.id}", message)
+        builder.fault("malformed", f"region {shape.id}", message)
         return None
     record.width, record.height = width, height
     left, top = value.x * width / 100, value.y * height / 100
     across, down = value.width * width / 100, value.height * height / 100
     if not angle:
         return left, top, left + across, top + down
-    draft.source.count("rotated rectangles replaced by the box around them")
+    builder.source.count("rotated rectangles replaced by the box around them")
     corners = [(a, d) for a in (0, across) for d in (0, down)]
     xs = [left + a * math.cos(angle) - d * math.sin(angle) for a, d in corners]
     ys = [top + a * math.sin(angle) + d * math.cos(angle) for a, d in corners]
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def _add_relations(draft: GraphBuilder, results: list[_Result]) -> int:
-    """Return how many have no label."""
+def _add_relations(builder: GraphBuilder, results: list[_TaskResult]) -> int:
+    """Add the labelled relations, and return how many have no label."""
     relations = [result for result in results if _kind(result) == "relation"]
     regions = {_region_id(result.id) for result in results if result.id is not None}
     for relation in relations:
         ends = _region_id(relation.from_id), _region_id(relation.to_id)
-        if any(end in regions and end not in draft for end in ends):
-            draft.source.count("relations left out with their region")
+        if any(end in regions and end not in builder for end in ends):
+            builder.source.count("relations left out with their region")
             continue
         ways = {"right": [ends], "left": [ends[::-1]], "bi": [ends, ends[::-1]]}
         for subject, target in ways[relation.direction]:
             for predicate in relation.labels or ():
-                draft.relate(subject, predicate, target)
+                builder.relate(subject, predicate, target)
     return sum(not relation.labels for relation in relations)
 
 
 def _original_names(photos: PhotoFinder) -> dict[str, str]:
-    """An upload gets underscores for spaces, and loses its punctuation. Return the ways back."""
+    """Return the photos' names by the form that an upload gives them.
+
+    Label Studio replaces spaces with underscores, and removes punctuation.
+    """
     stored = {name: re.sub(r"[^-\w.]", "", name.replace(" ", "_")) for name in photos.names()}
     counts = Counter(stored.values())
     return {upload: name for name, upload in stored.items() if counts[upload] == 1}
 
 
-def _photo(task: _Task, photos: PhotoFinder, originals: dict[str, str]) -> Path | None:
+def _photo(task: _StudioTask, photos: PhotoFinder, originals: dict[str, str]) -> Path | None:
     candidates = (task.data.get("image"), *task.data.values())
     address = next((text for text in candidates if isinstance(text, str) and "." in text), None)
     if address is None:

@@ -51,32 +51,32 @@ def _rows(source: Source) -> Iterator[tuple[str, dict[str, str]]]:
 
 def _graphs(source: Source) -> Iterator[SceneGraph]:
     described = _descriptions(source)
-    drafts: dict[str, GraphBuilder] = {}
+    builders: dict[str, GraphBuilder] = {}
     for place, row in _rows(source):
-        if row["ImageID"] not in drafts:
-            drafts[row["ImageID"]] = GraphBuilder(source, row["ImageID"])
+        if row["ImageID"] not in builders:
+            builders[row["ImageID"]] = GraphBuilder(source, row["ImageID"])
         try:
-            _add_row(drafts[row["ImageID"]], row, described)
+            _add_row(builders[row["ImageID"]], row, described)
         except ValueError as error:
             source.fault("malformed", f"{place}, image {row['ImageID']}", str(error))
     photos = PhotoFinder(source, "images")
-    for image_id, draft in drafts.items():
+    for image_id, builder in builders.items():
         photo = photos.find_by_id(image_id)
         if size := source.options.assumed_size or size_from_photo(photo, image_id, source, _HINT):
-            yield _in_pixels(draft, *size).graph(photo)
+            yield _in_pixels(builder, *size).graph(photo)
 
 
-def _add_row(draft: GraphBuilder, row: Mapping[str, str], described: Mapping[str, str]) -> None:
+def _add_row(builder: GraphBuilder, row: Mapping[str, str], described: Mapping[str, str]) -> None:
     labels = [row["LabelName1"], row["LabelName2"]]
     unnamed = sum(label.startswith("/") and label.lower() not in described for label in labels)
-    draft.source.count("labels kept as ids, as no class-descriptions file names them", unnamed)
+    builder.source.count("labels kept as ids, as no class-descriptions file names them", unnamed)
     first, second = (described.get(label.lower(), label) for label in labels)
-    subject = draft.merge(first, _box(row, 1))
+    subject = builder.merge(first, _box(row, 1))
     if row["RelationshipLabel"].lower() == _ATTRIBUTE:
-        entry = draft[subject]
+        entry = builder[subject]
         entry.attributes = list(dict.fromkeys([*(entry.attributes or ()), second]))
     else:
-        draft.relate(subject, row["RelationshipLabel"], draft.merge(second, _box(row, 2)))
+        builder.relate(subject, row["RelationshipLabel"], builder.merge(second, _box(row, 2)))
 
 
 def _box(row: Mapping[str, str], end: int) -> Box:
@@ -95,12 +95,12 @@ def _fraction(row: Mapping[str, str], column: str) -> float:
     return value
 
 
-def _in_pixels(draft: GraphBuilder, width: int, height: int) -> GraphBuilder:
-    draft.record.width, draft.record.height = width, height
-    for entry in draft.record.objects:
+def _in_pixels(builder: GraphBuilder, width: int, height: int) -> GraphBuilder:
+    builder.record.width, builder.record.height = width, height
+    for entry in builder.record.objects:
         left, top, right, bottom = entry.box
         entry.box = left * width, top * height, right * width, bottom * height
-    return draft
+    return builder
 
 
 def _descriptions(source: Source) -> dict[str, str]:

@@ -12,22 +12,22 @@ from sgg.formats.records import ObjectRecord
 from sgg.structures.graph import Box, Id, SceneGraph, Side
 
 
-class _Annotation(msgspec.Struct):
+class _PsgAnnotation(msgspec.Struct):
     bbox: Box
     category_id: int
     bbox_mode: Annotated[int, msgspec.Meta(ge=0, le=1)] = 0  # corners; 1 is corner and size
 
 
-class _Image(msgspec.Struct):
+class _PsgImage(msgspec.Struct):
     image_id: Id
     file_name: str
-    annotations: list[_Annotation]
+    annotations: list[_PsgAnnotation]
     relations: list[tuple[int, int, int]]  # subject, object, predicate
     width: Side | None = None
     height: Side | None = None
 
 
-class _File(msgspec.Struct):
+class _PsgFile(msgspec.Struct):
     data: list[msgspec.Raw]
     thing_classes: list[str]
     stuff_classes: list[str]
@@ -47,27 +47,27 @@ class Psg(Format):
         return ("train", "test")
 
     def read(self, source: Source) -> Contents:
-        file: _File = source.json(_File)
+        file: _PsgFile = source.json(_PsgFile)
         labels = file.thing_classes + file.stuff_classes
         return Contents(_graphs(source, file, labels), declared(labels, file.predicate_classes))
 
 
-def _graphs(source: Source, file: _File, labels: list[str]) -> Iterator[SceneGraph]:
+def _graphs(source: Source, file: _PsgFile, labels: list[str]) -> Iterator[SceneGraph]:
     photos = PhotoFinder(source, "coco", "../coco", "images")
     tested = {str(image_id).strip() for image_id in file.test_image_ids or ()}
     for position, raw in enumerate(file.data):
-        image: _Image | None = decode_entry(raw, _Image, source, f"data[{position}]")
+        image: _PsgImage | None = decode_entry(raw, _PsgImage, source, f"data[{position}]")
         if image is None:
             continue
         split = "test" if str(image.image_id).strip() in tested else "train"
         if source.options.split not in (None, split):
             continue
-        draft = GraphBuilder(source, image.image_id, image.width, image.height)
+        builder = GraphBuilder(source, image.image_id, image.width, image.height)
         for row, entry in enumerate(image.annotations):
-            label = draft.name(labels, entry.category_id, "category_id", f"object {row}")
+            label = builder.name(labels, entry.category_id, "category_id", f"object {row}")
             box = from_corner_and_size(*entry.bbox) if entry.bbox_mode else entry.bbox
-            draft.add(row, ObjectRecord(label, box))
+            builder.add(row, ObjectRecord(label, box))
         for row, (subject, target, number) in enumerate(image.relations):
-            predicate = draft.name(file.predicate_classes, number, "predicate", f"relation {row}")
-            draft.relate(subject, predicate, target)
-        yield draft.graph(photos.find(image.file_name))
+            predicate = builder.name(file.predicate_classes, number, "predicate", f"relation {row}")
+            builder.relate(subject, predicate, target)
+        yield builder.graph(photos.find(image.file_name))

@@ -63,10 +63,10 @@ def _graphs(files: dict[str, CocoBoxes], relations: _Relations) -> Iterator[Scen
         if getattr(relations, split) is None:
             boxes.source.fault("malformed", _RELATIONS, f"has no {split!r}. Add its relations.")
         for key, triplets in (getattr(relations, split) or {}).items():
-            draft = boxes.draft(key.text, f"{split} in {_RELATIONS}")
+            builder = boxes.builder(key.text, f"{split} in {_RELATIONS}")
             for position, (subject, target, number) in enumerate(triplets):
-                if draft:
+                if builder:
                     part = f"relation {position}"
-                    predicate = draft.name(relations.rel_categories, number, "predicate", part)
-                    draft.relate(subject, predicate, target)
+                    predicate = builder.name(relations.rel_categories, number, "predicate", part)
+                    builder.relate(subject, predicate, target)
         yield from boxes.graphs()

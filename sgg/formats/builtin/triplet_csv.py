@@ -104,24 +104,24 @@ def _graphs(source: Source) -> Iterator[SceneGraph]:
         labels=_usual_spellings(row[end] for _, row in rows for end in _ENDS),
         predicates=_usual_spellings(row["predicate"] for _, row in rows),
     )
-    drafts: dict[str, GraphBuilder] = {}
+    builders: dict[str, GraphBuilder] = {}
     for place, row in rows:
         image_id = row.get("image_id") or portable(row.get("image", ""))
         try:
             if not image_id:
                 raise ValueError("names no image. Fill that cell in on every row.")
-            sheet.add_row(drafts.setdefault(image_id, GraphBuilder(source, image_id)), row)
+            sheet.add_row(builders.setdefault(image_id, GraphBuilder(source, image_id)), row)
         except ValueError as error:
             source.fault(
                 "malformed", f"{place}, image {image_id}" if image_id else place, str(error)
             )
     photos = PhotoFinder(source, "images", "photos")
-    for image_id, draft in drafts.items():
-        yield draft.graph(photos.find_by_id(draft.record.image or image_id))
+    for image_id, builder in builders.items():
+        yield builder.graph(photos.find_by_id(builder.record.image or image_id))
 
 
 def _usual_spellings(cells: Iterable[str]) -> dict[str, str]:
-    """Map each name to its commonest spelling: spreadsheets and keyboards change them unasked."""
+    """Return each name's commonest spelling, since spreadsheets change case unasked."""
     counts = Counter(map(clean_name, cells))
     return {
         _spelling_key(name): name for name in sorted(counts, key=lambda name: (counts[name], name))
@@ -134,17 +134,17 @@ def _spelling_key(name: str) -> str:
 
 @dataclass(frozen=True)
 class _Sheet:
-    """What the whole file says about how to read a row. A bad row raises ValueError."""
+    """Reads rows with the whole file's decimal mark and spellings. A bad row raises ValueError."""
 
     source: Source
     decimal: str | None
     labels: Mapping[str, str]
     predicates: Mapping[str, str]
 
-    def add_row(self, draft: GraphBuilder, row: _Row) -> None:
-        self._describe_image(draft, row)
+    def add_row(self, builder: GraphBuilder, row: _Row) -> None:
+        self._describe_image(builder, row)
         ends = [self._end(row, end) for end in _ENDS]
-        keys = [draft.merge(*end) for end in ends if end]
+        keys = [builder.merge(*end) for end in ends if end]
         if not (keys or row["predicate"] or has_photo_suffix(row.get("image", ""))):
             raise ValueError("is neither a triplet nor a photo's name. Remove the row.")
         if row["predicate"] or len(keys) == 2:
@@ -153,14 +153,16 @@ class _Sheet:
             score = self._number(row, "score") if row.get("score") else None
             if score is not None and not 0 <= score <= 1:
                 raise ValueError(f"score is {row['score']}. Give a number from 0 to 1.")
-            draft.relate(keys[0], self._spelled(row["predicate"], self.predicates), keys[1], score)
+            builder.relate(
+                keys[0], self._spelled(row["predicate"], self.predicates), keys[1], score
+            )
 
-    def _describe_image(self, draft: GraphBuilder, row: _Row) -> None:
+    def _describe_image(self, builder: GraphBuilder, row: _Row) -> None:
         for column in filter(row.get, ("image", "width", "height")):
             value = portable(row[column]) if column == "image" else self._side(row, column)
-            if (earlier := getattr(draft.record, column)) not in (None, value):
+            if (earlier := getattr(builder.record, column)) not in (None, value):
                 raise ValueError(f"{column} is {value}, but {earlier} further up. Correct one.")
-            setattr(draft.record, column, value)
+            setattr(builder.record, column, value)
 
     def _side(self, row: _Row, column: str) -> int:
         side = self._number(row, column)

@@ -139,8 +139,8 @@ def _arrays(table: GraphTable) -> dict[str, NDArray[Any]]:
     for name in ("labels", "predicates"):
         arrays[name] = table.column(name).astype(np.int64)[:, None] + 1
     boxes = table.column("boxes")
-    if (unsound := np.flatnonzero(~(boxes[:, 2:] >= boxes[:, :2]).all(axis=1))).size:
-        images = [table.ids[image] for image in np.unique(table.images_of("boxes")[unsound])]
+    if (inverted := np.flatnonzero(~(boxes[:, 2:] >= boxes[:, :2]).all(axis=1))).size:
+        images = [table.ids[image] for image in np.unique(table.images_of("boxes")[inverted])]
         raise DataError(f"VG150 files cannot hold inverted boxes. Correct {list_some(images)}.")
     sizes = table.sizes[table.images_of("boxes")]
     inside = np.clip(boxes, 0, np.tile(sizes, 2))

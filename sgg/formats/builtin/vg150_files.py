@@ -37,7 +37,7 @@ class IndexEntry(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Row:
+class Vg150Row:
     """One image, with ids as they are stored."""
 
     entry: IndexEntry
@@ -50,6 +50,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Vg150Files:
+    """The contents of the HDF5 file, the dictionary and the image index."""
+
     source: Source
     vocabulary: Vocabulary
     index: list[IndexEntry]
@@ -99,7 +101,7 @@ class Vg150Files:
             validation_rows=None if noted is None else int(noted),
         )
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self) -> Iterator[Vg150Row]:
         """Yield the images that the source's options choose, in file order."""
         options = self.source.options
         chosen = self._in_split()
@@ -153,7 +155,7 @@ class Vg150Files:
             )
         return len(pool)
 
-    def _row(self, position: int) -> Row | None:
+    def _row(self, position: int) -> Vg150Row | None:
         first_box, last_box, first_relation, last_relation = self.ranges[position].tolist()
         boxes = _span(first_box, last_box, len(self.boxes))
         relations = _span(first_relation, last_relation, len(self.predicates))
@@ -165,7 +167,7 @@ class Vg150Files:
             )
             self._fault(position, "index-out-of-range", "", message)
             return None
-        row = Row(
+        row = Vg150Row(
             self.index[position],
             _corners(self.boxes[boxes]),
             self.labels[boxes],
@@ -176,12 +178,12 @@ class Vg150Files:
         if not self.vocabulary.attributes:
             unnamed = np.count_nonzero(self.attributes[boxes])
             self.source.count("attributes left out, since the dictionary names none", unnamed)
-        return row if self._is_sound(position, row, boxes, relations) else None
+        return row if self._is_valid(position, row, boxes, relations) else None
 
-    def _is_sound(self, position: int, row: Row, boxes: slice, relations: slice) -> bool:
+    def _is_valid(self, position: int, row: Vg150Row, boxes: slice, relations: slice) -> bool:
         before = len(self.source.faults)
         known = self.vocabulary
-        for owner, name, values, low, high in (
+        for noun, name, values, low, high in (
             ("object", "labels", row.labels, 1, len(known.objects)),
             ("object", "attributes", row.attributes, 0, len(known.attributes)),
             ("relation", "predicates", row.predicates, 1, len(known.predicates)),
@@ -195,10 +197,10 @@ class Vg150Files:
         ):
             for at in np.argwhere((values < low) | (values > high)):
                 message = f"`{name}` holds {values[tuple(at)]}. Give a number from {low} to {high}."
-                self._fault(position, "index-out-of-range", f", {owner} {at[0]}", message)
+                self._fault(position, "index-out-of-range", f", {noun} {at[0]}", message)
         stored = self.boxes[boxes]
-        sound = (stored[:, :2] >= 0) & (stored[:, 2:] > 0) & (abs(row.corners[:, 2:]) < 2**24)
-        for box in np.flatnonzero(~sound.all(axis=1)):
+        valid = (stored[:, :2] >= 0) & (stored[:, 2:] > 0) & (abs(row.corners[:, 2:]) < 2**24)
+        for box in np.flatnonzero(~valid.all(axis=1)):
             message = (
                 f"`boxes_1024` holds {stored[box].tolist()}. "
                 "Give the centre, then a width and a height above 0."
@@ -212,7 +214,7 @@ class Vg150Files:
         image_id = self.index[position].image_id
         self.source.fault(kind, f"row {position}, image {image_id}{part}", message)
 
-    def _overlapping(self, row: Row) -> Row | None:
+    def _overlapping(self, row: Vg150Row) -> Vg150Row | None:
         # Corners count as pixels here, so boxes that only touch do overlap.
         kept = (shared_sides(*row.corners[row.pairs.T]) + 1 > 0).all(axis=-1)
         self.source.count("relations left out because their boxes do not overlap", (~kept).sum())
@@ -220,7 +222,7 @@ class Vg150Files:
             self.source.count("images left out because no related boxes overlap")
             return None
         pairs, predicates = row.pairs[kept], row.predicates[kept]
-        return Row(row.entry, row.corners, row.labels, row.attributes, pairs, predicates)
+        return Vg150Row(row.entry, row.corners, row.labels, row.attributes, pairs, predicates)
 
 
 def shared_sides(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:

@@ -17,7 +17,7 @@ from sgg.structures.graph import Id, SceneGraph
 _PARTS = ("objects", "attributes", "relationships")  # each is a key, and the name of a file
 
 
-class _Object(msgspec.Struct):
+class _GenomeObject(msgspec.Struct):
     object_id: int
     x: float
     y: float
@@ -31,19 +31,19 @@ class _Object(msgspec.Struct):
 
 class _Relationship(msgspec.Struct):
     predicate: str
-    subject: _Object | None = None
-    object: _Object | None = None
+    subject: _GenomeObject | None = None
+    object: _GenomeObject | None = None
     subject_id: int | None = None
     object_id: int | None = None
 
 
 class _Part(msgspec.Struct):
-    objects: list[_Object] | None = None
-    attributes: list[_Object] | None = None
+    objects: list[_GenomeObject] | None = None
+    attributes: list[_GenomeObject] | None = None
     relationships: list[_Relationship] | None = None
 
 
-class _Header(msgspec.Struct):
+class _GenomeId(msgspec.Struct):
     image_id: Id
 
 
@@ -75,57 +75,57 @@ def _graphs(source: Source, paths: list[Path]) -> Iterator[SceneGraph]:
     entries = source.json(list[IndexEntry], index) if index else []
     sizes = {str(entry.image_id): (entry.width, entry.height) for entry in entries}
     for image_id, raws in _by_image(source, paths).items():
-        draft = GraphBuilder(source, image_id, *sizes.get(image_id, ()))
+        builder = GraphBuilder(source, image_id, *sizes.get(image_id, ()))
         parts = [decode_entry(raw, _Part, source, f"image {image_id}{at}") for at, raw in raws]
-        _fill(draft, list(filter(None, parts)))
-        yield draft.graph(photos.find_any(f"{image_id}.jpg"))
+        _fill(builder, list(filter(None, parts)))
+        yield builder.graph(photos.find_any(f"{image_id}.jpg"))
 
 
 def _by_image(source: Source, paths: list[Path]) -> dict[str, list[tuple[str, msgspec.Raw]]]:
-    """Join the files. Each entry stays undecoded until its turn, which saves gigabytes."""
+    """Return the files' entries by image id, still undecoded, which saves gigabytes."""
     joined: dict[str, list[tuple[str, msgspec.Raw]]] = {}
     for path in paths:
         at = "" if path == source.path else f" of {path.name}"
         for position, raw in enumerate(source.json(list[msgspec.Raw], path)):
-            if header := decode_entry(raw, _Header, source, f"entry {position}{at}"):
+            if header := decode_entry(raw, _GenomeId, source, f"entry {position}{at}"):
                 joined.setdefault(str(header.image_id).strip(), []).append((at, raw))
     return joined
 
 
-def _fill(draft: GraphBuilder, parts: list[_Part]) -> None:
+def _fill(builder: GraphBuilder, parts: list[_Part]) -> None:
     relationships = [entry for part in parts for entry in part.relationships or ()]
     objects = [entry for part in parts for entry in part.objects or part.attributes or ()]
     objects += filter(None, (end for r in relationships for end in (r.subject, r.object)))
     for entry in objects:
-        _add(draft, entry)
+        _add(builder, entry)
     merged = {old: entry.object_id for entry in objects for old in entry.merged_object_ids or ()}
     for relation in relationships:
         subject = relation.subject.object_id if relation.subject else relation.subject_id
         target = relation.object.object_id if relation.object else relation.object_id
         if subject is None or target is None:
-            draft.fault("malformed", f"relation {relation.predicate!r}", "lacks an end. Add it.")
+            builder.fault("malformed", f"relation {relation.predicate!r}", "lacks an end. Add it.")
             continue
-        ends = [end if end in draft else merged.get(end) for end in (subject, target)]
-        predicate = _lowered(relation.predicate, draft.source)
+        ends = [end if end in builder else merged.get(end) for end in (subject, target)]
+        predicate = _lowered(relation.predicate, builder.source)
         # The published files have both faults, and nobody can correct those.
-        if not all(end in draft for end in ends):
-            draft.source.count("relations left out because their object is not listed")
+        if not all(end in builder for end in ends):
+            builder.source.count("relations left out because their object is not listed")
         elif not predicate:
-            draft.source.count("relations left out for having no predicate")
+            builder.source.count("relations left out for having no predicate")
         else:
-            draft.relate(ends[0], predicate, ends[1])
+            builder.relate(ends[0], predicate, ends[1])
 
 
-def _add(draft: GraphBuilder, entry: _Object) -> None:
+def _add(builder: GraphBuilder, entry: _GenomeObject) -> None:
     box = from_corner_and_size(entry.x, entry.y, entry.w, entry.h)
-    if entry.object_id not in draft:
-        name = _lowered(entry.name or next(iter(entry.names or ()), ""), draft.source)
+    if entry.object_id not in builder:
+        name = _lowered(entry.name or next(iter(entry.names or ()), ""), builder.source)
         if not name:
-            return draft.source.count("objects left out for having no name")
-        draft.add(entry.object_id, ObjectRecord(name, box, attributes=[]))
-    known = draft[entry.object_id]
-    draft.source.count("later boxes of one object passed over for its first", known.box != box)
-    added = (_lowered(name, draft.source) for name in entry.attributes or ())
+            return builder.source.count("objects left out for having no name")
+        builder.add(entry.object_id, ObjectRecord(name, box, attributes=[]))
+    known = builder[entry.object_id]
+    builder.source.count("later boxes of one object passed over for its first", known.box != box)
+    added = (_lowered(name, builder.source) for name in entry.attributes or ())
     known.attributes = list(dict.fromkeys([*(known.attributes or ()), *added]))
     return None
 

@@ -53,14 +53,14 @@ def _graphs(source: Source, objects: list[str], predicates: list[str]) -> Iterat
     photos = PhotoFinder(source, usual, f"sg_dataset/{usual}", f"../sg_dataset/{usual}", "images")
     for key, raw in source.json(dict[Key, msgspec.Raw]).items():
         name = portable(key.text)
-        draft = GraphBuilder(source, name.removesuffix(PurePosixPath(name).suffix))
+        builder = GraphBuilder(source, name.removesuffix(PurePosixPath(name).suffix))
         triplets = decode_entry(raw, list[_Triplet], source, f"image {name}")
         for position, triplet in enumerate(triplets or ()):
             part, ends = f"relation {position}", []
             for end in (triplet.subject, triplet.object):
                 top, bottom, left, right = end.bbox
-                label = draft.name(objects, end.category, "category", part)
-                ends.append(draft.merge(label, (left, top, right, bottom)))
-            predicate = draft.name(predicates, triplet.predicate, "predicate", part)
-            draft.relate(ends[0], predicate, ends[1])
-        yield draft.graph(photos.find(name))
+                label = builder.name(objects, end.category, "category", part)
+                ends.append(builder.merge(label, (left, top, right, bottom)))
+            predicate = builder.name(predicates, triplet.predicate, "predicate", part)
+            builder.relate(ends[0], predicate, ends[1])
+        yield builder.graph(photos.find(name))

@@ -49,6 +49,8 @@ class CustomPrediction(Format):
 
 
 class CustomFile:
+    """A reader of custom_prediction.json."""
+
     def __init__(self, source: Source) -> None:
         path = source.beside(INFO_FILE)
         if path is None:
@@ -68,33 +70,39 @@ class CustomFile:
         test_size: Size = TEST_SIZE,
         identify: Callable[[str], tuple[str, Size | None]] = lambda name: (name, None),
     ) -> Iterator[SceneGraph]:
-        """Yield graphs in the photos' own pixels. A `test_size` of (0, 0) says that they are so.
+        """Yield graphs in the photos' own pixels.
 
-        `identify` turns a photo's path below the common folder into its id, and its size if known.
+        Args:
+            keep: how many of an image's best triplets to keep, besides each pair's best.
+            test_size: the short and longest side that the model saw; (0, 0) for no resizing.
+            identify: gives the id, and the size if known, of a photo's path below the common
+                folder.
         """
         finder, below = PhotoFinder(self._source), _below_common_folder(self._photos)
         for entry, text in self._source.json(dict[Key, msgspec.Raw]).items():
             key = entry.text
-            namer = LegacyDecoder(self.vocabulary, f'{self._source.path}: entry "{key}"')
+            decoder = LegacyDecoder(self.vocabulary, f'{self._source.path}: entry "{key}"')
             if not (key.isdecimal() and int(key) < len(self._photos)):
-                raise namer.error(f"{INFO_FILE} lists no such photo. Use the one of the same run.")
+                raise decoder.error(
+                    f"{INFO_FILE} lists no such photo. Use the one of the same run."
+                )
             try:
                 fields = msgspec.json.decode(text, type=dict[str, Any])
             except msgspec.ValidationError as error:
-                raise namer.error(f"{error}. Correct that entry.") from error
+                raise decoder.error(f"{error}. Correct that entry.") from error
             if missing := [name for name in _KEYS if name not in fields]:
-                raise namer.error(f"has no {missing[0]}. Give the file as the original wrote it.")
+                raise decoder.error(f"has no {missing[0]}. Give the file as the original wrote it.")
             image_id, size = identify(below[int(key)])
             photo = finder.find(self._photos[int(key)])
             keys = (*_KEYS, "bbox_attribute_scores")
-            graph = namer.prediction(fields, keys, keep, id=image_id, image=photo)
+            graph = decoder.prediction(fields, keys, keep, id=image_id, image=photo)
             if "resized_size" in fields:  # only our own files say so
                 frame, size = (
-                    _size(namer, fields, name) for name in ("resized_size", "image_size")
+                    _size(decoder, fields, name) for name in ("resized_size", "image_size")
                 )
                 yield _at_full_size(graph, frame, size)
             elif any(test_size):
-                size = size or _size_of(photo, namer)
+                size = size or _size_of(photo, decoder)
                 yield _at_full_size(graph, resized_size(size, *test_size), size)
             else:
                 yield graph
@@ -107,18 +115,18 @@ def _below_common_folder(photos: list[str]) -> list[str]:
     return ["/".join(path[shared:]) for path in parts]
 
 
-def _size(namer: LegacyDecoder, fields: dict[str, Any], key: str) -> Size:
-    width, height = namer.array(fields.get(key), key, np.int64, 2).tolist()
+def _size(decoder: LegacyDecoder, fields: dict[str, Any], key: str) -> Size:
+    width, height = decoder.array(fields.get(key), key, np.int64, 2).tolist()
     if min(width, height) < 1:
-        raise namer.error(f"{key} is {width} by {height}. Give a width and a height in pixels.")
+        raise decoder.error(f"{key} is {width} by {height}. Give a width and a height in pixels.")
     return width, height
 
 
-def _size_of(photo: Path, namer: LegacyDecoder) -> Size:
+def _size_of(photo: Path, decoder: LegacyDecoder) -> Size:
     try:
         return photo_size(photo, upright=False)  # the original ignores a rotation tag
     except PhotoError as error:
-        raise namer.error(
+        raise decoder.error(
             f"its boxes are in a resized frame, and undoing that needs the photo's size. {error} "
             "--images names the photos' folder."
         ) from error

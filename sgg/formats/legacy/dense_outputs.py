@@ -15,7 +15,7 @@ TRIPLETS_KEPT = 100
 
 @dataclass(frozen=True)
 class LegacyDecoder:
-    """Checks one image's numbers, and gives them their names. `where` starts each error."""
+    """Validates one image's arrays, and names their classes. `where` starts each error."""
 
     vocabulary: Vocabulary
     where: str
@@ -102,7 +102,10 @@ class LegacyDecoder:
 def _worth_keeping(
     probabilities: NDArray[np.float32], ends: NDArray[np.float32], keep: int
 ) -> tuple[NDArray[np.intp], ...]:
-    """80 objects make 316,000 triplets, most of which change no score up to K = `keep`."""
+    """Return the pair and predicate of each triplet that can affect a metric up to K = `keep`.
+
+    80 objects make 316,000 triplets, and most cannot.
+    """
     kept = np.ones(probabilities.shape, bool)
     if probabilities.size > keep:
         kept[:] = False

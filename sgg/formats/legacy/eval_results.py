@@ -1,4 +1,4 @@
-"""The original's eval_results.pytorch, which holds a test run's truth and predictions."""
+"""The original's eval_results.pytorch, which holds a test run's ground truth and predictions."""
 
 import logging
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ _PREDICTION_KEYS = (
 
 
 class _BoxList:
-    """Takes the pickled attributes of the original's class, and has no code to run."""
+    """A stand-in for the original's class, which takes its pickled attributes and runs no code."""
 
     bbox: Any = None
     size: Any = None
@@ -45,7 +45,7 @@ class _VisualInfo(msgspec.Struct):
 
 @FORMATS.register("eval-results")
 class EvalResults(Format):
-    """Reads as its predictions."""
+    """The format, whose graphs are the file's predictions."""
 
     def recognises(self, source: Source) -> bool:
         is_torch = source.magic.startswith((b"PK\x03\x04", b"\x80"))
@@ -57,24 +57,28 @@ class EvalResults(Format):
 
 
 class ResultsFile:
-    """The file names no image. Ids are the photos' in visual_info.json beside it, or positions."""
+    """A reader of the ground truth and the predictions in eval_results.pytorch.
+
+    The file names no image. Ids come from the photos in visual_info.json beside it, or are
+    positions.
+    """
 
     def __init__(self, source: Source) -> None:
         self._source = source
         self.vocabulary = source.options.vocabulary or vg150()
 
     def truths(self) -> Iterator[SceneGraph]:
-        for namer, header, fields in self._entries("groundtruths"):
-            objects = namer.objects(fields["bbox"], fields.get("labels"), "labels")
+        for decoder, header, fields in self._entries("groundtruths"):
+            objects = decoder.objects(fields["bbox"], fields.get("labels"), "labels")
             key = "relation_tuple"
-            relations = namer.array(fields.get(key, ()), key, np.int64, -1, 3)
-            namer.check_pairs(relations[:, :2], key, len(objects["boxes"]))
-            predicates = namer.named(relations[:, 2], key, self.vocabulary.predicates)
+            relations = decoder.array(fields.get(key, ()), key, np.int64, -1, 3)
+            decoder.check_pairs(relations[:, :2], key, len(objects["boxes"]))
+            predicates = decoder.named(relations[:, 2], key, self.vocabulary.predicates)
             yield SceneGraph(**header, **objects, pairs=relations[:, :2], predicates=predicates)
 
     def predictions(self, keep: int = TRIPLETS_KEPT) -> Iterator[SceneGraph]:
-        for namer, header, fields in self._entries("predictions"):
-            yield namer.prediction(fields, _PREDICTION_KEYS, keep, **header)
+        for decoder, header, fields in self._entries("predictions"):
+            yield decoder.prediction(fields, _PREDICTION_KEYS, keep, **header)
 
     @cached_property
     def _content(self) -> dict[str, list[_BoxList]]:
@@ -106,14 +110,14 @@ class ResultsFile:
         if len(entries) > len(self._content["groundtruths"]):
             raise DataError(f"{self._source.path}: has more predictions than images. Test again.")
         for position, entry in enumerate(entries):
-            namer = LegacyDecoder(self.vocabulary, f"{self._source.path}: {key}[{position}]")
+            decoder = LegacyDecoder(self.vocabulary, f"{self._source.path}: {key}[{position}]")
             if entry.mode != "xyxy" or not isinstance(entry.extra_fields, dict):
-                raise namer.error("is not a list of xyxy boxes. Give the original's own file.")
-            width, height = namer.array(entry.size, "size", np.int64, 2).tolist()
+                raise decoder.error("is not a list of xyxy boxes. Give the original's own file.")
+            width, height = decoder.array(entry.size, "size", np.int64, 2).tolist()
             photo: Path | None = None
             image_id = str(position)
             if self._photos:
                 photo = finder.find(self._photos[position])
                 image_id = PurePosixPath(self._photos[position]).stem
             header = {"id": image_id, "image": photo, "width": width, "height": height}
-            yield namer, header, {**entry.extra_fields, "bbox": entry.bbox}
+            yield decoder, header, {**entry.extra_fields, "bbox": entry.bbox}
