@@ -128,11 +128,11 @@ def _records(
     rows_in_file: Mapping[str, Sequence[int]] | None = None,
 ) -> Iterator[tuple[int, str]]:
     """Yield each found row of a column with its name, such as "image 7, object 2"."""
-    counts, owners = table.counts(column), table.images_of(column)
+    counts, images = table.counts(column), table.images_of(column)
     starts = counts.cumsum() - counts
     noun = "object" if column == "boxes" else "relation"
     for at in np.flatnonzero(found).tolist():
-        image_id, row = table.ids[owners[at]], at - starts[owners[at]]
+        image_id, row = table.ids[images[at]], at - starts[images[at]]
         if rows_in_file and (rows := rows_in_file.get(image_id, ()))[row:]:
             row = rows[row]
         yield at, f"image {image_id}, {noun} {row}"
@@ -201,13 +201,13 @@ def unseen_in_training(
         seen, counts = train.name_counts(column), table.name_counts(column)
         listed = table.vocabulary.names_of(column)
         positions, first_rows = np.unique(table.column(column), return_index=True)
-        for position, owner in zip(positions, table.images_of(column)[first_rows], strict=True):
+        for position, image in zip(positions, table.images_of(column)[first_rows], strict=True):
             if (name := listed[position]) not in seen:
                 message = (
                     f"{noun} {name!r} is used {counts[name]:,}× in {split} and never in train. "
                     "Give it training examples, or rename it."
                 )
-                yield Fault("unseen-in-training", file, f"image {table.ids[owner]}", message)
+                yield Fault("unseen-in-training", file, f"image {table.ids[image]}", message)
 
 
 def missing_photos(table: GraphTable, file: str) -> Iterator[Fault]:
@@ -311,8 +311,8 @@ def quick_check(table: GraphTable, *, name: str, need_photos: bool) -> None:
         if records := [fault.record for fault in faults if fault.kind == kind]:
             logger.warning("%s: %d %s: %s", name, len(records), rule, list_some(records, 20, "; "))
     warn_of_spellings(table, name)
-    for guess in (fault for fault in faults if fault.kind == "box-convention"):
-        logger.warning("%s", guess)
+    for suspect in (fault for fault in faults if fault.kind == "box-convention"):
+        logger.warning("%s", suspect)
     raise_faults([f for f in faults if f.kind not in (*_TRAINING_RULES, "box-convention")])
 
 

@@ -84,7 +84,7 @@ def paint(
 
 
 SIZE = (192, 160)
-_APART = 14  # the least gap between couples
+_APART = 14  # the minimum gap between couples
 _NEAR = 7  # the gap within a couple that does not touch
 
 # Each predicate's share of the relations, and the shape that is most often its subject.

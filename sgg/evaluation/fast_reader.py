@@ -39,8 +39,6 @@ def graph_file_batches(
 class _Faulty(Exception):
     """The file has a fault, which the ordinary reader will describe."""
 
-    pass
-
 
 def _batches(source: Source, name_index: NameIndex, photos: bool) -> Iterator[PackedGraphs]:
     finder, names = PhotoFinder(source), [*map(_AsWritten, name_index.values())]
