@@ -264,21 +264,18 @@ def _own_splits(table: GraphTable, source: GraphSource) -> dict[str, GraphTable]
 
 
 _JOBS = (
-    ("check", "list every fault, with its file and record", add_check_arguments, check),
-    ("stats", "count the classes, and score a frequency table", add_stats_arguments, stats),
-    (
-        "convert",
-        "write it in another format; rename, trim or split it",
-        add_convert_arguments,
-        convert,
-    ),
+    (check, "list every fault, with its file and record", add_check_arguments),
+    (stats, "count the classes, and score a frequency table", add_stats_arguments),
+    (convert, "write it in another format; rename, trim or split it", add_convert_arguments),
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     jobs = parser.add_subparsers(metavar="JOB", required=True)
-    for name, summary, add_options, job in _JOBS:
-        command = jobs.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+    for job, summary, add_options in _JOBS:
+        command = jobs.add_parser(
+            job.__name__, help=summary, description=f"{summary.capitalize()}."
+        )
         command.add_argument(
             "data", metavar="DATA", help="a path in any known format, or a catalog name"
         )

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
@@ -15,6 +14,7 @@ from sgg.cli.options import add_reading_arguments, open_data, positive
 from sgg.structures.errors import ConfigError, DataError, list_some, suggest
 from sgg.structures.graph import SceneGraph
 from sgg.visualize.gallery import PAGE_NAME, open_gallery
+from sgg.visualize.text import above_score
 
 logger = logging.getLogger(__name__)
 
@@ -42,8 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not 0 <= args.show_from <= 1:
         raise ConfigError(f"--show-from is {args.show_from}. Give a number from 0 to 1.")
-    graphs: Iterable[SceneGraph]
-    graphs = open_data(args, args.data, args.split)
+    graphs: Iterable[SceneGraph] = open_data(args, args.data, args.split)
     if args.id:
         graphs = _only(graphs, args.id, args.data)
     predicates: set[str] = set()
@@ -54,9 +53,7 @@ def run(args: argparse.Namespace) -> int:
         for graph in tqdm(itertools.islice(graphs, args.limit), unit=" graphs", disable=None):
             predicates.update(graph.predicates)
             if args.show_from:
-                graph = graph.select_relations(
-                    np.flatnonzero(graph.triplet_scores() >= args.show_from)
-                )
+                graph = above_score(graph, args.show_from)
             gallery.add(graph.without_predicates(args.without))
     for name in sorted(set(args.without) - predicates):
         logger.warning(

@@ -20,6 +20,7 @@ from sgg.formats.table import GraphTable
 from sgg.io.hashing import file_digest
 from sgg.io.images import open_photo, photo_size
 from sgg.io.prefetch import work_ahead
+from sgg.structures.batch import Size
 from sgg.structures.boxes import is_empty
 from sgg.structures.errors import PhotoError, list_some
 from sgg.structures.vocabulary import Vocabulary
@@ -222,16 +223,6 @@ def missing_photos(table: GraphTable, file: str) -> Iterator[Fault]:
         yield Fault("missing-photo", file, f"image {image_id}", message)
 
 
-@dataclass(frozen=True)
-class _Inspection:
-    """What decoding one photo showed."""
-
-    digest: bytes = b""
-    size: tuple[int, int] = (0, 0)  # as the models see it
-    other_size: tuple[int, int] = (0, 0)  # with the EXIF rotation treated the other way
-    damage: str = ""
-
-
 class PhotoInspector:
     """Decodes every photo of each split, to find damage, wrong sizes and duplicates."""
 
@@ -245,44 +236,42 @@ class PhotoInspector:
         images = zip(table.ids, table.photos(), sizes, strict=True)
         present: list[Any] = [row for row in images if os.path.isfile(row[1] or "")]  # noqa: PTH113
         # Pillow decodes without the GIL.
-        ahead = work_ahead(lambda image: self._inspect(image[1]), present, threads=8)
+        ahead = work_ahead(lambda image: self._inspect(*image[1:]), present, threads=8)
         shown = tqdm(ahead, split, len(present), leave=False, disable=None, unit="photo")
-        for (image_id, photo, size), found in shown:
-            for kind, message in self._compare(found.result(), photo, size, (split, image_id)):
-                yield Fault(kind, file, f"image {image_id}", message)
+        for (image_id, *_), inspection in shown:
+            record = f"image {image_id}"
+            try:
+                digest, wrong_size = inspection.result()
+            except PhotoError as error:
+                yield Fault("unreadable-photo", file, record, str(error))
+                continue
+            if wrong_size:
+                yield Fault("wrong-size", file, record, wrong_size)
+            first_split, first_id = self._first_use.setdefault(digest, (split, image_id))
+            if first_split != split:
+                yield _in_two_splits(file, (split, image_id), (first_split, first_id))
+            elif first_id != image_id:
+                message = f"has the same photo as image {first_id}. Merge the two."
+                yield Fault("duplicate-photo", file, record, message)
 
-    def _inspect(self, photo: Path) -> _Inspection:
-        try:
-            size = open_photo(photo, upright=self._upright).size
-            other_size = photo_size(photo, upright=not self._upright)
-        except PhotoError as error:
-            return _Inspection(damage=str(error))
-        return _Inspection(bytes.fromhex(file_digest(photo)), size, other_size)
-
-    def _compare(
-        self, found: _Inspection, photo: Path, size: tuple[int, int], use: tuple[str, str]
-    ) -> Iterator[tuple[str, str]]:
-        if found.damage:
-            yield "unreadable-photo", found.damage
-            return
-        if all(size) and size != found.size:
-            hint = "Correct the size, and check that the boxes were drawn on this copy."
-            if size == found.other_size:
-                frame = "upright" if self._upright else "stored, unrotated"
-                hint = (
-                    f"Its EXIF rotation explains that. Give size and boxes for the {frame} photo."
-                )
-            sides = "{} × {}".format
-            yield "wrong-size", f"is {sides(*size)}, but {photo} is {sides(*found.size)}. {hint}"
-        split, image_id = self._first_use.setdefault(found.digest, use)
-        if split != use[0]:
-            yield "photo-in-two-splits", twice(use[0], split, image_id)
-        elif image_id != use[1]:
-            yield "duplicate-photo", f"has the same photo as image {image_id}. Merge the two."
+    def _inspect(self, photo: Path, recorded: Size) -> tuple[bytes, str | None]:
+        """Decode a photo, and return its digest and what is wrong with its recorded size."""
+        size = open_photo(photo, upright=self._upright).size
+        digest = bytes.fromhex(file_digest(photo))
+        if not all(recorded) or recorded == size:
+            return digest, None
+        hint = "Correct the size, and check that the boxes were drawn on this copy."
+        if recorded == photo_size(photo, upright=not self._upright):
+            frame = "upright" if self._upright else "stored, unrotated"
+            hint = f"Its EXIF rotation explains that. Give size and boxes for the {frame} photo."
+        sides = "{} × {}".format
+        return digest, f"is {sides(*recorded)}, but {photo} is {sides(*size)}. {hint}"
 
 
-def twice(split: str, other_split: str, other_id: str) -> str:
-    return f"is in {split}, and its photo is image {other_id} of {other_split}. Keep it in one."
+def _in_two_splits(file: str, use: tuple[str, str], first: tuple[str, str]) -> Fault:
+    """Return the fault of a photo that is used twice. Each use is a split and an image's id."""
+    message = f"is in {use[0]}, and its photo is image {first[1]} of {first[0]}. Keep it in one."
+    return Fault("photo-in-two-splits", file, f"image {use[1]}", message)
 
 
 # Faults that training tolerates, and what it does about each.
@@ -362,7 +351,8 @@ def full_check(
         if photos:
             found += inspector.faults(table, file, split)
         for earlier, other in tables.items():
-            found += _shared_images(table, other, file, (split, earlier), photos_compared=photos)
+            for image_id, first_id in _shared_images(table, other, photos_compared=photos):
+                found.append(_in_two_splits(file, (split, image_id), (earlier, first_id)))
         if len(tables.get("train", ())):
             found += unseen_in_training(tables["train"], table, file, split)
         tables[split] = table
@@ -393,16 +383,10 @@ def _annotation_faults(
 
 
 def _shared_images(
-    table: GraphTable,
-    other: GraphTable,
-    file: str,
-    splits: tuple[str, str],
-    *,
-    photos_compared: bool,
-) -> Iterator[Fault]:
-    """Yield a fault for each image in both splits, by path or id, unless its photo was compared."""
+    table: GraphTable, other: GraphTable, *, photos_compared: bool
+) -> Iterator[tuple[str, str]]:
+    """Yield both ids of each image in both tables, by path or id, unless its photo was compared."""
     known = {photo or name: name for name, photo in zip(other.ids, other.photos(), strict=True)}
     for image_id, photo in zip(table.ids, table.photos(), strict=True):
         if (photo or image_id) in known and not (photos_compared and photo and photo.is_file()):
-            message = twice(*splits, known[photo or image_id])
-            yield Fault("photo-in-two-splits", file, f"image {image_id}", message)
+            yield image_id, known[photo or image_id]

@@ -11,11 +11,11 @@ from sgg.formats.base import VG_VAL_IMAGES, Source, raise_faults
 from sgg.formats.builtin.vg150_files import Vg150Files, shared_sides
 from sgg.formats.table import GraphTable
 from sgg.structures.errors import DataError, list_some
-from sgg.structures.graph import SceneGraph
+from sgg.structures.graph import Integers, SceneGraph
+from sgg.structures.packed import Mask
 from sgg.structures.vocabulary import Vocabulary
 
 Counts = NDArray[np.int32]  # (classes, classes, predicates) subject, object; ids count from 1
-_Ids = NDArray[np.int64]
 
 
 def frequency_counts(table: GraphTable, vocabulary: Vocabulary) -> Counts:
@@ -28,7 +28,7 @@ def frequency_counts(table: GraphTable, vocabulary: Vocabulary) -> Counts:
     return counts
 
 
-def unrelated_pairs(graph: SceneGraph) -> NDArray[np.bool_]:
+def unrelated_pairs(graph: SceneGraph) -> Mask:
     """Return (N, N) which ordered pairs of distinct objects have no relation."""
     unrelated = ~np.eye(len(graph.boxes), dtype=bool)
     unrelated[graph.pairs[:, 0], graph.pairs[:, 1]] = False
@@ -59,7 +59,7 @@ def predicates_by_image(table: GraphTable, vocabulary: Vocabulary) -> list[list[
     return [part.tolist() for part in parts[:-1]]
 
 
-def _predicate_ids(table: GraphTable, vocabulary: Vocabulary) -> _Ids:
+def _predicate_ids(table: GraphTable, vocabulary: Vocabulary) -> Integers:
     used, rows = np.unique(table.column("predicates"), return_inverse=True)
     return _ids([table.vocabulary.predicates[n] for n in used], vocabulary.predicate_ids)[rows]
 
@@ -74,7 +74,7 @@ def vg150_frequency_counts(
     """
     opened = read(source, val_images=val_images, relations=True, overlapping_only=True)
     reading = Source(opened.path, replace(opened.options, split="train"))
-    files = Vg150Files.load(reading)
+    files = Vg150Files(reading)
     known = files.vocabulary
     counts = _no_counts(vocabulary)
     for row in files.rows():
@@ -96,7 +96,11 @@ def _no_counts(vocabulary: Vocabulary) -> Counts:
 
 
 def _add_image(
-    counts: Counts, labels: _Ids, pairs: _Ids, predicates: _Ids, background: NDArray[np.bool_]
+    counts: Counts,
+    labels: Integers,
+    pairs: Integers,
+    predicates: Integers,
+    background: NDArray[np.bool_],
 ) -> None:
     one = np.int32(1)  # of the array's own type, or `add.at` takes its slow path
     np.add.at(counts, (labels[pairs[:, 0]], labels[pairs[:, 1]], predicates), one)
@@ -104,7 +108,7 @@ def _add_image(
     np.add.at(counts[:, :, 0], (labels[subjects], labels[objects]), one)
 
 
-def _ids(used: Sequence[str], id_of: Mapping[str, int]) -> _Ids:
+def _ids(used: Sequence[str], id_of: Mapping[str, int]) -> Integers:
     if unknown := sorted({repr(name) for name in used if name not in id_of}):
         raise DataError(
             f"The training data uses {list_some(unknown)}, which the vocabulary lacks. "

@@ -11,6 +11,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -60,29 +61,6 @@ class Shape:
         return x * _SUPERSAMPLING, y * _SUPERSAMPLING
 
 
-def paint(
-    size: tuple[int, int],
-    *,
-    shapes: Sequence[Shape],
-    ropes: Sequence[tuple[Shape, Shape]],
-    blobs: Sequence[tuple[Shape, Shape]],
-    random: np.random.Generator,
-) -> Image.Image:
-    """Return a picture of `shapes` in order, over the ropes and under the blobs that join some."""
-    paper = tuple(random.integers(205, 250, 3).tolist())
-    canvas = Image.new("RGB", (size[0] * _SUPERSAMPLING, size[1] * _SUPERSAMPLING), paper)
-    pen = ImageDraw.Draw(canvas)
-    for first, second in ropes:
-        pen.line([first.point(0.5, 0.5), second.point(0.5, 0.5)], _INK, 3 * _SUPERSAMPLING)
-    for shape in shapes:
-        corners = [shape.point(*corner) for corner in OUTLINES[shape.kind]]
-        pen.polygon(corners, shape.colour)
-        pen.line([*corners, corners[0]], _INK, _SUPERSAMPLING)
-    for first, second in blobs:
-        pen.circle(first.point(float(first.x < second.x), 0.5), 4 * _SUPERSAMPLING, _INK)
-    return canvas.reduce(_SUPERSAMPLING)
-
-
 SIZE = (192, 160)
 _APART = 14  # the minimum gap between couples
 _NEAR = 7  # the gap within a couple that does not touch
@@ -105,14 +83,13 @@ _VAGUE_SHARE = 0.6
 VOCABULARY = Vocabulary(tuple(sorted(OUTLINES)), tuple(sorted(_PREDICATES)))
 
 
-@dataclass(frozen=True)
-class _Couple:
+class _Couple(NamedTuple):
     small: Shape
     predicate: str
     large: Shape
 
     def moved(self, x: int, y: int) -> "_Couple":
-        return replace(self, small=self.small.moved(x, y), large=self.large.moved(x, y))
+        return self._replace(small=self.small.moved(x, y), large=self.large.moved(x, y))
 
     @property
     def box(self) -> np.ndarray:
@@ -147,13 +124,7 @@ def write_scenes(
 def draw_scene(path: Path, random: Generator, *, vague: bool = False) -> SceneGraph:
     """Save a scene's picture as `path`, and return its graph."""
     couples = _arrange([_couple(random) for _ in range(random.integers(5, 7))], random)
-    picture = paint(
-        SIZE,
-        shapes=[shape for couple in couples for shape in _back_to_front(couple)],
-        ropes=[(c.small, c.large) for c in couples if c.predicate == "tied to"],
-        blobs=[(c.small, c.large) for c in couples if c.predicate == "glued to"],
-        random=random,
-    )
+    picture = _paint(couples, random)
     with atomic_path(path) as partial:
         picture.save(partial, "JPEG", quality=95, subsampling=0)
 
@@ -220,6 +191,18 @@ def _arrange(couples: list[_Couple], random: Generator) -> list[_Couple]:
             return placed
 
 
-def _back_to_front(couple: _Couple) -> tuple[Shape, Shape]:
-    behind = couple.predicate == "behind"
-    return (couple.small, couple.large) if behind else (couple.large, couple.small)
+def _paint(couples: Sequence[_Couple], random: Generator) -> Image.Image:
+    """Return a picture of the shapes, over the ropes and under the blobs that join some."""
+    paper = tuple(random.integers(205, 250, 3).tolist())
+    canvas = Image.new("RGB", (SIZE[0] * _SUPERSAMPLING, SIZE[1] * _SUPERSAMPLING), paper)
+    pen = ImageDraw.Draw(canvas)
+    for small, predicate, large in couples:
+        if predicate == "tied to":
+            pen.line([small.point(0.5, 0.5), large.point(0.5, 0.5)], _INK, 3 * _SUPERSAMPLING)
+        for shape in (small, large) if predicate == "behind" else (large, small):
+            corners = [shape.point(*corner) for corner in OUTLINES[shape.kind]]
+            pen.polygon(corners, shape.colour)
+            pen.line([*corners, corners[0]], _INK, _SUPERSAMPLING)
+        if predicate == "glued to":
+            pen.circle(small.point(float(small.x < large.x), 0.5), 4 * _SUPERSAMPLING, _INK)
+    return canvas.reduce(_SUPERSAMPLING)

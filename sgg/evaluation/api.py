@@ -193,12 +193,10 @@ class Scorer:
             logger.warning(
                 "%s: has no prediction for %s of the %s images, the first being %s. All that is "
                 "in them counts as missed.",
-                *(
-                    name_of(predictions, "the predictions"),
-                    f"{len(rows):,}",
-                    f"{len(self.truth):,}",
-                    truth.images[0].id,
-                ),
+                name_of(predictions, "the predictions"),
+                f"{len(rows):,}",
+                f"{len(self.truth):,}",
+                truth.images[0].id,
             )
             yield truth, PackedGraphs.of_graphs([NOTHING] * len(rows), "", truth.name_index), False
 

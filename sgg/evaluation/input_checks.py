@@ -12,7 +12,8 @@ from sgg.evaluation.rules import Setup
 from sgg.structures.boxes import Boxes
 from sgg.structures.errors import DataError, list_some, suggest
 from sgg.structures.graph import COLUMNS
-from sgg.structures.packed import PackedGraphs
+from sgg.structures.packed import Indices, PackedGraphs
+from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -172,18 +173,15 @@ class SanityChecker:
             )
 
     def _on_given_boxes(self) -> Iterator[str]:
-        if not self._moved:
-            return
-        protocol = self._setup.protocol
-        assert protocol is not None
-        effect = (
-            " Indices are read as the ground truth's all the same." if protocol.gives_labels else ""
-        )
-        yield (
-            f"{self._moved[0]}: the boxes are not the ground truth's, in its order, as "
-            f"{protocol} expects (images like this: {len(self._moved):,}).{effect} Keep the "
-            "objects in the order given; if the model found its own, the protocol is sgdet."
-        )
+        if self._moved:
+            protocol = self._setup.protocol
+            kept = " Indices are read as the ground truth's all the same."
+            yield (
+                f"{self._moved[0]}: the boxes are not the ground truth's, in its order, as "
+                f"{protocol} expects (images like this: {len(self._moved):,})."
+                f"{kept if protocol is Protocol.PREDCLS else ''} Keep the objects in the order "
+                "given; if the model found its own, the protocol is sgdet."
+            )
 
     def _on_coordinates(self) -> Iterator[str]:
         if not self._sample:
@@ -239,7 +237,7 @@ def _images_with_other_boxes(truth: PackedGraphs, predicted: PackedGraphs) -> li
     boxes = predicted.boxes[alike[predicted.object_images]]
     rows = alike[truth.object_images]
     true_boxes, images = truth.boxes[rows], truth.object_images[rows]
-    # A model may be given the true boxes clipped to the photo.
+    # A model may be given the ground-truth boxes clipped to the photo.
     limits = np.tile(truth.sizes, 2)[images]
     boxes, true_boxes = (np.fmin(np.maximum(side, 0), limits) for side in (boxes, true_boxes))
     differs[images[(abs(boxes - true_boxes) > GIVEN_BOX_PIXELS).any(1)]] = True
@@ -294,9 +292,7 @@ def _readings(truth: PackedGraphs, predicted: PackedGraphs) -> Iterator[tuple[st
             yield f"in a resized frame, {frame.format(factor)}", boxes
 
 
-def _namesakes(
-    truth: PackedGraphs, predicted: PackedGraphs
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def _namesakes(truth: PackedGraphs, predicted: PackedGraphs) -> tuple[Indices, Indices]:
     """Return, for each image and label on both sides, the best detection and a ground-truth box."""
     order = np.argsort(-predicted.object_scores, kind="stable")
     keys, true_keys = (g.object_images << 32 | g.labels for g in (predicted, truth))

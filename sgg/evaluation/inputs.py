@@ -112,17 +112,14 @@ def name_of(graphs: Iterable[SceneGraph], otherwise: str) -> str:
 def load_truth(graphs: Iterable[SceneGraph], vocabulary: Vocabulary | None) -> GroundTruth:
     """Return the ground truth, under `vocabulary` or else the one that its source declares."""
     name = name_of(graphs, "the ground truth")
-    given = vocabulary
-    vocabulary = vocabulary or declared_vocabulary(graphs)
-    name_index = NameIndex(vocabulary)
+    declared = vocabulary or declared_vocabulary(graphs)
+    name_index = NameIndex(declared)
     if isinstance(graphs, GraphSource):
         if graphs.format_name == "graphs":
-            return GroundTruth(
-                graph_file_batches(graphs, name_index, photos=True), name, vocabulary
-            )
+            return GroundTruth(graph_file_batches(graphs, name_index, photos=True), name, declared)
         if graphs.format_name == "eval-results":
-            graphs = ResultsFile(_source(graphs, given)).truths()
-    return GroundTruth(_batches(graphs, name, name_index), name, vocabulary)
+            graphs = ResultsFile(_source(graphs, vocabulary)).truths()
+    return GroundTruth(_batches(graphs, name, name_index), name, declared)
 
 
 def prediction_batches(

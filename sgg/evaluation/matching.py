@@ -173,13 +173,10 @@ class Matches:
     @cached_property
     def overlapping(self) -> Indices:
         """(n, 2) rows of a predicted and a ground-truth object that overlap, of any labels."""
+        threshold, pad = self.setup.iou_threshold, 1
         if self.setup.rules is Rules.STRICT:
-            return kernels().overlapping_objects(
-                self.truth, self.predicted, _just_above(self.setup.iou_threshold), 0
-            )
-        return kernels().overlapping_objects(
-            self.truth, self.predicted, self.setup.iou_threshold, 1
-        )
+            threshold, pad = _just_above(threshold), 0
+        return kernels().overlapping_objects(self.truth, self.predicted, threshold, pad)
 
     def same_label(self, couples: Indices) -> Indices:
         """Return those of these (predicted, ground-truth) objects whose labels agree."""

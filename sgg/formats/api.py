@@ -1,13 +1,15 @@
 """Reading a file of any known format, and writing one."""
 
+import importlib
 import logging
+import pkgutil
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sgg.formats import catalog, table_cache
+from sgg.formats import builtin, catalog, legacy, table_cache
 from sgg.formats.autodetect import detect, locate, split_files
 from sgg.formats.base import (
     FORMATS,
@@ -20,24 +22,7 @@ from sgg.formats.base import (
     WritableFormat,
     raise_faults,
 )
-
-# Importing these modules registers their formats.
-from sgg.formats.builtin import (  # noqa: F401
-    coco,
-    gqa,
-    graph_file,
-    label_studio,
-    open_images,
-    psg,
-    reltr,
-    split_folder,
-    triplet_csv,
-    vg150,
-    visual_genome,
-    vrd,
-)
 from sgg.formats.image_files import with_size, with_size_if_known
-from sgg.formats.legacy import custom_prediction, eval_results  # noqa: F401
 from sgg.formats.records import UNLISTED
 from sgg.formats.table import GraphTable, declared_vocabulary
 from sgg.structures.errors import DataError
@@ -45,6 +30,11 @@ from sgg.structures.graph import SceneGraph
 from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
+
+# Importing a module registers its format, so a new one needs no entry in any list.
+for _package in (builtin, legacy):
+    for _module in pkgutil.iter_modules(_package.__path__, f"{_package.__name__}."):
+        importlib.import_module(_module.name)
 
 
 def read(source: str | Path, *, images: str | Path | None = None, **options: Any) -> "GraphSource":

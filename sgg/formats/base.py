@@ -114,6 +114,16 @@ class Source:
                 return self.folder / name
         return None
 
+    def require_beside(self, name: str, lacking: str) -> Path:
+        """Return the file in the same folder that holds what this one is `lacking`.
+
+        Raises:
+            DataError: there is no such file.
+        """
+        if path := self.beside(name):
+            return path
+        raise DataError(f"{self.path}: holds no {lacking}. Put its {name} beside it.")
+
     def json(self, cls: Any, path: Path | None = None) -> Any:
         """Return the file, or another `path`, decoded as the type `cls`."""
         return read_json(path or self.path, cls, self.options.encoding)

@@ -109,21 +109,20 @@ def _shows_mark(cell: str) -> bool:
     return bool(re.fullmatch(r"[+-]?[\d.,\s]{0,60}[.,]\d+", cell)) and not _EITHER.fullmatch(cell)
 
 
-def parse_number(cell: str, decimal: str | None) -> float:
-    """Return a cell's number, or raise ValueError with the cause and a hint."""
+def parse_number(cell: str, decimal: str | None, column: str = "the cell") -> float:
+    """Return a cell's number, or raise ValueError with its column, the cause and a hint."""
     cell = unicodedata.normalize("NFKC", cell).replace("−", "-")
     text = _GROUPS.sub("", cell)
     if _EITHER.fullmatch(cell):
         if decimal is None:
             raise ValueError(
-                f"is {cell}, whose mark may part thousands or decimals. "
+                f"{column} is {cell}, whose mark may part thousands or decimals. "
                 "Give --decimal , or --decimal . to settle it."
             )
         text = text.replace("," if decimal == "." else ".", "")
     elif re.fullmatch(r"[+-]?\d{1,3}(\.\d{3})+,\d+|[+-]?\d{1,3}(,\d{3})+\.\d+", text):
         text = text.replace(min(".,", key=text.rfind), "")
     if text[_LONGEST:] or not re.fullmatch(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", text):
-        raise ValueError(
-            f"is {cell[:_LONGEST]!r}. Give a number." if cell else "is empty. Give a number."
-        )
+        shown = repr(cell[:_LONGEST]) if cell else "empty"
+        raise ValueError(f"{column} is {shown}. Give a number.")
     return float(text.replace(",", "."))

@@ -79,13 +79,8 @@ def tensor_digest(parts: Iterable[object]) -> str:
         for part in parts:
             if isinstance(part, torch.Tensor):
                 yield repr((part.dtype, part.shape)).encode()
-                yield (
-                    part.cpu()
-                    .contiguous()
-                    .as_strided([part.numel()], [1])
-                    .view(torch.uint8)
-                    .numpy()
-                )
+                flat = part.cpu().contiguous().as_strided([part.numel()], [1])
+                yield flat.view(torch.uint8).numpy()
             else:
                 yield repr(part).encode()
 

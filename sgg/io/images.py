@@ -6,7 +6,7 @@ import os
 import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -73,7 +73,7 @@ def as_photo(source: PhotoLike) -> Image.Image:
     if isinstance(source, str | os.PathLike):
         return open_photo(Path(source))
     with _explained(getattr(source, "filename", "") or "The image"):
-        image = source if isinstance(source, Image.Image) else _from_array(_as_array(source))
+        image = source if isinstance(source, Image.Image) else _from_array(source)
         _check_size(image)
         return _decode(image, upright=True)
 
@@ -112,11 +112,9 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 @functools.cache
 def _readable_formats() -> tuple[str, ...]:
     Image.init()
-    try:
+    with suppress(ImportError):
         import pillow_heif
-    except ImportError:
-        pass
-    else:
+
         pillow_heif.register_heif_opener()
     return tuple(name for name in _FORMATS if name in Image.OPEN)
 
@@ -184,14 +182,11 @@ def _to_8_bits(levels: NDArray[np.generic]) -> NDArray[np.uint8]:
     return scaled.astype(np.uint8)
 
 
-def _as_array(source: ArrayLike) -> NDArray[np.generic]:
+def _from_array(source: ArrayLike) -> Image.Image:
     try:
-        return np.asarray(source)
+        pixels = np.asarray(source)
     except TypeError as error:  # a tensor on a GPU, or of a type that NumPy lacks
         raise _Unusable(f"is not an array ({error}). Give a NumPy array.") from error
-
-
-def _from_array(pixels: NDArray[np.generic]) -> Image.Image:
     if pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,), (4,)) or not pixels.size:
         raise _Unusable(
             f"has shape {pixels.shape}. Give one photo as (height, width, 3) in RGB order, "

@@ -6,7 +6,8 @@ import sys
 import warnings
 import zipfile
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,35 +35,16 @@ def load_torch_file(path: Path, stand_ins: Sequence[tuple[Any, str]] = ()) -> An
 
     builders = [(builder, name) for name, builder in _NUMPY_BUILDERS.items()]
     admitted: list[Any] = [*builders, *_NUMPY_TYPES, Counter, defaultdict, *stand_ins]
-    _require_file(path)
-    try:
-        with torch.serialization.safe_globals(admitted), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Detected pickle protocol")
-            mapped = _MAY_MAP and zipfile.is_zipfile(path)
-            return torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
-    except MemoryError:
-        raise
-    except Exception as error:  # a damaged file fails in whichever parser meets it first
-        refused = re.search(r"GLOBAL (\S+)", str(error))
-        raise (_holds_code(path, refused[1]) if refused else _damaged(path)) from error
+    with _explained(path), torch.serialization.safe_globals(admitted), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Detected pickle protocol")
+        mapped = _MAY_MAP and zipfile.is_zipfile(path)
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
 
 
 def load_array_pickle(path: Path) -> Any:
     """Return the content of a Python 2 or 3 pickle of NumPy arrays in plain containers."""
-    _require_file(path)
-    try:
-        with path.open("rb") as file:
-            return _ArrayUnpickler(file, encoding="latin1").load()
-    except _ForeignGlobal as error:
-        raise _holds_code(path, str(error)) from error
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise _damaged(path) from error
-
-
-class _ForeignGlobal(Exception):
-    pass
+    with _explained(path), path.open("rb") as file:
+        return _ArrayUnpickler(file, encoding="latin1").load()
 
 
 class _ArrayUnpickler(pickle.Unpickler):
@@ -78,24 +60,27 @@ class _ArrayUnpickler(pickle.Unpickler):
             "_codecs.encode": str.encode,  # how Python 3 writes bytes in protocol 2
         }
         if f"{module}.{name}" not in admitted:
-            raise _ForeignGlobal(f"{module}.{name}")
+            raise pickle.UnpicklingError(f"GLOBAL {module}.{name}")  # as torch words it
         return admitted[f"{module}.{name}"]
 
 
-def _require_file(path: Path) -> None:
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    """Turn a failure to load `path` into a `CheckpointError` with its cause and a hint."""
     if not path.is_file():
         raise CheckpointError(f"{path}: there is no such file. Check the path.")
-
-
-def _holds_code(path: Path, name: str) -> CheckpointError:
-    return CheckpointError(
-        f"{path}: is damaged, or holds a Python object ({name}) whose loading could run code. "
-        "If you trust the file, open it where it was made and save its tensors alone."
-    )
-
-
-def _damaged(path: Path) -> CheckpointError:
-    return CheckpointError(
-        f"{path}: is truncated or damaged, or is not a file of tensors "
-        f"({path.stat().st_size:,} bytes). Copy or download it again."
-    )
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # a damaged file fails in whichever parser meets it first
+        if refused := re.search(r"\bGLOBAL (\S+)", str(error)):
+            raise CheckpointError(
+                f"{path}: is damaged, or holds a Python object ({refused[1]}) whose loading could "
+                "run code. If you trust the file, open it where it was made and save its tensors "
+                "alone."
+            ) from error
+        raise CheckpointError(
+            f"{path}: is truncated or damaged, or is not a file of tensors "
+            f"({path.stat().st_size:,} bytes). Copy or download it again."
+        ) from error

@@ -25,7 +25,7 @@ class WithOptions:
 
     @dataclass(frozen=True)
     class NoOptions:
-        pass
+        """The options of a part that has none."""
 
     Options: ClassVar[type[Any]] = NoOptions  # a frozen dataclass, filled by `--plugin-option`
 

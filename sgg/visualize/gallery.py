@@ -21,6 +21,7 @@ from sgg.visualize.drawing import Drawing
 
 logger = logging.getLogger(__name__)
 
+TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
 PAGE_NAME = "index.html"
 MAX_EMBEDDED = 300  # at some 90 kB each; later ones are shown from their files
 MAX_LISTED = 100_000
@@ -88,7 +89,11 @@ def open_gallery(folder: Path, *, top: int = 10, format: str = "png") -> Iterato
         gallery = Gallery(folder, top, format, entries)
         yield gallery
         entries.seek(0)
-        _write_page(page, entries, gallery.count)
+        stream = TEMPLATES.get_template("gallery.html").stream(
+            entries=entries, count=gallery.count, max_embedded=MAX_EMBEDDED, max_listed=MAX_LISTED
+        )
+        with atomic_path(page) as partial:
+            stream.dump(str(partial), encoding="utf-8")
     if gallery.count > MAX_LISTED:
         logger.warning(
             "%s lists only the first %d of %d graphs. All are drawn; to browse the rest, "
@@ -116,12 +121,3 @@ def picture_name(graph_id: str, format: str) -> str:
         digest = text_digest(graph_id, "surrogatepass")
         stem = f"{readable or 'image'}~{digest[:12]}"
     return f"{stem}{DRAWING_MARK}.{format}"
-
-
-def _write_page(page: Path, entries: IO[str], count: int) -> None:
-    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    stream = templates.get_template("gallery.html").stream(
-        entries=entries, count=count, max_embedded=MAX_EMBEDDED, max_listed=MAX_LISTED
-    )
-    with atomic_path(page) as partial:
-        stream.dump(str(partial), encoding="utf-8")

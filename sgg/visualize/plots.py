@@ -77,9 +77,7 @@ def _panel(axes: Axes, kind: str, counts: Mapping[str, int]) -> None:
     if step == 1:
         axes.bar(ranks, values, color=_COLOUR)
     else:
-        axes.stairs(
-            values, [rank - 0.5 for rank in range(1, len(values) + 2)], fill=True, color=_COLOUR
-        )
+        axes.stairs(values, np.arange(len(values) + 1) + 0.5, fill=True, color=_COLOUR)
         axes.set_xlabel(f"by rank; one name in {step:,} is shown")
     axes.set_xticks(ranks[::step], [one_line(name, 20) for name in list(counts)[::step]])
     axes.tick_params("x", labelsize=8, labelrotation=90)
@@ -192,14 +190,9 @@ _SCORES = ("R@20", "R@100", "mR@20", "mR@100", "mAP50")
 def plot_training(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
     """Save the loss and validation curves. `rows` are the lines of a run's `metrics.jsonl`."""
     train, val = ([row for row in rows if row["phase"] == phase] for phase in ("train", "val"))
-    losses = [
-        name for name in dict.fromkeys(n for row in train for n in row) if name not in _NOT_LOSSES
-    ]
-    metrics = [
-        name for name in dict.fromkeys(n for row in val for n in row) if name not in _NOT_LOSSES
-    ]
+    metrics = _curve_names(val)
     metrics = [name for name in _SCORES if name in metrics] or metrics
-    panels = [("Training losses", train, losses), ("Validation", val, metrics)]
+    panels = [("Training losses", train, _curve_names(train)), ("Validation", val, metrics)]
     panels = [panel for panel in panels if panel[1]]
     with saved_figure(path, 5.5 * len(panels), 4) as figure:
         for column, (title, phase, names) in enumerate(panels, start=1):
@@ -211,3 +204,7 @@ def plot_training(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
             axes.grid(alpha=0.3)
             if axes.lines:
                 axes.legend()
+
+
+def _curve_names(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row if name not in _NOT_LOSSES))

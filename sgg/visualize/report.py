@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from sgg.evaluation.evaluator import Scores
@@ -15,6 +14,7 @@ from sgg.evaluation.reporting.text import notes
 from sgg.evaluation.reporting.worst_images import WorstImage
 from sgg.io.atomic import write_text
 from sgg.visualize.drawing import draw_svg
+from sgg.visualize.gallery import TEMPLATES
 from sgg.visualize.plots import recall_plot
 
 TRIPLETS_DRAWN = 10
@@ -24,8 +24,7 @@ def write_report(
     path: Path, scores: Scores, worst: Sequence[WorstImage], *, truth: str, predictions: str
 ) -> None:
     """Write the self-contained page. `truth` and `predictions` are the names that it shows."""
-    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    page = templates.get_template("report.html").render(
+    page = TEMPLATES.get_template("report.html").render(
         scores=scores,
         truth=truth,
         predictions=predictions,

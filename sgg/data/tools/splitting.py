@@ -31,7 +31,7 @@ def divide(
     members = defaultdict(list)
     for position, group in enumerate(table.ids if groups is None else groups):
         members[group].append(position)
-    waiting = sorted(members, key=lambda group: _lot(group, seed))
+    waiting = sorted(members, key=lambda group: text_digest(f"{seed}:{group}", "surrogateescape"))
     parts = np.zeros(len(table), np.int64)
     for part, fraction in enumerate(fractions, start=1):
         wanted, passed_over = round(fraction * len(table)), []
@@ -43,11 +43,6 @@ def divide(
                 passed_over.append(group)
         waiting = passed_over
     return [table.select(parts == part) for part in range(len(fractions) + 1)]
-
-
-def _lot(group: str, seed: int) -> str:
-    """Return a group's sort key under a seed."""
-    return text_digest(f"{seed}:{group}", "surrogateescape")
 
 
 def groups_by_id(table: GraphTable, pattern: str) -> list[str]:

@@ -25,17 +25,13 @@ def summarise(splits: Mapping[str, GraphTable], seed: int) -> dict[str, Any]:
     `splits` has either a "train" and others, or one entry of any name.
     """
     counts = {split: _counts(table) for split, table in splits.items()}
-    labels, predicates = (
-        sum((table.name_counts(column) for table in splits.values()), Counter[str]())
-        for column in ("labels", "predicates")
-    )
     totals = {
         key: sum(split[key] for split in counts.values()) for key in next(iter(counts.values()))
     }
     return totals | {
         "splits": counts,
-        "label_counts": _commonest_first(labels),
-        "predicate_counts": _commonest_first(predicates),
+        "label_counts": _commonest_first(splits, "labels"),
+        "predicate_counts": _commonest_first(splits, "predicates"),
         **_difficulty(splits, seed),
     }
 
@@ -49,7 +45,8 @@ def _counts(table: GraphTable) -> dict[str, int]:
     }
 
 
-def _commonest_first(counts: Mapping[str, int]) -> dict[str, int]:
+def _commonest_first(splits: Mapping[str, GraphTable], column: str) -> dict[str, int]:
+    counts = sum((table.name_counts(column) for table in splits.values()), Counter[str]())
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
 
 

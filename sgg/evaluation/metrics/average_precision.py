@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +24,13 @@ class _ScoredBatch:
     images: NDArray[np.unsignedinteger]
     scores: NDArray[np.float32]
     correct: Mask
+
+    def of_class(self, number: int, images: Indices) -> tuple[NDArray[Any], ...]:
+        """Return one class's columns, with the batch's images renumbered as `images`."""
+        bounds = np.array([number, number + 1], self.classes.dtype)
+        rows = slice(*np.searchsorted(self.classes, bounds))
+        true_images = images[self.true_images[self.true_classes == number]]
+        return true_images, images[self.images[rows]], self.scores[rows], self.correct[rows]
 
 
 @dataclass(frozen=True)
@@ -63,18 +69,8 @@ class ScoredPredictions:
         images, classes = predicted
         small = np.minimum(classes, self._classes).astype(np.min_scalar_type(self._classes))
         order = np.argsort(small, kind="stable")
-        ranked_images = _narrow(images[order])
-        self._batches.append(
-            _ScoredBatch(
-                ids,
-                _narrow(truth[0]),
-                _narrow(truth[1]),
-                small[order],
-                ranked_images,
-                scores[order],
-                correct[order],
-            )
-        )
+        ranked = small[order], _narrow(images[order]), scores[order], correct[order]
+        self._batches.append(_ScoredBatch(ids, _narrow(truth[0]), _narrow(truth[1]), *ranked))
 
     def merge(self, other: Self) -> None:
         self._batches += other._batches
@@ -83,13 +79,10 @@ class ScoredPredictions:
         """Yield each class that has ground truth, with its curve. Equal scores go by image id."""
         ids = [image_id for batch in self._batches for image_id in batch.ids]
         numbers = np.argsort(sorted(range(len(ids)), key=lambda row: id_order(ids[row])))
-        starts = np.cumsum([0] + [len(batch.ids) for batch in self._batches])
-        numbered = [
-            (batch, numbers[a:b])
-            for batch, (a, b) in zip(self._batches, pairwise(starts), strict=True)
-        ]
+        by_batch = np.split(numbers, np.cumsum([len(batch.ids) for batch in self._batches]))
+        numbered = list(zip(self._batches, by_batch, strict=False))
         for number in sorted({n for batch in self._batches for n in batch.true_classes.tolist()}):
-            parts = [_of_class(batch, images, number) for batch, images in numbered]
+            parts = [batch.of_class(number, images) for batch, images in numbered]
             true_images, images, scores, correct = map(np.concatenate, zip(*parts, strict=True))
             order = np.lexsort((images, -scores))
             yield number, PrecisionCurve(true_images, images[order], correct[order])
@@ -97,13 +90,3 @@ class ScoredPredictions:
 
 def _narrow(numbers: Indices) -> NDArray[np.unsignedinteger]:
     return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
-
-
-def _of_class(
-    batch: _ScoredBatch, images: Indices, number: int
-) -> tuple[Indices, Indices, NDArray[np.float32], Mask]:
-    rows = slice(
-        *np.searchsorted(batch.classes, np.array([number, number + 1], batch.classes.dtype))
-    )
-    true_images = images[batch.true_images[batch.true_classes == number]]
-    return true_images, images[batch.images[rows]], batch.scores[rows], batch.correct[rows]

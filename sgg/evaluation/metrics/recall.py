@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from sgg.evaluation.matching import Matches
+from sgg.evaluation.matching import Matches, Ranking
 from sgg.evaluation.metrics.base import METRICS, Metric
 from sgg.evaluation.rules import Rules, Setup
-from sgg.structures.packed import Indices
+from sgg.structures.packed import Indices, Mask
 from sgg.structures.protocol import Protocol
 
 
@@ -58,7 +58,9 @@ def recall_kinds(setup: Setup) -> list[RecallKind]:
         RecallKind("zR", lambda m: m.hits(m.ranking, only=m.is_zero_shot), pooled, zero_shot=True),
     ]
     if setup.rules is Rules.VRD:
-        kinds += _vrd_kinds(setup)
+        kinds += _vrd_kinds("phr", lambda m: m.ranking, phrases=True)
+        if setup.protocol is Protocol.PREDCLS:
+            kinds += _vrd_kinds("pred", lambda m: m.on_true_pairs, phrases=False)
     elif not pooled:
         kinds += [
             RecallKind("ngR", lambda m: m.unconstrained_places, False),
@@ -70,23 +72,18 @@ def recall_kinds(setup: Setup) -> list[RecallKind]:
     return [kind for kind in kinds if setup.zero_shot is not None or not kind.zero_shot]
 
 
-def _vrd_kinds(setup: Setup) -> list[RecallKind]:
-    phrase = [
-        RecallKind("phrR", lambda m: m.hits(m.ranking, phrases=True), True),
-        RecallKind(
-            "phrzR",
-            lambda m: m.hits(m.ranking, phrases=True, only=m.is_zero_shot),
-            True,
-            zero_shot=True,
-        ),
+def _vrd_kinds(
+    prefix: str, ranking: Callable[[Matches], Ranking], *, phrases: bool
+) -> list[RecallKind]:
+    """Return one of Lu et al.'s recalls, and its zero-shot form."""
+
+    def places(matches: Matches, only: Mask | None = None) -> Indices:
+        return matches.hits(ranking(matches), phrases=phrases, only=only)
+
+    return [
+        RecallKind(f"{prefix}R", places, True),
+        RecallKind(f"{prefix}zR", lambda m: places(m, m.is_zero_shot), True, zero_shot=True),
     ]
-    predicate = [
-        RecallKind("predR", lambda m: m.hits(m.on_true_pairs), True),
-        RecallKind(
-            "predzR", lambda m: m.hits(m.on_true_pairs, only=m.is_zero_shot), True, zero_shot=True
-        ),
-    ]
-    return phrase + predicate if setup.protocol is Protocol.PREDCLS else phrase
 
 
 @METRICS.register("recall")

@@ -20,16 +20,12 @@ class FormattedCell:
 
 Cell = str | int | float | FormattedCell  # a float is a fraction, which people are shown in percent
 
-_GREEK = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma
-    tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"""
+_GREEK_NAMES = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho
+    sigma tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"""
+_GREEK = dict(zip("αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK_NAMES.split(), strict=True))
 _LATEX = str.maketrans(
     {
-        **{
-            letter: f"$\\{name}$"
-            for letter, name in zip(
-                "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ", _GREEK.split(), strict=True
-            )
-        },
+        **{letter: f"$\\{name}$" for letter, name in _GREEK.items()},
         **{character: f"\\{character}" for character in "&%$#_{}"},
         **{character: f"{{{character}}}" for character in "[*"},  # or `\\` before them takes them
         "\\": r"\textbackslash{}",

@@ -121,12 +121,8 @@ def groups(scores: Scores) -> Table:
         for group, members in scores.groups.items()
     )
     counted_in = "the ground truth" if scores.setup.train_counts is None else "training"
-    return _table(
-        scores,
-        f"Thirds of the predicates by frequency in {counted_in}",
-        ["group", "predicates", *keys],
-        rows,
-    )
+    title = f"Thirds of the predicates by frequency in {counted_in}"
+    return _table(scores, title, ["group", "predicates", *keys], rows)
 
 
 def misses(scores: Scores) -> Table:

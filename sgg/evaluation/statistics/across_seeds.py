@@ -48,14 +48,9 @@ def intervals(
     with_influence = [key for key in keys if all(key in run.influences for run in runs)]
     of_images: dict[str, float] = {}
     if with_influence:
-        influence = np.stack(
-            [
-                _mean_influence(model, key) - _mean_influence(baseline, key)
-                for key in with_influence
-            ],
-            1,
-        )
-        margins = np.quantile(abs(bootstrap.shifts(influence)), bootstrap.confidence, axis=0)
+        gaps = [_mean_influence(model, k) - _mean_influence(baseline, k) for k in with_influence]
+        shifts = bootstrap.shifts(np.stack(gaps, 1))
+        margins = np.quantile(abs(shifts), bootstrap.confidence, axis=0)
         of_images = dict(zip(with_influence, margins.tolist(), strict=True))
     seeds = ("", "one row's seeds", "seeds")[(len(baseline) > 1) + (len(model) > 1)]
 

@@ -115,12 +115,10 @@ def compare(scorer: Scorer, models: Mapping[str, Graphs], bootstrap: Bootstrap) 
         watcher = Influences(scorer)
         evaluator = scorer.run(predictions, [watcher.watch])
         scores[name] = evaluator.compute()
-        influences |= {
-            (name, key): row for key, row in watcher.of_metrics(evaluator, scores[name]).items()
-        }
-    shifts = dict(
-        zip(influences, bootstrap.shifts(np.stack([*influences.values()], 1)).T, strict=True)
-    )
+        for key, influence in watcher.of_metrics(evaluator, scores[name]).items():
+            influences[name, key] = influence
+    columns = bootstrap.shifts(np.stack([*influences.values()], 1)).T
+    shifts = dict(zip(influences, columns, strict=True))
     differences = []
     for baseline, model in combinations(models, 2):
         for key, value in scores[model].metrics.items():

@@ -104,12 +104,10 @@ class Influences:
             count, images = own.sum(), np.count_nonzero(own)
             centre = area / count if images >= RARE_BELOW else 0
             plain += (influence - centre * own) / count * _widening(images)
-            areas, true, total_area, seen = (
-                areas + influence,
-                true + own,
-                total_area + area,
-                seen + 1,
-            )
+            areas += influence
+            true += own
+            total_area += area
+            seen += 1
         return plain / (classes or seen), (areas - total_area / true.sum() * true) / true.sum()
 
     def _of_area(self, curve: PrecisionCurve) -> tuple[float, Influence]:

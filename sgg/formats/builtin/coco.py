@@ -66,11 +66,9 @@ class CocoBoxes:
         self.builders: dict[str, GraphBuilder] = {}
         self._path = path
         for image in self.file.images:
-            if _key(image.id) in self.builders:
+            if (key := _key(image.id)) in self.builders:
                 source.fault("duplicate-id", f"image {image.id}", "is listed twice. Renumber one.")
-            self.builders[_key(image.id)] = GraphBuilder(
-                source, image.id, image.width, image.height
-            )
+            self.builders[key] = GraphBuilder(source, image.id, image.width, image.height)
 
     def add_objects(self, *, by_position: bool) -> None:
         for part, builder, entry in self.entries(

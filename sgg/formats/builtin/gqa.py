@@ -54,12 +54,11 @@ def _graphs(source: Source) -> Iterator[SceneGraph]:
         if image is None:
             continue
         builder = GraphBuilder(source, image_id, image.width, image.height)
-        for key, entry in image.objects.items():
+        objects = [(key.text.strip(), entry) for key, entry in image.objects.items()]
+        for key, entry in objects:
             box = from_corner_and_size(entry.x, entry.y, entry.w, entry.h)
-            builder.add(
-                key.text.strip(), ObjectRecord(entry.name, box, attributes=entry.attributes)
-            )
-        for key, entry in image.objects.items():
+            builder.add(key, ObjectRecord(entry.name, box, attributes=entry.attributes))
+        for key, entry in objects:
             for relation in entry.relations or ():
-                builder.relate(key.text.strip(), relation.name, str(relation.object).strip())
+                builder.relate(key, relation.name, str(relation.object).strip())
         yield builder.graph(photos.find_by_id(image_id))

@@ -252,12 +252,10 @@ def _add_objects(builder: GraphBuilder, results: list[_TaskResult]) -> None:
             attributes = [name for part in parts for name in part.value.choices or ()]
             own_id = OWN_ID.fullmatch(str(key))
             label, user_id = next(iter(labels), ""), unquote(own_id[1]) if own_id else None
-            builder.add(
-                key,
-                ObjectRecord(
-                    label, box, id=user_id, score=shape.score, attributes=attributes or None
-                ),
+            entry = ObjectRecord(
+                label, box, id=user_id, score=shape.score, attributes=attributes or None
             )
+            builder.add(key, entry)
 
 
 def _kind(result: _TaskResult) -> str:

@@ -85,11 +85,8 @@ def _box(row: Mapping[str, str], end: int) -> Box:
 
 
 def _fraction(row: Mapping[str, str], column: str) -> float:
-    try:
-        # A fraction has no thousands, so either mark is the decimal one.
-        value = parse_number(row[column].replace(",", "."), ".")
-    except ValueError as error:
-        raise ValueError(f"{column} {error}") from None
+    # A fraction has no thousands, so either mark is the decimal one.
+    value = parse_number(row[column].replace(",", "."), ".", column)
     if not -1 < value < 2:
         raise ValueError(f"{column} is {row[column]}. Give a fraction of the photo, from 0 to 1.")
     return value

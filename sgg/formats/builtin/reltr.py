@@ -1,7 +1,6 @@
 """RelTR's layout: a COCO file for each split, and the relations of them all in rel.json."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import msgspec
 
@@ -9,7 +8,6 @@ from sgg.formats.base import FORMATS, SPLITS, Contents, Format, Source
 from sgg.formats.builtin.coco import Coco, CocoBoxes
 from sgg.formats.graph_builder import declared
 from sgg.io.text import Key
-from sgg.structures.errors import DataError
 from sgg.structures.graph import SceneGraph
 
 _RELATIONS = "rel.json"
@@ -42,19 +40,13 @@ class RelTr(Format):
     def read(self, source: Source) -> Contents:
         if held := self.splits(source):
             chosen = [source.options.split] if source.options.split else held
-            paths = {split: _boxes_path(source, split) for split in chosen}
+            paths = {split: source.require_beside(f"{split}.json", "boxes") for split in chosen}
         else:
             paths = {source.path.stem: source.path}
         relations = source.json(_Relations, source.path if held else source.beside(_RELATIONS))
         files = {split: CocoBoxes(source, path) for split, path in paths.items()}
         labels = (label for boxes in files.values() for label in boxes.labels.values())
         return Contents(_graphs(files, relations), declared(labels, relations.rel_categories))
-
-
-def _boxes_path(source: Source, split: str) -> Path:
-    if path := source.beside(f"{split}.json"):
-        return path
-    raise DataError(f"{source.path}: holds no boxes. Put its {split}.json beside it.")
 
 
 def _graphs(files: dict[str, CocoBoxes], relations: _Relations) -> Iterator[SceneGraph]:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sgg.formats.base import FORMATS, Contents, Format, Source
 from sgg.formats.graph_builder import GraphBuilder, from_corner_and_size
@@ -188,16 +188,12 @@ class _Sheet:
         inner = row[column].strip("[]() ")
         for separator in (r"\s*;\s*", r",?\s+", ","):
             if len(cells := re.split(separator, inner)) == 4:
-                sheet = replace(self, decimal=self.decimal or ".")
-                x1, y1, x2, y2 = (sheet._number({column: cell}, column) for cell in cells)
+                x1, y1, x2, y2 = (parse_number(c, self.decimal or ".", column) for c in cells)
                 return x1, y1, x2, y2
         raise ValueError(f"{column} is {row[column]!r}. Give four numbers: x1 y1 x2 y2.")
 
     def _number(self, row: _Row, column: str) -> float:
-        try:
-            return parse_number(row[column], self.decimal)
-        except ValueError as error:
-            raise ValueError(f"{column} {error}") from None
+        return parse_number(row[column], self.decimal, column)
 
     def _spelled(self, cell: str, usual: Mapping[str, str]) -> str:
         name = usual[_spelling_key(cell)]

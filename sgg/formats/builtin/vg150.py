@@ -52,7 +52,7 @@ class Vg150(WritableFormat):
         return SPLITS
 
     def read(self, source: Source) -> Contents:
-        files = Vg150Files.load(source)
+        files = Vg150Files(source)
         return Contents(_graphs(files), files.vocabulary)
 
     def outputs(self, path: Path) -> tuple[Path, ...]:

@@ -1,9 +1,8 @@
 """The arrays of the original's Visual Genome files, and its splits and filters."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Any
 
 import h5py
 import msgspec
@@ -15,7 +14,7 @@ from sgg.formats.catalog import dictionary_name
 from sgg.formats.records import MAX_OBJECTS
 from sgg.formats.vocabulary_file import read_vocabulary
 from sgg.structures.errors import DataError
-from sgg.structures.graph import Id, Side
+from sgg.structures.graph import Id, Integers, Side
 from sgg.structures.vocabulary import Vocabulary
 
 FRAME = 1024  # boxes are stored as if the photo's longer side were this
@@ -26,8 +25,6 @@ MAX_VALUES = 2**29  # in one dataset; Visual Genome's largest has 11 million
 
 _CORRUPTED = frozenset({"1592", "1722", "4616", "4617"})  # in the index, but without a row
 _RANGES = ("img_to_first_box", "img_to_last_box", "img_to_first_rel", "img_to_last_rel")
-
-Integers = NDArray[np.int64]
 
 
 class IndexEntry(msgspec.Struct):
@@ -48,58 +45,37 @@ class Vg150Row:
     predicates: Integers  # (E,) from 1
 
 
-@dataclass(frozen=True)
 class Vg150Files:
-    """The contents of the HDF5 file, the dictionary and the image index."""
+    """The contents of the HDF5 file, the dictionary and the image index.
 
-    source: Source
-    vocabulary: Vocabulary
-    index: list[IndexEntry]
-    split: Integers
-    ranges: Integers  # (images, 4) as in _RANGES
-    boxes: NDArray[Any]  # centre and size
-    labels: Integers
-    attributes: Integers
-    relationships: Integers
-    predicates: Integers
-    validation_rows: int | None
+    Raises:
+        DataError: one of the three is missing or damaged, or they do not belong together.
+    """
 
-    @classmethod
-    def load(cls, source: Source) -> Self:
-        vocabulary = _vocabulary(source)
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.vocabulary = _vocabulary(source)
         try:
             with h5py.File(source.path, "r", locking=False) as file:
-                return cls._of_file(file, source, vocabulary)
+                self._read(file)
         except (OSError, RuntimeError, KeyError, ValueError, TypeError) as error:
             raise DataError(
                 f"{source.path}: is a damaged HDF5 file ({error}). Copy it again."
             ) from error
 
-    @classmethod
-    def _of_file(cls, file: h5py.File, source: Source, vocabulary: Vocabulary) -> Self:
-        def integers(name: str, rows: int | None, columns: int | None = 1) -> Integers:
-            return _whole(_dataset(file, name, rows, columns), name, source.path)
-
-        split = integers("split", None)[:, 0]
-        boxes = _dataset(file, "boxes_1024", None, 4)
-        relationships = integers("relationships", None, 2)
-        attributes = np.zeros((len(boxes), 0), np.int64)
+    def _read(self, file: h5py.File) -> None:
+        self.split = _integers(file, "split", None)[:, 0]
+        self.boxes = _dataset(file, "boxes_1024", None, 4)  # centre and size
+        self.relationships = _integers(file, "relationships", None, 2)
+        self.attributes: Integers = np.zeros((len(self.boxes), 0), np.int64)
         if "attributes" in file and file["attributes"].size:
-            attributes = integers("attributes", len(boxes), None)
+            self.attributes = _integers(file, "attributes", len(self.boxes), None)
+        self.index = _index(self.source, len(self.split))
+        self.ranges = np.hstack([_integers(file, name, len(self.split)) for name in _RANGES])
+        self.labels = _integers(file, "labels", len(self.boxes))[:, 0]
+        self.predicates = _integers(file, "predicates", len(self.relationships))[:, 0]
         noted = file.attrs.get(VALIDATION_ROWS)
-        return cls(
-            source=source,
-            vocabulary=vocabulary,
-            index=_index(source, len(split)),
-            split=split,
-            ranges=np.hstack([integers(name, len(split)) for name in _RANGES]),
-            boxes=boxes,
-            labels=integers("labels", len(boxes))[:, 0],
-            attributes=attributes,
-            relationships=relationships,
-            predicates=integers("predicates", len(relationships))[:, 0],
-            validation_rows=None if noted is None else int(noted),
-        )
+        self.validation_rows = None if noted is None else int(noted)
 
     def rows(self) -> Iterator[Vg150Row]:
         """Yield the images that the source's options choose, in file order."""
@@ -182,18 +158,12 @@ class Vg150Files:
 
     def _is_valid(self, position: int, row: Vg150Row, boxes: slice, relations: slice) -> bool:
         before = len(self.source.faults)
-        known = self.vocabulary
+        known, ends = self.vocabulary, self.relationships[relations]
         for noun, name, values, low, high in (
             ("object", "labels", row.labels, 1, len(known.objects)),
             ("object", "attributes", row.attributes, 0, len(known.attributes)),
             ("relation", "predicates", row.predicates, 1, len(known.predicates)),
-            (
-                "relation",
-                "relationships",
-                self.relationships[relations],
-                boxes.start,
-                boxes.stop - 1,
-            ),
+            ("relation", "relationships", ends, boxes.start, boxes.stop - 1),
         ):
             for at in np.argwhere((values < low) | (values > high)):
                 message = f"`{name}` holds {values[tuple(at)]}. Give a number from {low} to {high}."
@@ -221,8 +191,7 @@ class Vg150Files:
         if not kept.any():
             self.source.count("images left out because no related boxes overlap")
             return None
-        pairs, predicates = row.pairs[kept], row.predicates[kept]
-        return Vg150Row(row.entry, row.corners, row.labels, row.attributes, pairs, predicates)
+        return replace(row, pairs=row.pairs[kept], predicates=row.predicates[kept])
 
 
 def shared_sides(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
@@ -262,26 +231,26 @@ def _dataset(file: h5py.File, name: str, rows: int | None, columns: int | None) 
     return values
 
 
-def _whole(values: NDArray[Any], name: str, path: Path) -> Integers:
+def _integers(file: h5py.File, name: str, rows: int | None, columns: int | None = 1) -> Integers:
+    """Return a matrix of whole numbers, which may be stored as floats."""
+    values = _dataset(file, name, rows, columns)
     if values.dtype.kind == "f" and not ((values == values.round()) & (abs(values) < 2**53)).all():
-        raise DataError(f"{path}: `{name}` holds fractions. Store whole numbers in it.")
+        raise DataError(f"{file.filename}: `{name}` holds fractions. Store whole numbers in it.")
     return values.astype(np.int64, copy=False)
 
 
 def _vocabulary(source: Source) -> Vocabulary:
     usual = dictionary_name(source.path.name)
     others = ("VG-SGG-dicts-with-attri.json", "VG-SGG-dicts.json")
-    if path := source.beside(usual, f"{source.path.stem}-dicts.json", *others):
-        return read_vocabulary(path, source.options.encoding)
-    if source.options.vocabulary:
+    path = source.beside(usual, f"{source.path.stem}-dicts.json", *others)
+    if path is None and source.options.vocabulary:
         return source.options.vocabulary
-    raise DataError(f"{source.path}: holds no class names. Put its {usual} beside it.")
+    path = path or source.require_beside(usual, "class names")
+    return read_vocabulary(path, source.options.encoding)
 
 
 def _index(source: Source, rows: int) -> list[IndexEntry]:
-    path = source.beside(IMAGE_INDEX)
-    if path is None:
-        raise DataError(f"{source.path}: holds no ids or sizes. Put its {IMAGE_INDEX} beside it.")
+    path = source.require_beside(IMAGE_INDEX, "ids or sizes")
     entries: list[IndexEntry] = source.json(list[IndexEntry], path)
     if len(entries) != rows:  # in a user's own data, those four ids are ordinary
         entries = [entry for entry in entries if str(entry.image_id) not in _CORRUPTED]

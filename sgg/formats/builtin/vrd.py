@@ -9,8 +9,9 @@ from sgg.formats.base import FORMATS, Contents, Format, Source
 from sgg.formats.graph_builder import GraphBuilder, declared, decode_entry
 from sgg.formats.image_files import PhotoFinder, portable
 from sgg.io.text import Key
-from sgg.structures.errors import DataError
 from sgg.structures.graph import Box, SceneGraph
+
+_NAME_FILES = ("objects.json", "predicates.json")
 
 
 class _End(msgspec.Struct):
@@ -38,14 +39,9 @@ class Vrd(Format):
         return False
 
     def read(self, source: Source) -> Contents:
-        objects, predicates = (_names(source, f"{kind}.json") for kind in ("objects", "predicates"))
+        paths = (source.require_beside(name, "class names") for name in _NAME_FILES)
+        objects, predicates = (source.json(list[str], path) for path in paths)
         return Contents(_graphs(source, objects, predicates), declared(objects, predicates))
-
-
-def _names(source: Source, file: str) -> list[str]:
-    if path := source.beside(file):
-        return source.json(list[str], path)
-    raise DataError(f"{source.path}: holds no class names. Put its {file} beside it.")
 
 
 def _graphs(source: Source, objects: list[str], predicates: list[str]) -> Iterator[SceneGraph]:
