@@ -100,7 +100,7 @@ def _add_image(
     labels: Integers,
     pairs: Integers,
     predicates: Integers,
-    background: NDArray[np.bool_],
+    background: Mask,
 ) -> None:
     one = np.int32(1)  # of the array's own type, or `add.at` takes its slow path
     np.add.at(counts, (labels[pairs[:, 0]], labels[pairs[:, 1]], predicates), one)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self, TypedDict
 
@@ -56,8 +56,11 @@ class Vocabulary:
 
     def union(self, other: "Vocabulary") -> Self:
         """Return these names, with their ids unchanged, followed by the new ones of `other`."""
-        lists = zip(astuple(self), astuple(other), strict=True)
-        return type(self)(*(tuple(dict.fromkeys(own + new)) for own, new in lists))
+        return type(self)(
+            tuple(dict.fromkeys(self.objects + other.objects)),
+            tuple(dict.fromkeys(self.predicates + other.predicates)),
+            tuple(dict.fromkeys(self.attributes + other.attributes)),
+        )
 
     def names_of(self, column: str) -> tuple[str, ...]:
         """Return the names that a graph's "labels" or "predicates" may hold."""

@@ -138,7 +138,7 @@ def test_another_letter_case_is_named(run, options):
 def test_predcls_boxes_that_are_not_the_truths_are_named(run):
     reordered = line("2", [("horse", HORSE), ("man", MAN), ("hat", HAT)], [(1, "riding", 0)])
     err = run([TRUTH[0], reordered], protocol="predcls")[2]
-    assert "model.jsonl: line 2, image 2: the boxes are not the truth's" in err
+    assert "model.jsonl: line 2, image 2: the boxes are not the ground truth's" in err
 
     truth = [rider("1", (0, "riding", 1), width=300, height=400)]
     clipped = line(
@@ -164,7 +164,7 @@ def test_zero_shot_triplets_are_derived_or_listed(run, tmp_path):
 
 def test_a_training_set_in_other_names_is_named(run, tmp_path):
     train = write_lines(tmp_path / "train.jsonl", [rider("9", (0, "RIDING", 1))])
-    assert "every true relation is zero-shot" in run(TRUTH, "--train", train)[2]
+    assert "every relation is zero-shot" in run(TRUTH, "--train", train)[2]
 
 
 def test_the_vg150_files_by_path_or_catalog_name(tmp_path, monkeypatch, capsys):

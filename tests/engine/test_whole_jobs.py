@@ -183,7 +183,7 @@ def test_a_report_names_its_split_its_images_and_its_units(tmp_path, capsys):
         assert main(words) == 0
         report = capsys.readouterr().out
         assert re.search(rf"^R@20\S* +{recall}", report, re.MULTILINE), report
-        assert "8 scored, 2 left out of the recalls for having no true relation" in report
+        assert "8 scored, 2 left out of the recalls for having no relation" in report
         for said in ("split test", "predcls", "K=20", "in percent", "with the graph constraint"):
             assert said in report, report
 

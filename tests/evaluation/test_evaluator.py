@@ -171,14 +171,18 @@ def test_what_cannot_be_scored_is_refused():
         ),
         "image 7, object 1: the score is -2": replace(truth, object_scores=np.float32([1, -2, 1])),
         "image 7, object 0: the box is": replace(truth, boxes=np.full((3, 4), np.inf, np.float32)),
-        "joins object 3, but the truth has 3": graph(line("7", [("man", MAN)] * 4, [(0, "on", 3)])),
+        "joins object 3, but the ground truth has 3": graph(
+            line("7", [("man", MAN)] * 4, [(0, "on", 3)])
+        ),
     }
     for message, prediction in faults.items():
         evaluator = Evaluator(VOCABULARY, Protocol.PREDCLS)
         evaluator.update(truth, prediction)
         with pytest.raises(DataError, match=message):
             evaluator.compute()
-    with pytest.raises(DataError, match=r"the truth: image 1, relation 0: .*'ridin'.*'riding'"):
+    with pytest.raises(
+        DataError, match=r"the ground truth: image 1, relation 0: .*'ridin'.*'riding'"
+    ):
         scored(rider("1", (0, "ridin", 1)), None)
 
 

@@ -81,7 +81,7 @@ def test_a_truth_in_fractions_is_named_though_it_scores_high(caplog):
     world = World(VOCABULARY, seed=0)
     truth = world.truth(1)
     sgg.score([replace(truth, boxes=truth.boxes / 500)], [truth], "sgdet")
-    assert "the truth: the boxes look normalised" in caplog.text
+    assert "the ground truth: the boxes look normalised" in caplog.text
 
 
 @pytest.mark.parametrize(
