@@ -1,4 +1,4 @@
-"""Scene-graph detection: a photo goes in, a graph of objects and relations comes out."""
+"""Scene-graph detection: an image goes in, a graph of objects and relations comes out."""
 
 import ast
 import importlib

@@ -28,7 +28,7 @@ CREDIT = "Photo: Grace Hopper, by the U.S. Navy, 1984 (public domain), from matp
 
 
 def draw_sample_photo(folder: Path) -> Path:
-    """Print the photo's triplets and its credit, and return the picture drawn in `folder`."""
+    """Print the image's triplets and its credit, and return the picture drawn in `folder`."""
     graph = load().predict(Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg"))
     print(listing(graph, LISTED), CREDIT, sep="\n")
     picture = folder / picture_name(graph.id, "png")
@@ -76,9 +76,9 @@ def run(args: argparse.Namespace) -> int:
     draw(next(iter(read(predictions))), out / "scene.png", top=6)
     print(f"\nA predicted graph: {out / 'scene.png'}\n")
     try:
-        print(f"The graph of a real photo: {draw_sample_photo(out)}")
+        print(f"The graph of a real image: {draw_sample_photo(out)}")
     except SggError as error:
-        logger.warning("The real photo is left out, as its detector needs a download. %s", error)
+        logger.warning("The real image is left out, as its detector needs a download. %s", error)
     return 0
 
 

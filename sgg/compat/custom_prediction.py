@@ -15,7 +15,7 @@ from sgg.structures.vocabulary import BACKGROUND, Vocabulary
 
 
 def custom_record(prediction: Prediction, size: Size, full_size: Size) -> str:
-    """Return one photo's JSON: boxes in the resized frame, pairs by predicate probability alone."""
+    """Return one image's JSON: boxes in the resized frame, pairs by predicate probability alone."""
     objects = _best_first(prediction.scores)
     scores = prediction.probabilities[:, 1:].amax(1)
     pairs = _best_first(scores)
@@ -38,7 +38,7 @@ def custom_record(prediction: Prediction, size: Size, full_size: Size) -> str:
 def write_custom_files(
     folder: Path, photos: Sequence[str], records: Iterable[str], vocabulary: Vocabulary
 ) -> Path:
-    """Write `records`, one a photo, as they come; return the path of the predictions."""
+    """Write `records`, one an image, as they come; return the path of the predictions."""
     path = folder / "custom_prediction.json"
     with atomic_path(path) as partial, partial.open("w", encoding="utf-8") as file:
         file.write("{")
@@ -57,5 +57,5 @@ def write_custom_files(
 
 
 def _best_first(scores: Tensor) -> Tensor:
-    """Of two equal scores the later comes first, as in the original."""
+    """Return the order by falling score. Of two equals the later is first, as in the original."""
     return torch.flip(scores.argsort(stable=True), [0])

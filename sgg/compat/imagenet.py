@@ -41,6 +41,7 @@ TORCH_RESNET_SETTINGS = {
 
 
 def is_imagenet_source(source: str) -> bool:
+    """Return whether a MODEL.WEIGHT names a backbone's weights rather than a checkpoint."""
     return source.startswith((HUB, CATALOG)) or source.endswith(".pkl")
 
 
@@ -88,6 +89,7 @@ def _caffe2_name(blob: str) -> str | None:
 
 
 def timm_tensors(repo: str) -> dict[str, Tensor]:
+    """Return the weights of a timm model on the hub, for frozen batch norms."""
     with hub_errors(repo):
         return with_epsilon(load_file(hub_file(repo, "model.safetensors")))
 

@@ -222,6 +222,7 @@ _PREFIXES = _DETECTOR_PREFIXES | _HEAD_PREFIXES
 
 
 def original_name(name: str) -> str:
+    """Return the original's name for one of our tensors, or ours if it has none."""
     for pattern, rename in _PATTERNS.items():
         if match := re.match(pattern, name):
             return rename(match) + name[match.end() :]
@@ -249,13 +250,15 @@ def canonical_name(stored: str) -> str:
 
 
 def is_backbone_body(stored: str) -> bool:
+    """Return whether a name in a file is that of a tensor of the ResNet or VGG."""
     return canonical_name(stored).startswith(BODY)
 
 
 def is_attribute_head(name: str) -> bool:
-    """`name` is ours or the original's."""
+    """Return whether a name, ours or the original's, is that of the attribute head's tensor."""
     return canonical_name(original_name(name)).startswith(ATTRIBUTE)
 
 
 def is_relation_tensor(stored: str) -> bool:
+    """Return whether a name in a file of the original's is that of a relation head's tensor."""
     return canonical_name(stored).startswith(RELATION)

@@ -12,7 +12,7 @@ from sgg.models.relation.debias import DEBIAS_METHODS, Debias, DebiasSetup
 
 @DEBIAS_METHODS.register("logit_adjustment")
 class LogitAdjustment(Debias):
-    """Takes `tau` times the log of its share of the training relations off a predicate's logit."""
+    """A test-time method that subtracts `tau` times its log frequency from a predicate's logit."""
 
     @dataclass(frozen=True)
     class Options:

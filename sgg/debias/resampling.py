@@ -16,7 +16,7 @@ from sgg.ops.permutation import seeded
 
 @DEBIAS_METHODS.register("resampling")
 class BilevelResampling(Debias):
-    """Repeats an image as its rarest predicate asks, and drops the common ones that come along."""
+    """A method that repeats images with rare predicates, and drops some of their common ones."""
 
     @dataclass(frozen=True)
     class Options:
@@ -44,7 +44,7 @@ class BilevelResampling(Debias):
         of_image = F.pad(repeats, (1, 0), value=1).max()
         draws = torch.rand(len(relations), generator=image.generator, device="cpu")
         dropped = draws.to(relations.device) < self.options.drop_rate * (1 - repeats / of_image)
-        # The source ignores a dropped pair of detections whatever it does with true boxes.
+        # The source ignores a dropped pair of detections whatever it does with ground-truth boxes.
         if self.options.dropped == "background" and not image.detected:
             return image.usual_pairs(relations[~dropped])
         relations[:, 2].masked_fill_(dropped, IGNORED)

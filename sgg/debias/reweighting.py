@@ -13,7 +13,7 @@ from sgg.models.relation.debias import DEBIAS_METHODS, Debias, DebiasSetup
 
 @DEBIAS_METHODS.register("reweighting")
 class Reweighting(Debias):
-    """The mean of the pairs' cross-entropies, each weighted by its true predicate."""
+    """The mean of the pairs' cross-entropies, each weighted by its ground-truth predicate."""
 
     @dataclass(frozen=True)
     class Options:

@@ -1,1 +1,1 @@
-"""From photos to graphs: the predictor, outside detectors, and long runs."""
+"""From images to graphs: the predictor, outside detectors, and long runs."""

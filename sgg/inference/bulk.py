@@ -1,4 +1,4 @@
-"""Predicting on a list of photos, into files, pictures or a stream."""
+"""Predicting on a list of images, into files, pictures or a stream."""
 
 import json
 import logging
@@ -64,18 +64,20 @@ class Pictures:
 
 @dataclass(frozen=True)
 class BulkRun:
+    """A prediction over a list of inputs, with its outputs and progress bar."""
+
     pipeline: Pipeline
     inputs: InputList
     options: PostprocessOptions
     pictures: Pictures | None = None
     features: Path | None = None
     overwrite: bool = False
-    show_from: float = 0.0  # the least score of a triplet that the user is shown
+    show_from: float = 0.0  # the minimum score of a triplet that the user is shown
     # How many graphs each threshold left empty; the others count under None.
     _emptied: Counter[str | None] = field(default_factory=Counter, init=False)
 
     def stream(self, show: Callable[[SceneGraph], object]) -> Failures:
-        """Hand each graph to `show`. Nothing is kept for a later run to go on with."""
+        """Pass each graph to `show`, and return the failures. Such a run cannot resume."""
         self._check()
         failures: Failures = {}
         identity, options = self._resolve(None) if self.features else ({}, self.options)
@@ -95,7 +97,7 @@ class BulkRun:
         return failures
 
     def into(self, path: Path, world: DistContext) -> Failures:
-        """Write the graph file, going on from what it holds. Every process calls this."""
+        """Write or resume the graph file, and return the failures. Every process calls this."""
         self._check()
         writer = GraphWriter(path)
         # The first process decides, as it alone changes the files.
@@ -115,7 +117,7 @@ class BulkRun:
                 if self.pictures:
                     shown = self.pictures.shown(graph)
                     draw(shown, self.pictures.path(graph), top=self.pictures.top)
-                writer.append(graph, world.rank)  # last, as it marks the photo done
+                writer.append(graph, world.rank)  # last, as it marks the image done
             failures = {key: why for each in world.gather(own) for key, why in each.items()}
             emptied: Counter[str | None] = sum(world.gather(self._emptied), Counter())
             if world.is_main:
@@ -192,7 +194,7 @@ class BulkRun:
         ):
             if emptied[name]:
                 logger.warning(
-                    "The %s threshold of %g left %d of %d photos with %s. Lower it with --%s.",
+                    "The %s threshold of %g left %d of %d images with %s. Lower it with --%s.",
                     *(kind, score, emptied[name], emptied.total(), effect, name.replace("_", "-")),
                 )
 
@@ -209,7 +211,7 @@ class BulkRun:
         elif len(done) < len(photos):  # pictures of earlier runs may no longer be true
             _pictures_record(writer.path).unlink(missing_ok=True)
         if done:
-            logger.info("%s has %d of the %d photos already.", writer.path, len(done), len(photos))
+            logger.info("%s has %d of the %d images already.", writer.path, len(done), len(photos))
         return [image_id for image_id in photos if image_id not in done]
 
     def _graphs(
@@ -227,7 +229,7 @@ class BulkRun:
 
         bar = tqdm(
             total=len(ids),
-            unit=" photos",
+            unit=" images",
             disable=len(ids) < 2 or bool(world and world.rank),
             mininterval=0.1 if sys.stderr.isatty() else _SECONDS_BETWEEN_BARS_IN_A_LOG,
         )
@@ -270,7 +272,7 @@ class BulkRun:
         ids = (image_id for image_id in self.inputs.photos if image_id in failures)
         if lines := [json.dumps({"id": i, "error": failures[i]}) + "\n" for i in ids]:
             write_text(path, "".join(lines))
-            logger.info("%s lists the photos that were skipped.", path)
+            logger.info("%s lists the images that were skipped.", path)
         else:
             path.unlink(missing_ok=True)
 

@@ -25,27 +25,27 @@ logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 
-MAX_BOXES = 500  # in one photo; every pair of them is scored
+MAX_BOXES = 500  # in one image; every pair of them is scored
 
 
 @dataclass(frozen=True, eq=False)
 class Input:
     """One image to predict on."""
 
-    graph: SceneGraph  # the id, the photo's path, any recorded size, and any given objects
+    graph: SceneGraph  # the id, the image's path, any recorded size, and any given objects
     has_boxes: bool = False
-    pixels: PhotoLike | None = None  # a photo that is not a file
+    pixels: PhotoLike | None = None  # an image that is not a file
 
     def open(self, *, needs_photo: bool) -> tuple[SceneGraph, Image.Image | None]:
-        """Return a graph with the image's size and no objects, and the photo if it is needed.
+        """Return a graph with the image's size and no objects, and the image if it is needed.
 
-        A recorded size is kept, as the frame of the boxes. Otherwise the size is the photo's.
+        A recorded size is kept, as the frame of the boxes. Otherwise the size is the image's.
         """
         graph, photo = _without_objects(self.graph), None
         if needs_photo or self.pixels is not None:
             source = graph.image if self.pixels is None else self.pixels
             if source is None:
-                raise PhotoError(f"image {graph.id}: names no photo. Give its path under 'image'.")
+                raise PhotoError(f"image {graph.id}: has no file. Give its path under 'image'.")
             photo = as_photo(source)
         if graph.width and graph.height:
             return graph, photo
@@ -63,8 +63,8 @@ class InputList:
     """Inputs that are known in advance. Each is built when it is asked for, to spare memory."""
 
     photos: Mapping[str, Path | None]  # by id, in the order of the output
-    boxes: GraphTable | None = None  # one graph for each photo
-    dataset: GraphTable | None = None  # likewise, if the photos come from one; it gives their sizes
+    boxes: GraphTable | None = None  # one graph for each image
+    dataset: GraphTable | None = None  # likewise, if the images come from one; it gives their sizes
 
     def select(self, ids: Collection[str]) -> Iterator[Input]:
         """Yield the inputs with these ids, in the list's order."""
@@ -80,16 +80,16 @@ class InputList:
 
 
 def photos_under(paths: Sequence[PathLike]) -> dict[str, Path]:
-    """Return the photos that these files and folders name, by id."""
+    """Return the images that these files and folders name, by id."""
     found = find_photos(paths)
     if found.strays:
         strays = list_some([stray.name for stray in found.strays], 3)
-        logger.info("Files passed over, as not photos: %d (%s).", len(found.strays), strays)
+        logger.info("Files passed over, as not images: %d (%s).", len(found.strays), strays)
     return found.photos
 
 
 def boxes_of(photos: Mapping[str, Path | None], boxes: GraphTable) -> GraphTable:
-    """Return each photo's graph, found by its id, its file, or its id without the suffix."""
+    """Return each image's graph, found by its id, its file, or its id without the suffix."""
     by_id = {image_id: row for row, image_id in enumerate(boxes.ids)}
     files = [file and os.path.realpath(file) for file in boxes.photos()]
     by_file = {file: row for row, file in enumerate(files) if file}
@@ -105,15 +105,15 @@ def boxes_of(photos: Mapping[str, Path | None], boxes: GraphTable) -> GraphTable
             rows.append(row)
     if missing:
         raise DataError(
-            f"The boxes have no image for these photos: {list_some(missing)}."
-            f"{suggest(missing[0], by_id)} Add a line for each, or name no photos, to take those "
+            f"The boxes have no entry for these images: {list_some(missing)}."
+            f"{suggest(missing[0], by_id)} Add a line for each, or name no images, to take those "
             "that the boxes name."
         )
     return boxes.select(rows)
 
 
 def inputs_of(photos: Any) -> Iterator[Input]:
-    """Yield an input for each path, image, array or graph. A folder stands for its photos.
+    """Yield an input for each path, image, array or graph. A folder stands for its images.
 
     A file that is named again gets the id "name#2", and so on, as a graph file holds each id once.
     """
@@ -138,7 +138,7 @@ def inputs_of(photos: Any) -> Iterator[Input]:
 def input_of(photo: Any) -> Input:
     """Return the input for one path, image, array or graph."""
     if _is_path(photo) and Path(photo).is_dir():
-        raise PhotoError(f"{photo}: is a folder. Name one photo, or use `predict_many`.")
+        raise PhotoError(f"{photo}: is a folder. Name one image, or use `predict_many`.")
     return next(inputs_of([photo]))
 
 
@@ -147,7 +147,7 @@ def _without_objects(graph: SceneGraph) -> SceneGraph:
 
 
 def _is_one(photos: Any) -> bool:
-    """Return whether this is one photo. The rows of an array would each pass for a grey one."""
+    """Return whether this is one image. The rows of an array would each pass for a grey one."""
     shape = tuple(getattr(photos, "shape", ()))
     is_array = len(shape) == 2 or shape[2:] in ((1,), (3,), (4,))
     return is_array or _is_path(photos) or isinstance(photos, Image.Image | SceneGraph)
@@ -158,9 +158,9 @@ def _is_path(item: object) -> bool:
 
 
 class ObjectValidator:
-    """Checks given and detected objects against what a model can take, and maps their labels.
+    """The validator of given and detected objects, which also maps their labels to the model's.
 
-    `protocols` are those that the model's trained layers can serve.
+    `protocols` are those that the model's trained layers support.
     """
 
     def __init__(
@@ -185,7 +185,7 @@ class ObjectValidator:
         if unlabelled.any() and Protocol.SGCLS not in self.protocols:
             raise DataError(
                 f"image {graph.id}, object {unlabelled.argmax()}: has no label, and this model was "
-                "not trained to name boxes. Label every box, or use an SGCls or SGDet model."
+                "not trained to classify boxes. Label every box, or use an SGCls or SGDet model."
             )
         self._require_known(self.label_map(graph.labels[~unlabelled]), f"image {graph.id}")
 

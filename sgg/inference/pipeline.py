@@ -28,7 +28,7 @@ from sgg.structures.graph import SceneGraph, names
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary, named_attributes
 
-OnError = Callable[[str, PhotoError], object]  # takes the id of a photo that cannot be read
+OnError = Callable[[str, PhotoError], object]  # takes the id of an image that cannot be read
 
 _MEMORY_HINT = "Lower TEST.RELATION.PAIRS_PER_CHUNK or INPUT.MIN_SIZE_TEST with --set."
 
@@ -65,7 +65,7 @@ class _ImageState:
     emptied_by: str | None = None
 
     def to_graph(self, prediction: Prediction, vocabulary: Vocabulary) -> SceneGraph:
-        """Return every scored pair with its best predicate, in the photo's own pixels."""
+        """Return every scored pair with its best predicate, in the image's own pixels."""
         image_id, plain = self.input.graph.id, replace(prediction, attributes=None).cpu()
         require_finite(plain, image_id)
         graph = plain.to_graph(image_id, vocabulary, top=0, also_pairs=plain.pairs.numpy())
@@ -124,10 +124,10 @@ class Pipeline:
             inputs: the images, with or without boxes.
             options: which objects and triplets to keep.
             features: whether to compute `ImageResult.features`.
-            on_error: is called for a photo that cannot be read, which is then skipped.
+            on_error: is called for an image that cannot be read, which is then skipped.
 
         Raises:
-            PhotoError: if a photo cannot be read, and there is no `on_error`.
+            PhotoError: if an image cannot be read, and there is no `on_error`.
             DataError: if the model cannot take the given or detected objects.
             ConfigError: if the model lacks the detector, attributes or features that are needed.
         """
@@ -166,7 +166,7 @@ class Pipeline:
     def _decode(
         self, given: Input, detector: Detector | None, options: PostprocessOptions, keep_photo: bool
     ) -> _ImageState:
-        """Open and resize the photo, as far as it is needed. This runs in another thread."""
+        """Open and resize the image, as far as it is needed. This runs in another thread."""
         maker = self.maker
         are_labelled = (given.has_boxes or detector) and UNLABELLED not in given.graph.labels
         if are_labelled and self.model.detector.classifies_boxes:
@@ -296,7 +296,7 @@ class Pipeline:
 
 @dataclass(frozen=True)
 class _PostprocessPruner(PairPruner):
-    """Skips the pairs of the model's own detections that post-processing would drop."""
+    """A pruner of the pairs of the model's own detections that post-processing would drop."""
 
     pipeline: Pipeline
     image: _ImageState

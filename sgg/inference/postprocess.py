@@ -21,7 +21,10 @@ _NOT_NUMBERS = ("keep_mirrored", "attributes", "one_subject")
 
 @dataclass(frozen=True, kw_only=True)
 class PostprocessOptions:
-    """On given boxes act only `top`, `min_score` and what concerns attributes."""
+    """Which objects, triplets and attributes to keep.
+
+    With given boxes, only `top`, `min_score` and the attribute options apply.
+    """
 
     top: int | None = 100  # triplets; None is all
     min_score: float = 0.0  # of a triplet
@@ -39,6 +42,7 @@ class PostprocessOptions:
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
+        """Return the options, or raise a `ConfigError` for an unknown name or a bad value."""
         known = [field.name for field in fields(cls)]
         for name in sorted(options.keys() - set(known)):
             raise ConfigError(
@@ -71,7 +75,7 @@ class PostprocessOptions:
         return np.array(kept, np.int64)
 
     def leaves_no_pair(self, found: SceneGraph, kept: NDArray[np.int64]) -> bool:
-        """Whether the objects' threshold is why `objects` kept fewer than two."""
+        """Return whether the objects' threshold is why `objects` kept fewer than two."""
         if len(kept) >= 2 or self.max_objects in (0, 1):
             return False
         return len(replace(self, min_object_score=0, max_objects=2).objects(found, 0)) == 2

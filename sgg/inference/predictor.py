@@ -45,7 +45,7 @@ _FIRST_RELEASE_DEFAULTS = {"PREDICT.DETECTOR": STARTER_DETECTOR}
 
 
 class Predictor:
-    """A loaded model that turns photos into scene graphs. `sgg.load` returns one."""
+    """A loaded model that turns images into scene graphs. `sgg.load` returns one."""
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
@@ -66,11 +66,11 @@ class Predictor:
         object_ids: Sequence[object] | None = None,
         **options: Any,
     ) -> SceneGraph:
-        """Return the scene graph of one photo.
+        """Return the scene graph of one image.
 
         Args:
             photo: a path, a PIL image, or an RGB array of (height, width, 3).
-            boxes: (N, 4) x1 y1 x2 y2 in pixels of the upright photo. They come back unchanged and
+            boxes: (N, 4) x1 y1 x2 y2 in pixels of the upright image. They come back unchanged and
                 in order. Without them, the objects are detected.
             labels: a name for each box. A label that is None or left out is predicted.
             scores: (N,) the confidence in each box, from 0 to 1.
@@ -81,10 +81,10 @@ class Predictor:
                 `max_attributes`. They are the flags of `sgg predict`, with None for `all`.
 
         Returns:
-            The graph, with its boxes in pixels of the photo and its relations best first.
+            The graph, with its boxes in pixels of the image and its relations best first.
 
         Raises:
-            SggError: if the photo cannot be read, the model cannot take the objects, or an option
+            SggError: if the image cannot be read, the model cannot take the objects, or an option
                 is unknown or out of range.
         """
         given = input_of(photo)
@@ -105,19 +105,19 @@ class Predictor:
         on_error: OnError | None = None,
         **options: Any,
     ) -> Iterator[SceneGraph]:
-        """Return a lazy iterator over the scene graphs of many photos.
+        """Return a lazy iterator over the scene graphs of many images.
 
         Args:
             photos: a folder, or paths, PIL images, arrays or graphs. A graph gives its id, its
-                photo and its recorded size, and its objects are ignored.
+                image and its recorded size, and its objects are ignored.
             boxes: in place of `photos`, graphs whose objects are to be related.
-            on_error: is called with the id and the error of a photo that cannot be read, which
+            on_error: is called with the id and the error of an image that cannot be read, which
                 is then skipped.
             **options: as for `predict`.
 
         Returns:
-            A graph for each photo, in order. Its boxes are in the frame of the recorded size if
-            there is one, and otherwise in pixels of the photo.
+            A graph for each image, in order. Its boxes are in the frame of the recorded size if
+            there is one, and otherwise in pixels of the image.
 
         Raises:
             SggError: unless exactly one of `photos` and `boxes` is given; and while iterating, as
@@ -128,7 +128,7 @@ class Predictor:
         elif photos is not None and boxes is None:
             inputs = inputs_of(photos)
         else:
-            raise ConfigError("Give photos, or else boxes: graphs that name their own photos.")
+            raise ConfigError("Give photos=, or else boxes=: graphs that name their own images.")
         chosen = self.pipeline.thresholds.selection(options, detected=boxes is None)
         return (result.graph for result in self.pipeline.run(inputs, chosen, on_error=on_error))
 
@@ -147,7 +147,7 @@ class Predictor:
             The relation head's probabilities by predicate, best first, before any verification.
 
         Raises:
-            SggError: if the rows are equal or out of range, the photo cannot be read, or the model
+            SggError: if the rows are equal or out of range, the image cannot be read, or the model
                 cannot take the objects.
         """
         given, rows = replace(_input_with_boxes(graph), pixels=photo), range(len(graph.boxes))
@@ -163,7 +163,7 @@ def _input_with_boxes(graph: object) -> Input:
     if not isinstance(graph, SceneGraph):
         raise ConfigError(
             f"boxes holds a {type(graph).__name__}. Give graphs, as in boxes=sgg.read(FILE), or "
-            "use `predict` for one photo's boxes."
+            "use `predict` for one image's boxes."
         )
     return Input(graph, has_boxes=True)
 
@@ -192,13 +192,13 @@ def load(
             function from a PIL image to (boxes, labels, scores).
         names: the labels that an open-vocabulary model or detector looks for. "@FILE" stands for
             the lines of a file.
-        detector_size: the shorter side at which a hub detector sees a photo.
+        detector_size: the shorter side at which a hub detector sees an image.
         rename: maps given or detected labels to the model's.
         config_file: for a checkpoint with no config in or beside it.
         settings: maps config keys to values that override the checkpoint's.
         predicates: the only predicates to write, in any wording. "@FILE" works here too.
         verify: whether SigLIP looks at the pairs whose verb is in doubt.
-        verify_budget: the most pairs of a photo that it looks at.
+        verify_budget: the most pairs of an image that it looks at.
 
     Returns:
         A `Predictor`, with `predict`, `predict_many`, `predicate_scores` and `vocabulary`.
@@ -276,7 +276,7 @@ def load(
         Verifier(place, verify_budget) if verify else None,
     )
     if detector is not None:
-        _ = pipeline.detector  # so that a mistake shows here, and not at the first photo
+        _ = pipeline.detector  # so that a mistake shows here, and not at the first image
     return Predictor(pipeline)
 
 
@@ -313,7 +313,7 @@ def _starter_defaults() -> Settings:
 
 
 def _protocols(checkpoint: Checkpoint, model: RelationModel) -> list[Protocol]:
-    """Return the protocols that the model's trained layers can serve.
+    """Return the protocols that the model's trained layers support.
 
     The original's checkpoints do not say which layers were trained, so their config decides.
     """
@@ -325,7 +325,7 @@ def _protocols(checkpoint: Checkpoint, model: RelationModel) -> list[Protocol]:
         return most_given_first
     if not detector.external_source:
         return protocols
-    # A file of detections says nothing of new photos.
+    # A file of detections says nothing of new images.
     finds = detector.finds_objects and detector.setup.precomputed is None
     finds &= Protocol.SGCLS in protocols or not detector.setup.external.relabel
     given = [protocol for protocol in protocols if protocol.gives_boxes]

@@ -14,6 +14,8 @@ from sgg.structures.vocabulary import Vocabulary
 
 
 class Model(nn.Module, ABC):
+    """Base of the scene-graph models: a detector, alone or under a relation head."""
+
     def __init__(self, detector: Detector, vocabulary: Vocabulary, protocol: Protocol | None):
         super().__init__()
         self.detector = detector
@@ -33,7 +35,7 @@ class Model(nn.Module, ABC):
         return []
 
     def lr_factor(self, parameter: str) -> float:
-        """Return the share of the learning rate that a named parameter is trained with."""
+        """Return the factor on the learning rate of a named parameter."""
         return 1.0
 
     @abstractmethod

@@ -58,7 +58,7 @@ def frozen_weights(model: nn.Module) -> Iterator[None]:
 
 
 class _FastForward:
-    """Replaces the `forward` of one layer."""
+    """Base of the replacements for one layer's `forward`."""
 
     def __init__(self, layer: nn.Module, frozen: bool) -> None:
         self._layer: Any = weakref.ref(layer)  # a cycle would keep a dropped model in memory
@@ -136,9 +136,10 @@ class _FastTorchConv2d(_FastConv2d):
 
 
 class _FastLSTM(_FastForward):
-    """The CPU kernel rearranges its input weights at every call, which dominates for a few rows.
+    """An LSTM `forward` for a few wide rows.
 
-    So it gets one-hot rows, with each row's product as their weights.
+    The CPU kernel rearranges its input weights at every call, which then dominates. So it gets
+    one-hot rows, with each row's product as their weights.
     """
 
     def _run(self, layer: Any, packed: Any, hx: object = None) -> Any:

@@ -22,14 +22,14 @@ from sgg.structures.vocabulary import Vocabulary, named_attributes
 class Objects(TensorFields):
     """The N objects of B images, image after image. Either `labels` or `logits` is set."""
 
-    boxes: Tensor  # (N, 4) in pixels of the resized photo
+    boxes: Tensor  # (N, 4) in pixels of the resized image
     counts: tuple[int, ...]  # (B,)
-    sizes: tuple[Size, ...]  # (B,) of the resized photos
+    sizes: tuple[Size, ...]  # (B,) of the resized images
     labels: Tensor | None = None  # (N,) labels that are given, and that no head may change
     scores: Tensor | None = None  # (N,) confidence in the given labels; None means 1
-    logits: Tensor | None = None  # (N, C) a detector's opinion, background first
+    logits: Tensor | None = None  # (N, C) a detector's logits, background first
     boxes_per_class: Tensor | None = None  # (N, C, 4) a detection, regressed for every class
-    targets: Tensor | None = None  # (N,) true labels, in training only; 0 is background
+    targets: Tensor | None = None  # (N,) ground-truth labels, in training only; 0 is background
     # With MODEL.ATTRIBUTE_ON. Column 0 is the background, which no object has.
     attributes: Tensor | None = None  # (N, A) 0 or 1 where given, else a detector's scores
     attribute_logits: Tensor | None = None  # (N, A) a detector's; None where they are given
@@ -39,7 +39,14 @@ class Objects(TensorFields):
 
     @classmethod
     def given(cls, batch: Batch) -> Self:
-        """Return the annotated boxes with their labels."""
+        """Return the annotated boxes of a batch, with their labels.
+
+        Args:
+            batch: the images.
+
+        Returns:
+            The objects, in the order of the annotations.
+        """
         images = [{"boxes": each.boxes, "labels": each.labels} for each in batch.annotations]
         return cls.concatenate(images, batch.sizes)
 
@@ -77,7 +84,14 @@ class Objects(TensorFields):
         return (self.labels[:, None] == torch.arange(classes, device=self.labels.device)).float()
 
     def best_labels(self, nms_threshold: float) -> Tensor:
-        """Return the given labels, or else the detector's."""
+        """Return the given labels, or else the detector's.
+
+        Args:
+            nms_threshold: the IoU from which two detections get different classes in a test.
+
+        Returns:
+            (N,) foreground class ids.
+        """
         if self.labels is not None:
             return self.labels
         assert self.logits is not None
@@ -101,12 +115,15 @@ def image_indices(counts: Sequence[int], device: torch.device) -> Tensor:
 
 
 def best_foreground(scores: Tensor) -> Tensor:
+    """Return the id of the best class, other than the background, along the last axis."""
     return scores[..., 1:].argmax(-1) + 1
 
 
 @dataclass(frozen=True, eq=False)
 class Prediction(TensorFields):
-    boxes: Tensor  # (n, 4) in pixels of the resized photo
+    """One image's objects and scored pairs, as tensors."""
+
+    boxes: Tensor  # (n, 4) in pixels of the resized image
     labels: Tensor  # (n,) from 1
     scores: Tensor  # (n,)
     pairs: Tensor  # (m, 2) best triplet first
@@ -120,6 +137,7 @@ class Prediction(TensorFields):
     def of_objects(
         cls, boxes: Tensor, labels: Tensor, scores: Tensor, attributes: Tensor | None = None
     ) -> Self:
+        """Return these objects, without pairs."""
         pairs, probabilities = labels.new_zeros(0, 2), scores.new_zeros(0, 2)
         return cls(boxes, labels, scores, pairs, probabilities, attributes)
 
@@ -197,6 +215,7 @@ def _pair_keys(pairs: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def require_finite(prediction: Prediction, image_id: str) -> None:
+    """Raise a `CheckpointError` if a prediction holds a NaN or an infinity."""
     if not prediction.is_finite():
         raise CheckpointError(
             f"Image {image_id}: the model's output is not finite. Its weights have "

@@ -16,7 +16,7 @@ _WEIGHTS = "model.safetensors"
 
 
 class HubWeights(nn.Module):
-    """Stands in a checkpoint for the weights of the hub model `repo`, if one is named.
+    """A checkpoint's stand-in for the weights of the hub model `repo`, if one is named.
 
     It holds their file's SHA-256, and refuses to load the hash of other weights.
     """

@@ -10,16 +10,18 @@ def sides(boxes: Tensor) -> Tensor:
 
 
 def centres(boxes: Tensor) -> Tensor:
+    """Return (..., 2) x and y of each box's centre."""
     return boxes[..., :2] + 0.5 * sides(boxes)
 
 
 def area(boxes: Tensor) -> Tensor:
+    """Return each box's area in pixels."""
     width, height = sides(boxes).unbind(-1)
     return width * height
 
 
 def iou_matrix(first: Tensor, second: Tensor) -> Tensor:
-    """Return (len(first), len(second))."""
+    """Return the (len(first), len(second)) IoU of every two boxes."""
     ax1, ay1, ax2, ay2 = first.t()[:, :, None]
     bx1, by1, bx2, by2 = second.t().contiguous()
     width = (torch.minimum(ax2, bx2) - torch.maximum(ax1, bx1) + 1).clamp_(min=0)
@@ -34,6 +36,7 @@ def clip(boxes: Tensor, sizes: Tensor) -> Tensor:
 
 
 def enclose(first: Tensor, second: Tensor) -> Tensor:
+    """Return the smallest box around each two boxes."""
     low = torch.minimum(first[..., :2], second[..., :2])
     return torch.cat([low, torch.maximum(first[..., 2:], second[..., 2:])], -1)
 

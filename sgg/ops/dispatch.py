@@ -23,7 +23,10 @@ def check_tensor(
     device: torch.device,
     dtype: torch.dtype | None = None,
 ) -> None:
-    """None in `shape` allows any size, and None for `dtype` any floating-point type."""
+    """Raise a `ValueError` unless a tensor has this shape, device and type.
+
+    None in `shape` allows any size, and None for `dtype` any floating-point type.
+    """
     if tensor.dim() != len(shape) or any(
         wanted is not None and size != wanted
         for size, wanted in zip(tensor.shape, shape, strict=True)
@@ -37,12 +40,13 @@ def check_tensor(
 
 
 def check_threshold(threshold: float) -> None:
+    """Raise a `ValueError` unless an IoU threshold is from 0 to 1."""
     if not 0 <= threshold <= 1:
         raise ValueError(f"an IoU threshold must be between 0 and 1, not {threshold}")
 
 
 def use_native(device: torch.device) -> bool:
-    """Whether the native kernels run on `device`. Where they should but cannot, the log says so."""
+    """Return whether the native kernels run on `device`. If they should but cannot, log it."""
     if device.type == "cuda":
         return native.available("cuda") and _passes_self_check(device)
     return device.type == "cpu" and native.available("cpu")
@@ -54,7 +58,7 @@ def _passes_self_check(device: torch.device) -> bool:
         check_kernels(device)
     except native.KernelError as error:
         logger.warning(
-            "The native kernels failed their check on %s (%s), so torchvision's CUDA ops serve. "
+            "The native kernels failed their check on %s (%s), so torchvision's CUDA ops are used. "
             "If the driver is older than the nvcc that built them, rebuild with an older one.",
             device,
             error,

@@ -25,7 +25,7 @@ def batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float)
     check_tensor("scores", scores, boxes.shape[:1], boxes.device)
     check_tensor("groups", groups, boxes.shape[:1], boxes.device, torch.int64)
     check_threshold(threshold)
-    if boxes.device.type == "mps":  # it has no float64, which the plain version needs
+    if boxes.device.type == "mps":  # it has no float64, which the reference version needs
         return batched_nms(boxes.cpu(), scores.cpu(), groups.cpu(), threshold).to(boxes.device)
     version = kernel if use_native(boxes.device) else reference
     return version.batched_nms(boxes.detach().float(), scores.detach(), groups, threshold)
@@ -56,7 +56,7 @@ def late_nms(probabilities: Tensor, boxes_per_class: Tensor, threshold: float) -
 
 
 def _on_host(table: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
-    """The steps are serial and tiny, so one copy costs less than a launch for each."""
+    """Return both on the CPU, where the tiny serial steps cost less than a launch for each."""
     if table.is_cpu:
         return table, boxes
     packed = torch.cat([table[..., None], boxes], dim=2).cpu()

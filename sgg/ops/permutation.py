@@ -29,6 +29,7 @@ def take_at_random(rows: Tensor, max_count: int, generator: torch.Generator) -> 
 
 
 def seeded(seed: int) -> torch.Generator:
+    """Return a CPU generator with this seed."""
     return torch.Generator(device="cpu").manual_seed(seed)
 
 

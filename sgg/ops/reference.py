@@ -45,7 +45,7 @@ def roi_align(
 
 
 def _is_poolable(cells: Tensor, images: Tensor, features: Tensor) -> Tensor:
-    """Which boxes torchvision can take: it checks no index, and loops over a box of any size."""
+    """Return which boxes torchvision can take: it checks no index and no box's size."""
     batch, _, height, width = features.shape
     return (
         (images >= 0)
@@ -78,7 +78,7 @@ def batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float)
 
 
 def _separate_groups(boxes: Tensor, groups: Tensor) -> Tensor:
-    """Exclusive corners, each group moved to a place of its own; in float64, to lose nothing."""
+    """Return float64 exclusive corners, with each group moved to a place of its own."""
     usable = (boxes.abs() <= _MAX_COORDINATE).all(dim=1, keepdim=True)
     corners = boxes.double()
     corners = torch.cat([corners[:, :2], corners[:, 2:] + 1], dim=1)
@@ -90,7 +90,7 @@ def _separate_groups(boxes: Tensor, groups: Tensor) -> Tensor:
 
 
 def _rounding_boundary(threshold: float) -> float:
-    """The float64 IoU above which its float32 rounding exceeds the float32 threshold."""
+    """Return the float64 IoU above which its float32 rounding exceeds the float32 threshold."""
     rounded = np.float32(threshold)
     return (float(rounded) + float(np.nextafter(rounded, np.float32(np.inf)))) / 2
 

@@ -1,4 +1,4 @@
-"""The contract of a debiasing method, checked on made-up counts, images and logits."""
+"""The contract of a debiasing method, checked on synthetic counts, images and logits."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -24,7 +24,16 @@ _SAMPLER = PairSampler(BalancedSampler(32, 0.5), 2, 0.5, overlapping_negatives=F
 
 
 def check_debias(name: str, options: Mapping[str, Any] | None = None) -> None:
-    """Raise an AssertionError that says how the registered method `name` breaks its contract."""
+    """Check that a registered debiasing method keeps its contract.
+
+    Args:
+        name: its registered name.
+        options: values for its `Options`.
+
+    Raises:
+        AssertionError: if it breaks the contract. The message says how.
+        SggError: if the name or an option is wrong.
+    """
     cls = DEBIAS_METHODS[name]
     chosen = read_options(cls.Options, options or {}, key="options", part=name)
 
@@ -154,7 +163,7 @@ def _logits(rows: int) -> Tensor:
 
 
 def _image(count: int, detected: bool) -> TrainingImage:
-    """A row of objects, each related to the next. The detector finds each of them twice."""
+    """Return a row of objects, each related to the next. A detector finds each of them twice."""
     rows = torch.arange(count)
     boxes = rows[:, None] * torch.tensor([20.0, 0, 20, 0]) + torch.tensor([0, 0, 15, 15])
     labels = 1 + rows % 2

@@ -1,4 +1,4 @@
-"""The contract of a detector, checked under a small MOTIFS on made-up photos."""
+"""The contract of a detector, checked under a small MOTIFS on synthetic images."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -34,9 +34,17 @@ def check_detector(
     labels: Sequence[str] = (),
     settings: Mapping[str, Any] | None = None,
 ) -> None:
-    """Raise an AssertionError that says how the registered detector `name` breaks its contract.
+    """Check that a registered detector keeps its contract, alone and under a small head.
 
-    `settings` maps config keys to values. `labels` join the classes of the model around it.
+    Args:
+        name: its registered name.
+        options: values for its `Options`.
+        labels: names to add to the classes of the model around it.
+        settings: config keys with their values.
+
+    Raises:
+        AssertionError: if it breaks the contract. The message says how.
+        SggError: if the name, an option or a setting is wrong.
     """
     chosen = {f"MODEL.DETECTOR.OPTIONS.{key}": value for key, value in (options or {}).items()}
     given = check_settings({"MODEL.DETECTOR.NAME": name, **chosen, **(settings or {})}, "settings")
@@ -77,7 +85,7 @@ def _check_maps(detector: Detector) -> None:
             level.shape[:2] == (2, detector.channels)
             and ((torch.tensor(level.shape[2:]) - cells).abs() <= 1).all(),
             f"At stride {stride}, `feature_maps` must give (B, channels, H / {stride}, "
-            f"W / {stride}), but gave {tuple(level.shape)} for 2 photos of {_WIDTH} x {_HEIGHT}.",
+            f"W / {stride}), but gave {tuple(level.shape)} for 2 images of {_WIDTH} x {_HEIGHT}.",
         )
         require(level.isfinite().all(), "`feature_maps` must be finite.")
     before = {name: tensor.clone() for name, tensor in detector.state_dict().items()}
@@ -112,7 +120,7 @@ def _check_objects(detector: Detector, protocol: Protocol) -> None:
         require((objects.targets is not None) == training, "`targets` are for training, only.")
         require(
             ((boxes >= 0) & (boxes < boxes.new_tensor(_SIZE * 2))).all(),
-            "Boxes must lie in the resized photo.",
+            "Boxes must lie in the resized image.",
         )
         require(
             not protocol.gives_boxes
@@ -136,7 +144,7 @@ def _check_repeatable(detector: Detector, reloaded: Detector, protocol: Protocol
     )
     require(
         _alike(last_photo(detector, _batch(2, 4)), expected),
-        "A photo's result must not depend on the other photos of its batch.",
+        "An image's result must not depend on the other images of its batch.",
     )
     hidden = replace(truth, labels=truth.labels % 3 + 1, relations=truth.relations[:0])
     hidden = hidden if protocol.gives_boxes else replace(hidden, boxes=truth.boxes / 2)
@@ -167,7 +175,7 @@ def _alike(first: list[Tensor], second: list[Tensor]) -> bool:
 
 
 def _batch(*counts: int) -> Batch:
-    """A photo and its boxes depend on their number alone, and not on the rest of the batch."""
+    """Return a batch in which an image and its boxes depend on their number alone."""
     alone = [random_batch([count], seed=count, size=_SIZE) for count in counts]
     return Batch(
         torch.cat([batch.pixels for batch in alone if batch.pixels is not None]),

@@ -17,7 +17,16 @@ _ROUNDING = 1.0  # pixels, for a format that stores whole numbers or shares
 
 
 def check_format(name: str, sample: str | Path) -> None:
-    """Raise an AssertionError unless the registered format keeps its promises on a sound file."""
+    """Check that a registered format keeps its contract.
+
+    Args:
+        name: its registered name.
+        sample: a valid file in that format, with at least one graph.
+
+    Raises:
+        AssertionError: if it breaks the contract. The message says how.
+        SggError: if the name is unknown, or the sample cannot be read.
+    """
     cls, source = FORMATS[name], read(sample)
     require(
         source.format_name == name,
@@ -57,7 +66,7 @@ def _lines(graphs: Iterable[SceneGraph]) -> list[bytes]:
 
 
 def _same(found: Iterable[SceneGraph], expected: list[SceneGraph]) -> bool:
-    """The order of a graph's rows may change."""
+    """Return whether the graphs are equal, up to the order of their rows and rounding."""
     found = list(found)
     return len(found) == len(expected) and all(
         sorted(a.labels) == sorted(b.labels)

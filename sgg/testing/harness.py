@@ -1,4 +1,4 @@
-"""What the contract checks run on: a tiny model, made-up batches, and an assertion."""
+"""What the contract checks run on: a tiny model, synthetic batches, and an assertion."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,6 +25,7 @@ from sgg.structures.vocabulary import Vocabulary
 
 
 def require(holds: object, message: str) -> None:
+    """Raise an `AssertionError` with `message` unless the condition holds, also under `-O`."""
     if not holds:
         raise AssertionError(message)
 
@@ -63,7 +64,7 @@ PROTOCOLS: dict[str, Settings] = {
 def random_batch(
     counts: Sequence[int], seed: int = 0, size: Size = (96, 64), *, attributes: int = 0
 ) -> Batch:
-    """Return random photos with `counts` boxes each, whose neighbours in the list are related.
+    """Return random images with `counts` boxes each, whose neighbours in the list are related.
 
     Labels run from 1 to 5 and predicates from 1 to 3. Each box has one of the `attributes`.
     """
@@ -92,6 +93,8 @@ VOCABULARY = Vocabulary(
 
 @dataclass(frozen=True)
 class HeadHarness:
+    """A head in a tiny model for one protocol, with synthetic batches."""
+
     head: str
     protocol: Protocol
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -105,7 +108,7 @@ class HeadHarness:
         return make_config(read_config_file("configs/scenes_small.yaml"), given)
 
     def model(self) -> RelationModel:
-        """Return a new model, always the same, with made-up counts and word vectors."""
+        """Return a new model, always the same, with synthetic counts and word vectors."""
         torch.manual_seed(0)
         model = self.adopt(build_model(self.config, VOCABULARY))
         shape = (VOCABULARY.num_classes, VOCABULARY.num_classes, VOCABULARY.num_predicates)
@@ -118,6 +121,7 @@ class HeadHarness:
         return model
 
     def adopt(self, model: Model) -> RelationModel:
+        """Return the model, with stand-ins for its untrained backbone and detector."""
         assert isinstance(model, RelationModel)
         model.detector.feature_maps = partial(_raw_maps, model.detector)  # type: ignore[method-assign]
         model.detect = partial(_detect, model.detector)
@@ -129,6 +133,7 @@ class HeadHarness:
 
 
 def backward(model: Model, batch: Batch) -> dict[str, Tensor]:
+    """Return the losses of a training pass, having computed their gradients."""
     model.train().zero_grad()
     losses = model(batch)
     if (total := torch.stack([loss.float() for loss in losses.values()]).sum()).requires_grad:
@@ -138,11 +143,12 @@ def backward(model: Model, batch: Batch) -> dict[str, Tensor]:
 
 @torch.no_grad()
 def predict(model: Model, batch: Batch) -> list[Prediction]:
+    """Return the predictions of the model in eval mode."""
     return model.eval().predict(batch)
 
 
 def _raw_maps(detector: Detector, batch: Batch) -> list[Tensor]:
-    """Pixels tell boxes apart better than an untrained backbone does, and cost nothing."""
+    """Return pixels as maps: they tell boxes apart better than an untrained backbone does."""
     assert batch.pixels is not None
     shifted = torch.cat([batch.pixels.roll(n, 3) for n in range(detector.channels // 3 + 1)], 1)
     return [
@@ -151,7 +157,7 @@ def _raw_maps(detector: Detector, batch: Batch) -> list[Tensor]:
 
 
 def _detect(detector: Detector, batch: Batch, protocol: Protocol) -> tuple[Objects, list[Tensor]]:
-    """An untrained detector finds nothing. This finds the true boxes, and guesses from pixels."""
+    """Return the ground-truth boxes, classified from pixels. An untrained detector finds none."""
     if protocol.gives_labels:
         return detector.detect(batch, protocol)
     objects, maps = detector.detect(batch, Protocol.SGCLS)

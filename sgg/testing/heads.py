@@ -32,10 +32,18 @@ _MAX_STEPS = 400
 def check_head(
     name: str, options: Mapping[str, Any] | None = None, settings: Mapping[str, Any] | None = None
 ) -> None:
-    """Raise an AssertionError that says how the registered head `name` breaks its contract.
+    """Check that a registered relation head keeps its contract, in a tiny model in each protocol.
 
-    It is built with its `options` in a tiny model. `settings` are config keys with their values.
     A layer that fine-tuning on other classes cannot keep is only a warning.
+
+    Args:
+        name: its registered name.
+        options: values for its `Options`.
+        settings: config keys with their values.
+
+    Raises:
+        AssertionError: if it breaks the contract. The message says how.
+        SggError: if the name, an option or a setting is wrong.
     """
     unnamed: set[str] = set()
     for protocol in Protocol:
@@ -67,6 +75,7 @@ def unnamed_tensors(harness: HeadHarness) -> list[str]:
 
 
 def run_check(check: Callable[[HeadHarness], None], harness: HeadHarness) -> None:
+    """Run one of `CHECKS`, and turn any failure into an `AssertionError` with its promise."""
     try:
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             check(harness)
@@ -144,7 +153,7 @@ def runs_in_bfloat16(harness: HeadHarness) -> None:
 
 
 def overfits(harness: HeadHarness) -> None:
-    """A head that has something to train must learn three small images by heart."""
+    """A head with trainable parameters must overfit three small images."""
     model, batch = harness.model(), harness.batch([3, 4, 2])
     if not (trained := [tensor for tensor in model.parameters() if tensor.requires_grad]):
         return
@@ -220,7 +229,7 @@ def _renumbered(found: Prediction, order: Tensor) -> Prediction:
 
 
 def _lightly_trained(harness: HeadHarness) -> RelationModel:
-    """One step fills running means, and moves layers that start at zero."""
+    """Return the model after one step, which fills running means and moves layers from zero."""
     model = harness.model()
     backward(model, harness.batch([5, 4], seed=9))
     torch.optim.Adam(model.parameters(), 1e-3).step()
@@ -232,7 +241,7 @@ def _fan_in(parameter: Tensor) -> int:
 
 
 def _detect_once(model: RelationModel, batch: Batch) -> None:
-    """The detector now tells the classes apart, but gives each the name of another."""
+    """Fix the detections, so that they tell the classes apart but give each another's label."""
     answers = {}
     for training in (True, False):
         with torch.no_grad():

@@ -19,7 +19,7 @@ from sgg.structures.registry import is_plugged_in
 from sgg.structures.vocabulary import Vocabulary
 from sgg.testing.harness import require
 
-Example = tuple[SceneGraph, SceneGraph]  # the truth and a prediction
+Example = tuple[SceneGraph, SceneGraph]  # the ground truth and a prediction
 
 _VOCABULARY = Vocabulary(("cup", "man", "table"), ("holding", "near", "on"))
 _SEEN = ZeroShot.unseen_in([("cup", "on", "table")], "training")
@@ -27,7 +27,15 @@ _DIGITS = 12  # a plug-in may add up floats, whose sum depends on the order
 
 
 def check_metric(name: str) -> None:
-    """Raise an AssertionError unless the registered metric keeps the promises of `Metric`."""
+    """Check that a registered metric keeps the contract of `Metric`, on synthetic graphs.
+
+    Args:
+        name: its registered name.
+
+    Raises:
+        AssertionError: if it breaks the contract. The message says how.
+        SggError: if the name is unknown.
+    """
     cls, random = METRICS[name], np.random.default_rng(0)
     images = [_image(str(number), random) for number in range(6)]
     images += [(NOTHING, NOTHING), (_image("6", random)[0], NOTHING)]
@@ -76,7 +84,7 @@ def _matched(setup: Setup, images: Sequence[Example]) -> Matches:
 
 
 def _image(image_id: str, random: np.random.Generator) -> Example:
-    """The prediction has the true objects, and guesses every predicate for every pair."""
+    """The prediction has the ground-truth objects, and guesses every predicate for every pair."""
     count, predicates = int(random.integers(3, 8)), _VOCABULARY.predicates
     corners = random.uniform(0, 200, (count, 2))
     pairs = np.argwhere(~np.eye(count, dtype=bool))

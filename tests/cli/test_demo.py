@@ -30,7 +30,7 @@ def test_a_short_demo_runs_to_the_end_without_a_network(tmp_path, monkeypatch, c
     out, said = capsys.readouterr()
     (row,) = [line for line in out.splitlines() if "TDE" in line and "PredCls" in line]
     assert row.split()[-3] == f"{scores(tmp_path / 'tests/predcls_tde')['mR@20']:.3f}"
-    assert "Frequency baseline" in out and "real photo is left out" in said
+    assert "Frequency baseline" in out and "real image is left out" in said
     assert Image.open(tmp_path / "scene.png").width > 500
 
 

@@ -58,7 +58,7 @@ def test_a_folder_of_whatever_people_keep(predict, tmp_path):
     (folder / "cut.jpg").write_bytes((folder / "A B.JPG").read_bytes()[:700])
 
     status, records, log = predict(folder)
-    assert status == 1 and "cut.jpg: cannot be read" in log and "not photos: 1 (notes.txt)" in log
+    assert status == 1 and "cut.jpg: cannot be read" in log and "not images: 1 (notes.txt)" in log
     assert {r["id"]: (r["width"], r["height"]) for r in records} == {
         name: photo.size for name, photo in photos.items()
     }
@@ -66,7 +66,7 @@ def test_a_folder_of_whatever_people_keep(predict, tmp_path):
         assert record["image"] == str(folder / record["id"])
         boxes = np.reshape([entry["box"] for entry in record["objects"]], (-1, 4))
         assert (boxes >= 0).all() and (boxes <= [record["width"], record["height"]] * 2).all()
-    assert "no attributes" in log and "photos/s" in log
+    assert "no attributes" in log and "images/s" in log
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
@@ -200,7 +200,7 @@ def test_mistakes_are_explained_before_any_graph(predict, tmp_path):
         ([boxes, clashing], "is a second data file"),
         (["empty"], "empty: has no images"),
         (["--boxes", boxes], "image 0001: the model does not know 'unicorn'"),
-        (["photos", "--boxes", clashing], "no image for these photos: 0000.png, 0001.png"),
+        (["photos", "--boxes", clashing], "no entry for these images: 0000.png, 0001.png"),
         (["--boxes", boxes, "--detector", "a/b"], "Leave one out"),
         (["--boxes", boxes, "--out", boxes, "--overwrite"], "is an output"),
         (["photos", "--out", "empty"], "is not a file"),

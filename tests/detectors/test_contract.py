@@ -88,7 +88,7 @@ def test_a_class_that_is_left_out_is_named_once(register, caplog, monkeypatch):
     [
         (Backbone, {"stride": 4}, "At stride 8"),
         (Unsaved, {}, "built again and loaded"),
-        (Mixing, {}, "other photos of its batch"),
+        (Mixing, {}, "other images of its batch"),
         (Peeking, {}, "annotations that are not given"),
     ],
 )

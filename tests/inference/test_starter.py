@@ -105,7 +105,7 @@ def test_tuning_leaves_detrs_outputs_as_they_are():
 
 
 def test_it_cannot_name_boxes(starter):
-    with pytest.raises(DataError, match="not trained to name boxes"):
+    with pytest.raises(DataError, match="not trained to classify boxes"):
         starter.predict(FRAME, RIDER)
 
 

@@ -129,7 +129,7 @@ def test_a_wrong_result_fails_the_self_check(monkeypatch, caplog, name, spoil, m
     monkeypatch.setattr(self_check, name, lambda *arguments: spoil(sound(*arguments)))
     assert not dispatch._passes_self_check.__wrapped__(CPU)
     assert message in caplog.text
-    assert "torchvision's CUDA ops serve" in caplog.text
+    assert "torchvision's CUDA ops are used" in caplog.text
 
 
 def test_a_failed_launch_fails_the_self_check(monkeypatch, caplog):

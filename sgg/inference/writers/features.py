@@ -24,11 +24,14 @@ DETECTOR_KEY = "MODEL.DETECTOR.NAME"
 _DETECTOR = "sgg_detector"  # the attribute that holds it
 _VERSION = "format_version"  # the attribute; a file without it is version 1
 _RUN = "sgg_run"  # the attribute that tells one run's features from another's
-_STAMP = "sgg_photo"  # of a group: the state of the photo that it was made from
+_STAMP = "sgg_photo"  # of a group: the state of the image that it was made from
 
 
 class FeatureFile:
-    """A kill can ruin an open HDF5 file, so each photo's rows wait in a file of their own."""
+    """A resumable writer of one run's features.
+
+    A kill can ruin an open HDF5 file, so each image's rows wait in a file of their own.
+    """
 
     def __init__(self, path: Path, identity: Mapping[str, str]) -> None:
         self.path = path
@@ -38,10 +41,11 @@ class FeatureFile:
         self._finished: dict[str, str] = {}  # stamps, by id
 
     def begin(self, photos: Photos, *, overwrite: bool) -> None:
+        """Start or resume the file, or raise an `OutputError` if it holds another run's."""
         _require_distinct(photos)
         if self.path.is_dir():
             raise OutputError(f"{self.path}: is a folder. Name a file, such as features.h5.")
-        if overwrite:  # emptied now, so that the run can go on after a kill without that option
+        if overwrite:  # emptied now, so that the run can resume after a kill without that option
             with atomic_path(self.path) as partial, h5py.File(partial, "w") as file:
                 self._write_header(file)
         elif self.path.exists():
@@ -54,18 +58,20 @@ class FeatureFile:
                 self._finished = {i: file[i].attrs.get(_STAMP) for i in photos if i in file}
 
     def has(self, image_id: str, photo: Path | None) -> bool:
-        """Whether an earlier run made the features of the photo as it is now."""
+        """Return whether an earlier run made the features of the image as it is now."""
         if self._part(image_id).exists():
             with np.load(self._part(image_id)) as rows:
                 return str(rows[_STAMP]) == portable_stamp(photo)
         return self._finished.get(image_id) == portable_stamp(photo)
 
     def add(self, image_id: str, photo: Path | None, features: Features) -> None:
+        """Store one image's features until `finish`."""
         with atomic_path(self._part(image_id)) as partial, partial.open("wb") as file:
             tables = {name: rows for name, rows in vars(features).items() if rows is not None}
             np.savez(file, sgg_photo=portable_stamp(photo), **tables)
 
     def finish(self, ids: Iterable[str]) -> None:
+        """Write the HDF5 file, with the features of these images."""
         with atomic_path(self.path) as partial, ExitStack() as stack:
             new = stack.enter_context(h5py.File(partial, "w"))
             self._write_header(new)
@@ -122,7 +128,7 @@ def _write(file: h5py.File, image_id: str, rows: Mapping[str, np.ndarray], photo
 
 
 def _require_distinct(ids: Iterable[str]) -> None:
-    """HDF5 reads a name as a path, in which "a//b" is "a/b"."""
+    """Refuse ids that collide in HDF5, which reads a name as a path: "a//b" is "a/b"."""
     taken: dict[str, str] = {}
     for image_id in ids:
         parts = [part for part in image_id.split("/") if part not in ("", ".")]

@@ -1,4 +1,4 @@
-"""A graph file that grows a line at a time, and that a later run can go on with."""
+"""A graph file that grows a line at a time, and that a later run can resume."""
 
 import gzip
 import logging
@@ -40,9 +40,10 @@ class _Line(NamedTuple):
 
 
 class GraphWriter:
-    """Each process appends to a file of its own; the first one's is `path`, unless that is gzipped.
+    """A resumable writer of a graph file.
 
-    Hidden files beside it record what made the graphs, and from which state of each photo.
+    Each process appends to a file of its own; the first one's is `path`, unless that is gzipped.
+    Hidden files beside it record what made the graphs, and from which state of each image.
     """
 
     def __init__(self, path: Path) -> None:
@@ -54,6 +55,7 @@ class GraphWriter:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        """Hold the file's lock, or raise an `OutputError` if another run has it."""
         if self.path.exists() and not self.path.is_file():
             raise OutputError(f"{self.path}: is not a file. Name one, such as graphs.jsonl.")
         with ExitStack() as stack:
@@ -97,7 +99,7 @@ class GraphWriter:
             if others := [image_id for image_id in lines if image_id not in photos]:
                 self._require_same_ids({i: lines[i] for i in others}, photos)
                 logger.warning(
-                    "%s: keeps %d graphs of photos that this run was not given: %s.",
+                    "%s: keeps %d graphs of images that this run was not given: %s.",
                     *(self.path, len(others), list_some(others)),
                 )
             self._settle(lines, photos)
@@ -111,6 +113,7 @@ class GraphWriter:
         return read_json(self.record, dict[str, str])
 
     def append(self, graph: SceneGraph, rank: int) -> None:
+        """Add a graph to the file of the process `rank`."""
         with self._friendly_os_errors(), self._part(rank).open("ab") as file:
             file.write(encode_line(without_non_utf8_path(graph), self.path.parent))
 
@@ -152,17 +155,17 @@ class GraphWriter:
             )
 
     def _require_same_ids(self, others: Mapping[str, _Line], photos: Photos) -> None:
-        """Naming a second folder, or a parent, gives the same photos other ids."""
+        """Naming a second folder, or a parent, gives the same images other ids."""
         ids = {photo.resolve(): image_id for image_id, photo in photos.items() if photo}
         for old, line in others.items():
             if new := line.image and ids.get((self.path.parent / line.image).resolve()):
                 raise OutputError(
-                    f"{self.path}: has the photo {line.image} as {old}, and this run would add it "
+                    f"{self.path}: has the image {line.image} as {old}, and this run would add it "
                     f"again as {new}. Name the same paths as before. {_START_AGAIN}"
                 )
 
     def _index(self) -> dict[str, _Line]:
-        """A line that a kill cut short, or that a crash damaged, is left out and so made again."""
+        """Return where each id's line lies. A damaged line is left out, and so made again."""
         lines: dict[str, _Line] = {}
         for file in filter(Path.exists, dict.fromkeys([self._main, *self._parts()])):
             start = 0
@@ -216,8 +219,8 @@ class GraphWriter:
             yield
         except OSError as error:
             raise OutputError(
-                f"{self.path}: cannot be written ({error.strerror or error}). Once that is cured, "
-                "the same command goes on where this one stopped."
+                f"{self.path}: cannot be written ({error.strerror or error}). Fix this, and run "
+                "the same command to resume."
             ) from error
 
 
@@ -226,7 +229,7 @@ def without_non_utf8_path(graph: SceneGraph) -> SceneGraph:
     try:
         str(graph.image).encode()
     except UnicodeEncodeError:
-        logger.warning("image %s: its path is not UTF-8, so its graph names no photo.", graph.id)
+        logger.warning("image %s: its path is not UTF-8, so its graph names no file.", graph.id)
         return replace(graph, image=None)
     return graph
 

@@ -24,7 +24,7 @@ _STAGES = 3  # of such a network, the last ones: strides 8, 16 and 32
 
 @dataclass(frozen=True, eq=False)
 class _Network:
-    """Not a module, so that it is neither saved nor put into training mode."""
+    """A loaded network. It is not a module, so it is neither saved nor put into training mode."""
 
     module: nn.Module
     maps_of: Callable[[Tensor], Sequence[Tensor]]
@@ -34,7 +34,7 @@ class _Network:
 
 
 class HubBackbone(nn.Module):
-    """Gives one map, in which the network's last stages lie side by side."""
+    """A frozen hub network that gives one map, with its last stages side by side."""
 
     strides = (_STRIDE,)
     projection: Tensor | None
@@ -58,7 +58,7 @@ class HubBackbone(nn.Module):
         self.register_buffer("projection", projection)
 
     def forward(self, photos: Sequence[Tensor]) -> Tensor:
-        """Take (3, h, w) RGB photos from 0 to 1.
+        """Return the padded maps of (3, h, w) RGB images from 0 to 1.
 
         Each goes through alone, because a transformer would attend to the batch's padding.
         """
@@ -73,7 +73,7 @@ class HubBackbone(nn.Module):
         return maps.permute(0, 3, 1, 2)
 
     def _stages(self, photo: Tensor) -> Tensor:
-        """Return (rows, columns, width)."""
+        """Return the (rows, columns, width) features of one image."""
         network = self._network
         mean, std = photo.new_tensor([network.mean, network.std])[..., None, None]
         height, width = photo.shape[1:]
@@ -142,6 +142,6 @@ def _as_backbone(repo: str) -> Iterator[None]:
     except Exception as error:  # each family of networks has its own way to refuse
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise CheckpointError(
-            f"{repo}: cannot serve as a backbone ({cause}). Name one that takes photos of any "
+            f"{repo}: cannot serve as a backbone ({cause}). Name one that takes images of any "
             "size, such as facebook/dinov2-small or timm/resnet50.a1_in1k."
         ) from error

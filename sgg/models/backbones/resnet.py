@@ -27,7 +27,7 @@ STAGE_BLOCKS = {
 
 @dataclass(frozen=True)
 class ResNetShape:
-    """Widths are those of the first stage, and double with each later one."""
+    """The depth and widths of a ResNet. The widths are the first stage's, and then double."""
 
     depth: int
     stem_channels: int = 64
@@ -38,6 +38,8 @@ class ResNetShape:
 
 
 class ConvNorm(nn.Module):
+    """A convolution and its norm, with an optional residual and ReLU."""
+
     def __init__(
         self, inputs: int, outputs: int, size: int, norm: MakeNorm, stride: int = 1, groups: int = 1
     ) -> None:
@@ -54,6 +56,8 @@ class ConvNorm(nn.Module):
 
 
 class ResidualBlock(nn.Module):
+    """A basic or bottleneck block."""
+
     def __init__(
         self, shape: ResNetShape, stage: int, inputs: int, stride: int, norm: MakeNorm
     ) -> None:
@@ -77,7 +81,7 @@ class ResidualBlock(nn.Module):
         self.shortcut = ConvNorm(inputs, outputs, 1, norm, stride) if reshapes else nn.Identity()
 
     def forward(self, maps: Tensor) -> Tensor:
-        """Where no gradient is taken, a block without a shortcut layer overwrites `maps`."""
+        """Return the output. Without a gradient or a shortcut layer, this overwrites `maps`."""
         *early, last = self.convs
         hidden = maps
         for conv in early:
@@ -86,7 +90,10 @@ class ResidualBlock(nn.Module):
 
 
 class ResNet(nn.Module):
-    """Gives maps of stride 4, 8, 16 and 32. `frozen` counts the stem and the stages after it."""
+    """A ResNet body, which gives maps of stride 4, 8, 16 and 32.
+
+    `frozen` counts the stem and the stages after it.
+    """
 
     def __init__(self, shape: ResNetShape, norm: MakeNorm = FrozenBatchNorm, frozen: int = 0):
         super().__init__()
@@ -123,7 +130,7 @@ def torchvision_name(name: str) -> str:
 
 
 class PyramidBackbone(nn.Module):
-    """Gives five maps of `channels` channels each, finest first."""
+    """A feature pyramid over a ResNet: five maps of `channels` channels each, finest first."""
 
     strides = (4, 8, 16, 32, 64)
 

@@ -11,7 +11,7 @@ _STAGES = {(0, 2): 1 / 8, (5, 7): 1 / 4, (10, 12, 14): 1 / 2, (17, 19, 21): 1, (
 
 
 class VGGBackbone(nn.Module):
-    """Gives one map. Each layer is named by its position in torchvision's `vgg16().features`."""
+    """VGG-16's one map. Each layer is named by its position in torchvision's `features`."""
 
     strides = (16,)
 

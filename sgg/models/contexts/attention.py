@@ -56,7 +56,7 @@ class _AttentionLayer(nn.Module):
 
 
 class AttentionEncoder(nn.Module):
-    """Post-norm layers with no code of position, so the order of objects plays no part."""
+    """Post-norm attention layers. They have no positional code, so object order plays no part."""
 
     def __init__(self, inputs: int, layers: int, options: AttentionOptions) -> None:
         super().__init__()

@@ -19,6 +19,8 @@ POSITION_WIDTH = 128
 
 @dataclass(frozen=True, eq=False)
 class Context:
+    """The output of an `ObjectContext` for N objects."""
+
     logits: Tensor | None  # (N, C); None where labels are given
     labels: Tensor  # (N,) the labels that the edge context was told
     edges: Tensor  # (N, hidden) what each object brings to its pairs
@@ -26,7 +28,7 @@ class Context:
 
 
 class ObjectContext(nn.Module, ABC):
-    """Labels the objects, then works out what each brings to its pairs."""
+    """Base of the contexts, which classify the objects and encode each for its pairs."""
 
     def __init__(self, setup: HeadSetup, embed_dim: int) -> None:
         super().__init__()
@@ -53,7 +55,7 @@ def normed_position() -> nn.Module:
 
 
 def dropped_position() -> nn.Module:
-    """Likewise, with dropout in place of the norm."""
+    """Return an embedding of `box_code` with dropout in place of the norm."""
     return nn.Sequential(
         *(nn.Linear(BOX_CODE_WIDTH, 32), nn.ReLU(), nn.Dropout(0.1)),
         *(nn.Linear(32, POSITION_WIDTH), nn.ReLU(), nn.Dropout(0.1)),
@@ -61,7 +63,7 @@ def dropped_position() -> nn.Module:
 
 
 class PairContext(nn.Module):
-    """With `rectified`, a ReLU comes between its two layers."""
+    """Two linear layers from objects' contexts to pairs'. `rectified` puts a ReLU between them."""
 
     def __init__(self, hidden: int, width: int, rectified: bool = False) -> None:
         super().__init__()

@@ -30,7 +30,7 @@ class LabelDecoder(nn.Module):
         nn.init.zeros_(self.from_state.bias)
 
     def forward(self, rows: Tensor, sequences: Sequences, targets: Tensor | None = None) -> Decoded:
-        """Foreground `targets` are fed on in place of its own guesses."""
+        """Return the logits. Foreground `targets` replace its guesses as the previous label."""
         # Only the recurrence is serial: the products with rows and labels are made up front.
         inputs, label_inputs = linear_terms(self.from_input, rows, self.embed.weight)
         return Decoded(self._recur(inputs, label_inputs, sequences, targets)[0])
@@ -74,7 +74,7 @@ class LabelDecoder(nn.Module):
 
 
 class AttributeDecoder(LabelDecoder):
-    """It also predicts attributes, and is told the previous object's, unless `as_original`."""
+    """A decoder of attributes too. It is told the previous object's, unless `as_original`."""
 
     def __init__(self, vocabulary: Vocabulary, inputs: int, options: ContextOptions) -> None:
         super().__init__(vocabulary, inputs + options.embed_dim, options)

@@ -89,6 +89,7 @@ class RecurrentContext(ObjectContext, Generic[Layout]):
         return self.edge_encoder(torch.cat([mean, context.encoded], 1), context.layout)
 
     def counterfactual_logits(self, context: Recurrence[Layout]) -> Tensor:
+        """Return the class logits of objects that all had the mean input."""
         mean = self.decoder_mean.mean.expand(len(context.labels), -1)
         return self.decoder(mean, context.layout).logits
 

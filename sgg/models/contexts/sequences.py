@@ -10,7 +10,7 @@ from sgg.models.outputs import Objects
 
 
 class Sequences:
-    """Moves rows between box order, (N, D), and sequence order, (steps, images, D).
+    """A batch's objects as sequences. It moves rows between (N, D) and (steps, images, D).
 
     Boxes with one centre go by their corners, or else keep their `input_order`.
     """

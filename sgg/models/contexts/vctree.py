@@ -36,13 +36,13 @@ class TreeOptions(ContextOptions):
 
 
 class Forest:
-    """Moves rows between box order, (N, D), and levels: all nodes of one depth in any tree.
+    """A batch's trees. It moves rows between box order and levels: all nodes of one depth.
 
     A link is a place, from 1, in the level above or below; 0 is no node.
     """
 
     def __init__(self, objects: Objects, scores: Sequence[Tensor], *, input_order: bool) -> None:
-        """`scores` are (n, n) for each image. Their ties go by geometry, or by `input_order`."""
+        """Grow the trees from (n, n) `scores` an image. Ties go by geometry or `input_order`."""
         # Growing a tree is serial and tiny, so all go to the host in one copy and back in another.
         parts = [objects.boxes, *scores]
         copied = torch.cat([part.detach().flatten() for part in parts]).nan_to_num().cpu()
@@ -92,7 +92,10 @@ def binary_edges(scores: NDArray[np.float32]) -> Iterator[tuple[int, int, int]]:
 
 
 def _spanning_edges(scores: NDArray[np.float32]) -> Iterator[tuple[int, int]]:
-    """Prim's algorithm. Among equals, the parent that joined first takes its lowest child."""
+    """Yield parent and child by Prim's algorithm.
+
+    Among equals, the parent that joined first takes its lowest child.
+    """
     if not len(scores):
         return
     joined = [int(scores.mean(1).argmax())]
@@ -108,7 +111,7 @@ def _spanning_edges(scores: NDArray[np.float32]) -> Iterator[tuple[int, int]]:
 
 
 class TreeCell(nn.Module):
-    """It hears from one source, the parent, or from two, the children."""
+    """A highway TreeLSTM cell with one source, the parent, or two, the children."""
 
     def __init__(self, inputs: int, width: int, sources: int) -> None:
         super().__init__()
@@ -176,7 +179,7 @@ class TreeEncoder(nn.Module):
 
 
 class TreeDecoder(nn.Module):
-    """Labels objects from the root down. Each is told its parent's label."""
+    """A TreeLSTM that classifies objects from the root down. Each is told its parent's label."""
 
     def __init__(self, vocabulary: Vocabulary, inputs: int, options: ContextOptions) -> None:
         super().__init__()
@@ -186,7 +189,7 @@ class TreeDecoder(nn.Module):
         self.classify = PerClassLinear(options.hidden_dim, vocabulary.num_classes, "objects")
 
     def forward(self, rows: Tensor, forest: Forest, targets: Tensor | None = None) -> Decoded:
-        """It never reads `targets`: in training it passes on a draw from its own guess."""
+        """Return the logits. It ignores `targets`: in training it passes on a sampled label."""
         inputs, label_inputs = self.cell.input_terms(rows, self.embed.weight)
         width = self.cell.width
         keeps = forest.dropout_masks(inputs, width, self.dropout * self.training)
@@ -201,7 +204,7 @@ class TreeDecoder(nn.Module):
 
 
 def _with_gumbel(logits: Tensor) -> Tensor:
-    """The best of the results is a draw from the softmax, made without waiting for the device."""
+    """Return logits whose argmax is a sample of the softmax, without waiting for the device."""
     return logits.detach() - torch.empty_like(logits).exponential_().log()
 
 
@@ -216,7 +219,7 @@ def _orthogonal(inputs: int, width: int, blocks: int) -> nn.Linear:
 _PART_WIDTH = 128
 _INPUT_ORDER_NOTE = (
     "This VCTree keeps the original's input order of boxes. In SGCls that order can reveal the "
-    "true labels and inflate the scores. To order boxes by geometry, set "
+    "ground-truth labels and inflate the scores. To order boxes by geometry, set "
     "MODEL.ROI_RELATION_HEAD.OPTIONS.as_original False."
 )
 
@@ -273,7 +276,7 @@ class TreeScorer(nn.Module):
             ]
 
     def _gated(self, prior: Tensor, parents: Tensor, children: Tensor) -> Tensor:
-        """The gate reads [child × parent; child; parent; prior], which is never laid out."""
+        """Return the prior, gated on [child × parent; child; parent; prior] without building it."""
         for_product, for_child, for_parent, for_prior = self.gate.weight[0].split(parents.shape[1])
         gate = (parents * for_product + for_child) @ children.t()
         gate = gate + F.linear(parents, for_parent[None], self.gate.bias) + for_prior * prior

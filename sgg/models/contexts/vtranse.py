@@ -14,7 +14,10 @@ from sgg.models.relation.head import HeadSetup
 
 
 class VTransEContext(ObjectContext):
-    """As in the original, it labels objects even where labels are given, and may say background."""
+    """The context of VTransE, which reads each object alone.
+
+    As in the original, it classifies objects even where labels are given, and may say background.
+    """
 
     def __init__(self, setup: HeadSetup, options: ContextOptions) -> None:
         super().__init__(setup, options.embed_dim)
@@ -51,7 +54,7 @@ class VTransEContext(ObjectContext):
 
 
 class Translation(nn.Module):
-    """In place of `PairContext`: a pair is its subject less its object."""
+    """VTransE's replacement for `PairContext`: a pair is its subject minus its object."""
 
     def __init__(self, hidden: int, width: int) -> None:
         super().__init__()

@@ -22,12 +22,21 @@ from sgg.structures.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class PixelFormat:
+    """How the config's INPUT section normalises a batch's pixels."""
+
     bgr255: bool
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
     def rgb(self, batch: Batch) -> list[Tensor]:
-        """Return each resized photo without its padding: (3, height, width), from 0 to 1."""
+        """Return a batch's images without normalisation or padding.
+
+        Args:
+            batch: the images, with `pixels`.
+
+        Returns:
+            A (3, height, width) RGB tensor from 0 to 1 for each resized image.
+        """
         assert batch.pixels is not None
         mean, std = batch.pixels.new_tensor([self.mean, self.std])[..., None, None]
         values = batch.pixels * std + mean
@@ -36,12 +45,15 @@ class PixelFormat:
         return [photo[:, :height, :width] for photo, (width, height) in photos]
 
     def photos(self, batch: Batch) -> list[Image.Image]:
+        """Return `rgb(batch)` as PIL images."""
         arrays = ((rgb * 255).round().byte().permute(1, 2, 0).cpu() for rgb in self.rgb(batch))
         return [Image.fromarray(array.numpy()) for array in arrays]
 
 
 @dataclass(frozen=True)
 class DetectorSetup:
+    """What a detector is told of its model, such as the `vocabulary` and the `pixel_format`."""
+
     name: str  # the registered one, a hub id, a function's or a file's
     vocabulary: Vocabulary
     pixel_format: PixelFormat
@@ -56,13 +68,17 @@ class DetectorSetup:
 
 
 class Detector(Configurable):
-    """An object detector, frozen under a relation head.
+    """Base of the object detectors, which are usually frozen under a relation head.
 
     A new one implements `feature_maps`, `find` or both; or `detect`, to do all in one pass.
+
+    Args:
+        setup: a `DetectorSetup`.
+        options: an instance of the class's `Options`.
     """
 
     setup: DetectorSetup
-    # An outside detector brings its own weights, and tells classes by name.
+    # An external detector brings its own weights, and tells classes by name.
     is_external: ClassVar[bool] = True
     needs_pixels: ClassVar[bool] = True
     needs_photos: bool = False  # if so, `Batch.photos` holds the images without normalisation
@@ -72,21 +88,35 @@ class Detector(Configurable):
     trains_with_head: bool = False
     default_min_score: float = 0.1  # of an object in a prediction; it differs among families
     former_min_score: float | None = None  # its default in sgg 0.1.0, if that was another
-    sees_padding: ClassVar[bool] = True  # whether the padding of a batch changes a photo's maps
+    sees_padding: ClassVar[bool] = True  # whether the padding of a batch changes an image's maps
     channels: int = 0  # of its feature maps; 0 if it has none
     strides: tuple[int, ...] = ()  # of its feature maps; each is twice the one before
     labels: tuple[str, ...] = ()  # all that `find` can give, where that is known
 
     def feature_maps(self, batch: Batch) -> list[Tensor]:
-        """Return a (B, channels, H / stride, W / stride) map for each stride, finest first."""
+        """Return the maps that appearance is pooled from.
+
+        Args:
+            batch: B images, whose `pixels` are (B, 3, H, W), normalised and padded.
+
+        Returns:
+            A (B, channels, H / stride, W / stride) map for each of `strides`, finest first.
+        """
         return []
 
     def find(self, photo: Image.Image) -> Any:
-        """Return (boxes, class names, scores) for an RGB photo, the boxes in its pixels."""
+        """Return the objects of one image.
+
+        Args:
+            photo: the resized RGB image.
+
+        Returns:
+            (boxes, class names, scores), with the boxes as x1 y1 x2 y2 in its pixels.
+        """
         raise NotImplementedError
 
     def prepare_find(self, photo: Image.Image, blank: SceneGraph) -> Callable[[], SceneGraph]:
-        """Return a call that gives `blank` with the photo's detections, checked.
+        """Return a call that gives `blank` with the image's detections, checked.
 
         The boxes are in the frame of `blank`'s size, if it has one.
         A prediction runs this ahead of the call, in other threads, so preprocessing belongs here.
@@ -100,7 +130,7 @@ class Detector(Configurable):
         return find
 
     def find_in_batch(self, batch: Batch) -> list[SceneGraph]:
-        """Return each image's detections, in pixels of the resized photo."""
+        """Return each image's detections, in pixels of the resized image."""
         if not self.finds_objects:
             raise finds_nothing(self.setup.name)
         photos = batch.photos or self.setup.pixel_format.photos(batch)
@@ -109,7 +139,11 @@ class Detector(Configurable):
         return [self.prepare_find(*image)() for image in zip(photos, blanks, strict=True)]
 
     def add_labels(self, labels: Sequence[str]) -> None:
-        """Give the next class ids to `labels`. An override calls this too."""
+        """Give the next class ids to new labels. An override calls this too.
+
+        Args:
+            labels: names that the vocabulary lacks.
+        """
         known = self.setup.vocabulary
         vocabulary = replace(known, objects=(*known.objects, *labels))
         external = replace(self.setup.external, vocabulary=vocabulary)
@@ -120,7 +154,7 @@ class Detector(Configurable):
         raise NotImplementedError
 
     def lr_factor(self, parameter: str) -> float:
-        """Return the share of the learning rate that a named parameter is trained with."""
+        """Return the factor on the learning rate of a named parameter."""
         return 1.0
 
     def frozen_modules(self) -> list[nn.Module]:
@@ -136,7 +170,17 @@ class Detector(Configurable):
         return self.setup.name
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        """Return the named losses of training the detector alone."""
+        """Return the losses of training the detector alone.
+
+        Args:
+            batch: the images, with their annotations.
+
+        Returns:
+            Scalars by name.
+
+        Raises:
+            ConfigError: unless a subclass overrides this.
+        """
         raise ConfigError(
             f"The detector {self.setup.name} is frozen, and cannot be trained. To train a relation "
             "head on it, set MODEL.RELATION_ON True."
@@ -169,16 +213,23 @@ class Detector(Configurable):
             self.setup.external.check_labels(self.labels, self.external_source)
 
     def train(self, mode: bool = True) -> Self:
-        """Once frozen, its dropout stays off and its batch norms keep their statistics."""
+        """Set the mode. A frozen detector's dropout and batch norms stay in eval mode."""
         super().train(mode and not is_frozen(self))
         self.training = mode
         return self
 
     def detect(self, batch: Batch, protocol: Protocol) -> tuple[Objects, list[Tensor]]:
-        """Return the objects, with `embeddings` if there are any, and the feature maps.
+        """Return a batch's objects and feature maps. This default calls `feature_maps` and `find`.
 
-        Where the protocol gives boxes, they come back unchanged and in order. In training the
-        objects carry `targets`. This default calls `feature_maps` and `find`.
+        Args:
+            batch: the images, with their annotations.
+            protocol: what is given. Given boxes must come back unchanged and in order.
+
+        Returns:
+            The objects, with `targets` in training and any `embeddings`, and the maps.
+
+        Raises:
+            SggError: if the objects must be found and cannot be, or `find` returns bad ones.
         """
         maps = self.feature_maps(batch) if self.setup.needs_maps else []
         if protocol.gives_boxes:
@@ -206,12 +257,12 @@ class Detector(Configurable):
         return objects.boxes.new_zeros(len(objects.boxes), self.setup.vocabulary.num_classes)
 
     def with_attributes(self, objects: Objects, maps: list[Tensor]) -> Objects:
-        """A detector that predicts no attributes holds them all to be as likely."""
+        """Return the objects with attribute logits. This default makes all equally likely."""
         shape = (len(objects.boxes), self.setup.vocabulary.num_attributes)
         return replace(objects, attribute_logits=objects.boxes.new_zeros(shape))
 
     def attribute_targets(self, boxes: Sequence[Tensor], batch: Batch) -> Tensor | None:
-        """Return, in training, the attributes of the true boxes that each image's boxes lie on."""
+        """Return, in training, the ground-truth attributes that each image's boxes match."""
         if not self.training or not self.setup.vocabulary.attributes:
             return None
         images = zip(boxes, batch.annotations, strict=True)
@@ -237,7 +288,7 @@ class Detector(Configurable):
 
 
 class FunctionDetector(Detector):
-    """A function from an upright RGB photo to (boxes, labels[, scores]), or to a dict of them."""
+    """A function from an upright RGB image to (boxes, labels[, scores]), or to a dict of them."""
 
     has_fixed_classes = False
     default_min_score = 0.0
@@ -257,13 +308,16 @@ def is_frozen(module: nn.Module) -> bool:
 
 
 def true_attributes(truth: Annotation, labels: Tensor, rows: Tensor) -> Tensor:
-    """Return (n, A) for the n results of a `Matcher`. What matches no true box has none."""
+    """Return (n, A) ground-truth attributes for a `Matcher`'s results; none where unmatched."""
     assert truth.attributes is not None
-    padded = nn.functional.pad(truth.attributes, (0, 0, 0, 1))  # an image may have no true box
+    padded = nn.functional.pad(
+        truth.attributes, (0, 0, 0, 1)
+    )  # an image may have no ground-truth box
     return padded[rows] * (labels > 0)[:, None]
 
 
 def finds_nothing(name: str) -> ConfigError:
+    """Return the error for a detector that is asked for objects and has no `find`."""
     return ConfigError(
         f"The detector {name} finds no objects as it is set up. Name a file of detections as "
         "DATASETS.DETECTIONS, or use a detector that does, or give the boxes (PredCls or SGCls)."
@@ -274,12 +328,14 @@ DETECTORS: Registry[type[Detector]] = Registry("detector")
 
 
 class GivenBoxes(Detector):
+    """The detector of a model that reads no pixels: its objects are given, or precomputed."""
+
     needs_pixels = False
     has_fixed_classes = False
     finds_objects = False
 
     def add_labels(self, labels: Sequence[str]) -> None:
-        """A file of detections keeps to the trained classes, whatever labels a test set brings."""
+        """Do nothing: precomputed detections keep to the trained classes."""
 
     def detect(self, batch: Batch, protocol: Protocol) -> tuple[Objects, list[Tensor]]:
         is_precomputed = protocol is Protocol.SGDET and self.setup.precomputed is not None

@@ -1,4 +1,4 @@
-"""Objects from outside the model: checking them, mapping their labels, and making `Objects`."""
+"""External objects: checking them, mapping their labels, and making `Objects`."""
 
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class LabelMap:
-    """Renames labels, and reports those that a model lacks."""
+    """A renaming of labels, which also reports those that a model lacks."""
 
     renames: Mapping[str, str]
     hint: str  # how the user renames one
@@ -148,9 +148,10 @@ class _Found(NamedTuple):
 
 @dataclass(frozen=True)
 class ExternalDetections:
-    """Classes are matched by name. A detection of another class is left out, unless `relabel`.
+    """The rules that turn an external detector's output into `Objects`.
 
-    With `relabel` the head names every detection, and the detector's name is only a hint.
+    Classes are matched by name, and a detection of another class is left out. With `relabel` the
+    head classifies every detection instead, and the detector's label is only a hint.
     """
 
     vocabulary: Vocabulary
@@ -158,7 +159,7 @@ class ExternalDetections:
     relabel: bool
     min_score: float
     max_count: int  # detections in an image; 0 or less is no limit
-    match_threshold: float  # the IoU from which a detection stands for a true box
+    match_threshold: float  # the IoU from which a detection stands for a ground-truth box
     add_true_boxes: bool  # in training
 
     def check_labels(self, labels: Collection[str], source: str) -> None:
@@ -175,7 +176,7 @@ class ExternalDetections:
             self.label_map.report_unknown(labels, self.vocabulary, source)
 
     def objects(self, graphs: Sequence[SceneGraph], batch: Batch, *, training: bool) -> Objects:
-        """Return the objects, given each image's detections in pixels of the resized photo."""
+        """Return the objects, given each image's detections in pixels of the resized image."""
         images = zip(self._kept(graphs, batch), batch.annotations, strict=True)
         return Objects.concatenate([self._image(*each, training) for each in images], batch.sizes)
 
@@ -185,7 +186,7 @@ class ExternalDetections:
         return torch.cat([self._hints_at(truth.boxes, found) for found, truth in images])
 
     def match(self, boxes: Tensor, truth: Annotation) -> tuple[Tensor, Tensor]:
-        """Return the label of the true box that each stands for, or 0, and that box's row."""
+        """Return the label of the ground-truth box that each matches, or 0, and that box's row."""
         return Matcher(self.match_threshold, self.match_threshold)(boxes, truth)
 
     def _image(self, found: _Found, truth: Annotation, training: bool) -> dict[str, Tensor]:
@@ -217,7 +218,7 @@ class ExternalDetections:
         return self._logits(labels, F.pad(found.scores, (0, 1))[rows])
 
     def _logits(self, labels: Tensor, scores: Tensor) -> Tensor:
-        """A detection's score goes to its class, and the rest to all classes alike."""
+        """Return logits that give a detection's score to its class, and the rest to all alike."""
         classes = self.vocabulary.num_classes
         sure = (scores.clamp(max=_MAX_CONFIDENCE) * (labels > 0))[:, None]
         named = labels[:, None] == torch.arange(classes, device=labels.device)

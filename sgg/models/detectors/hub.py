@@ -26,7 +26,7 @@ from sgg.structures.boxes import clip, scale_boxes
 from sgg.structures.errors import ConfigError
 from sgg.structures.graph import SceneGraph
 
-_LONGEST_SIDE = 2048  # a processor makes float copies of a photo before it shrinks them
+_LONGEST_SIDE = 2048  # a processor makes float copies of an image before it shrinks them
 _LONGEST_SHAPE = 16  # a thinner strip would be resized to nothing, so it is stretched
 _NO_CLASS = "N/A"  # pads COCO's 80 classes to its 91 ids
 # The default thresholds, by `model_type`. Scores mean different things in each family.
@@ -51,7 +51,7 @@ def load_hub_detector(
     *,
     default_names: Sequence[str] = (),
 ) -> Detector:
-    """Return the hub's detector `setup.name`, which sees photos at the shorter side `size`.
+    """Return the hub's detector `setup.name`, which sees images at the shorter side `size`.
 
     An open-vocabulary one looks for `names`, or else `default_names`.
     """
@@ -133,7 +133,7 @@ class _HubDetector(Detector):
         resizing = getattr(self._processor, "image_processor", self._processor).size
         if not resizing.get("shortest_edge"):
             raise ConfigError(
-                f"{self.setup.name}: takes photos of one size only. Leave the size out."
+                f"{self.setup.name}: takes images of one size only. Leave the size out."
             )
         resizing["shortest_edge"] = size
 
@@ -157,7 +157,7 @@ class _OpenDetector(_HubDetector):
         return found["boxes"], list(found["text_labels"]), found["scores"]
 
     def _decode_sentence(self, outputs: Any, tokens: Tensor, height_width: Size) -> Found:
-        """Grounding DINO reads "a. b. c." and scores each token.
+        """Return the detections of Grounding DINO, which reads "a. b. c." and scores each token.
 
         Its own decoding joins the tokens that pass a threshold, which need not spell any name.
         """
@@ -169,8 +169,8 @@ class _OpenDetector(_HubDetector):
         if len(spans) != len(self.labels) or len(tokens) > outputs.logits.shape[-1]:
             raise ConfigError(
                 f"{self.setup.name}: reads the names as one text of at most "
-                f"{outputs.logits.shape[-1]} tokens, parted by full stops. Give fewer names, with "
-                "no full stop in them."
+                f"{outputs.logits.shape[-1]} tokens, separated by full stops. Give fewer names, "
+                "with no full stop in them."
             )
         by_name = torch.stack([outputs.logits[0][:, span].sigmoid().amax(1) for span in spans], 1)
         scores, best = by_name.max(1)
@@ -188,7 +188,7 @@ def _within_bounds(photo: Image.Image) -> Image.Image:
 
 @DETECTORS.register("Hub")
 class Hub(Detector):
-    """The hub's weights stay out of the checkpoint, which holds their hash instead."""
+    """A frozen backbone and detector from the hub. A checkpoint holds their hash, not weights."""
 
     sees_padding = False
 
@@ -197,7 +197,7 @@ class Hub(Detector):
         backbone: str = "facebook/dinov2-small"  # gives the features: a hub id or its folder
         channels: Annotated[int, msgspec.Meta(ge=2)] = 384  # wider features are projected to this
         detector: str = ""  # finds the objects of SGDet, as facebook/detr-resnet-50 does
-        size: Annotated[int, msgspec.Meta(ge=32)] | None = None  # a photo's shorter side for it
+        size: Annotated[int, msgspec.Meta(ge=32)] | None = None  # an image's shorter side for it
         names: tuple[str, ...] = ()  # for an open-vocabulary detector; by default the data's
         # Of boxes that overlap by more, whatever their classes, the best is kept.
         duplicate_iou: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.7

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 
 def log_prior(counts: Tensor, smoothing: float = 0.0) -> Tensor:
-    """Turn (C, C, K) counts into log shares of each pair of classes.
+    """Return the log shares of the predicates for each pair of classes, from (C, C, K) counts.
 
     `smoothing` adds that many imaginary pairs, which follow what the subject's class and the
     object's class do with any partner. Small data sets never show most pairs of classes.
@@ -29,7 +29,14 @@ def _shares(counts: Tensor) -> Tensor:
 
 
 class FrequencyBias(nn.Module):
-    """Predicate logits for each pair of classes; row a × C + b is subject a with object b."""
+    """A table of predicate logits for each pair of classes, initialised from the training set.
+
+    Row a × C + b is for a subject of class a with an object of class b.
+
+    Args:
+        classes: C, the number of classes, with the background.
+        predicates: K, the number of predicates, with "no relation".
+    """
 
     def __init__(self, classes: int, predicates: int) -> None:
         super().__init__()
@@ -41,6 +48,15 @@ class FrequencyBias(nn.Module):
         self.table.copy_(prior.flatten(0, 1))
 
     def forward(self, labels: Tensor, pairs: Tensor) -> Tensor:
+        """Return the table's row for each pair.
+
+        Args:
+            labels: (N,) the class id of each object.
+            pairs: (M, 2) subject and object, as rows of `labels`.
+
+        Returns:
+            (M, K) logits.
+        """
         return F.embedding(labels[pairs[:, 0]] * self.classes + labels[pairs[:, 1]], self.table)
 
     def as_subjects(self, probabilities: Tensor) -> Tensor:

@@ -24,7 +24,15 @@ def box_code(objects: Objects) -> Tensor:
 
 
 def pair_code(objects: Objects, pairs: Tensor) -> Tensor:
-    """Return (M, 32): subject, object, their union and their intersection, 8 numbers each."""
+    """Return the geometry of each pair's boxes.
+
+    Args:
+        objects: a batch's objects.
+        pairs: (M, 2) subject and object, as rows of `objects`.
+
+    Returns:
+        (M, PAIR_CODE_WIDTH): subject, object, their union and their intersection, 8 numbers each.
+    """
     scaled = _extended(objects.boxes) / objects.image_sizes.amax(1, keepdim=True).clamp(min=100)
     first, second = scaled[pairs[:, 0]], scaled[pairs[:, 1]]
     # These two get the +1 of pixel boxes after scaling, as the published weights expect.
@@ -95,7 +103,7 @@ class Neighbours:
 
     @classmethod
     def of(cls, objects: Objects, words: Tensor, min_score: float = 0.0) -> Self:
-        """`words` holds a unit vector for each label. A neighbour has at least `min_score`."""
+        """Return the neighbours with at least `min_score`. `words` has each label's unit vector."""
         boxes, images = objects.boxes, objects.images
         starts = images.new_tensor([0, *accumulate(objects.counts)])
         others = starts[images, None] + torch.arange(max(1, *objects.counts), device=boxes.device)

@@ -20,6 +20,8 @@ _CANONICAL_LEVEL = 4
 
 @dataclass(frozen=True)
 class Pooler:
+    """ROIAlign over the levels of a feature pyramid."""
+
     scales: tuple[float, ...]
     resolution: int
     sampling_ratio: int

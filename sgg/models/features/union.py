@@ -18,7 +18,7 @@ _PAIRS_IN_CACHE = 32  # whose first layer of masks fits a CPU's cache
 
 
 class MaskLayout(nn.Module):
-    """Turns the two boxes of a pair, drawn as masks, into a (channels, r, r) block."""
+    """Convolutions that turn a pair's two boxes, drawn as masks, into a (channels, r, r) block."""
 
     def __init__(self, channels: int, resolution: int) -> None:
         super().__init__()
@@ -53,9 +53,10 @@ class MaskLayout(nn.Module):
 
 
 class UnionFeatures(nn.Module):
-    """With `separate_layout`, the layout is a feature of its own instead of part of the union.
+    """The appearance of each pair's union box, with the layout of its two boxes.
 
-    With `twin`, half the width comes from a second set of layers, for attributes.
+    With `separate_layout`, the layout is a feature of its own. With `twin`, half the width comes
+    from a second set of layers, for attributes.
     """
 
     def __init__(
@@ -82,7 +83,7 @@ class UnionFeatures(nn.Module):
     def forward(
         self, maps: Sequence[Tensor], objects: Objects, pairs: Tensor, *, mirrored: bool = False
     ) -> Tensor:
-        """`mirrored` says that each pair is followed by its reverse."""
+        """Return (M, width) features. `mirrored` says that each pair is followed by its reverse."""
         pooled, rows = self._pool(maps, objects, pairs, mirrored)
         masks = self.masks(objects, pairs) if self.layout_mlp is None else None
 
@@ -121,5 +122,5 @@ def _reduction(levels: int, channels: int) -> Conv2d | None:
 
 
 def _select_blocks(blocks: Tensor, rows: Tensor) -> Tensor:
-    """`blocks[rows]`, in channels-last memory."""
+    """Return `blocks[rows]`, in channels-last memory."""
     return torch.index_select(blocks.permute(0, 2, 3, 1).contiguous(), 0, rows).permute(0, 3, 1, 2)

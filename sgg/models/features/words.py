@@ -19,7 +19,13 @@ _GLOVE_SPREAD = 0.4  # about the standard deviation of GloVe's entries
 
 
 class WordEmbedding(nn.Embedding):
-    """One trained row a word. The words end with the vocabulary's names of that `kind`."""
+    """A trained embedding that starts from word vectors. Fine-tuning matches its rows by name.
+
+    Args:
+        words: one for each row. They end with the vocabulary's names of that `kind`.
+        width: the size of each vector.
+        kind: "objects", "predicates" or "attributes".
+    """
 
     def __init__(self, words: Sequence[str], width: int, kind: NameKind = "objects") -> None:
         super().__init__(len(words), width)
@@ -31,7 +37,7 @@ class WordEmbedding(nn.Embedding):
         self.weight.copy_(torch.stack([vectors[word] for word in self.words]))
 
     def of_objects(self, objects: Objects) -> Tensor:
-        """Return each given label's row, or the rows averaged by the detector's opinion."""
+        """Return each given label's row, or the rows averaged by the detector's probabilities."""
         if objects.logits is None:
             return self(objects.labels)
         return objects.logits.softmax(1) @ self.weight
@@ -42,6 +48,7 @@ class WordEmbedding(nn.Embedding):
 
 
 def shares(weights: Tensor) -> Tensor:
+    """Return each row divided by its sum; zeros stay zeros."""
     return weights / (weights.float().sum(1, keepdim=True) + 1e-12)
 
 
@@ -112,7 +119,7 @@ class OpenWords(nn.Module):
         """Return where each of `words` lies, having added those that are new."""
         new = [word for word in dict.fromkeys(words) if word not in self._rows]
         # Padding for its neighbours changes a word's last bits, so those that trickle in with the
-        # photos go one at a time. A long list is the user's, and the same in every run.
+        # images go one at a time. A long list is the user's, and the same in every run.
         step = 1 if len(new) <= _FEW else _AT_ONCE
         for batch in (new[start : start + step] for start in range(0, len(new), step)):
             self.added = torch.cat([self.added, self._encode(batch).to(self.added)])

@@ -68,6 +68,8 @@ class _CausalEncoding(Encoding):
 
 @HEADS.register("CausalAnalysisPredictor")
 class CausalHead(RelationHead[_CausalEncoding]):
+    """The causal predictor, which at test time can rank by an effect such as TDE."""
+
     Options = CausalOptions
     options: CausalOptions
     features = Feature.APPEARANCE | Feature.UNION

@@ -26,7 +26,7 @@ class ContextEncoding(Encoding):
 
 
 class ContextualHead(RelationHead[ContextEncoding]):
-    """Classifies a pair's context times its union's appearance, and adds a frequency term."""
+    """Base of the heads that classify context times union appearance, plus a frequency term."""
 
     options: PairOptions
     features = Feature.APPEARANCE | Feature.UNION

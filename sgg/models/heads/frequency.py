@@ -17,7 +17,7 @@ class _Labels(Encoding):
 
 @HEADS.register("FrequencyPredictor")
 class FrequencyHead(RelationHead[_Labels]):
-    """It is counted from the training set, and has nothing to train."""
+    """A head whose table is computed from the training set. It has no trainable parameters."""
 
     def __init__(self, setup: HeadSetup, options: Any) -> None:
         super().__init__(setup, options)

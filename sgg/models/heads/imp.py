@@ -34,13 +34,13 @@ class _Nodes(Encoding):
 
 
 class _GRU(nn.GRUCell):
-    """In two steps, so that an input which many rows share is projected once."""
+    """A GRU cell in two steps, so that an input which many rows share is projected once."""
 
     def project(self, inputs: Tensor) -> Tensor:
         return linear(inputs, self.weight_ih)
 
     def step(self, projected: Tensor, state: Tensor | None = None) -> Tensor:
-        """No `state` stands for zeros."""
+        """Return the next state. No `state` stands for zeros."""
         held = self.bias_hh if state is None else linear(state, self.weight_hh, self.bias_hh)
         reset, update, content = (projected + self.bias_ih).chunk(3, dim=-1)
         held_reset, held_update, held_content = held.chunk(3, dim=-1)
@@ -51,6 +51,8 @@ class _GRU(nn.GRUCell):
 
 @HEADS.register("IMPPredictor")
 class IMPHead(RelationHead[_Nodes]):
+    """The iterative message passing head."""
+
     Options = IMPOptions
     features = Feature.APPEARANCE | Feature.UNION
     pairs_interact = True

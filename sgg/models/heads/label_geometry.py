@@ -48,6 +48,8 @@ class _LabelGeometryEncoding(Encoding):
 
 @HEADS.register("LabelGeometryPredictor")
 class LabelGeometryHead(RelationHead[_LabelGeometryEncoding]):
+    """A head over the word vectors of labels and the geometry of boxes."""
+
     Options = LabelGeometryOptions
     options: LabelGeometryOptions
     takes_any_label = True
@@ -109,7 +111,7 @@ class LabelGeometryHead(RelationHead[_LabelGeometryEncoding]):
         return torch.where(renamed[objects.images], self.alias_rows[labels], self.word_rows[labels])
 
     def _jittered(self, objects: Objects) -> Objects:
-        """Exact corners would let the head learn its training pairs by heart."""
+        """Return the objects with shifted corners, as exact ones would let the head overfit."""
         boxes = objects.boxes
         shifts = (2 * torch.rand_like(boxes) - 1) * self.options.jitter
         return replace(objects, boxes=boxes + shifts * sides(boxes).repeat(1, 2))

@@ -23,6 +23,8 @@ class MotifsOptions(PairOptions, ContextOptions):
 
 @HEADS.register("MotifPredictor")
 class MotifsHead(ContextualHead):
+    """The MOTIFS head, with an attribute loss where the vocabulary has attributes."""
+
     Options = MotifsOptions
     options: MotifsOptions
     predicts_attributes = True
@@ -41,7 +43,7 @@ class MotifsHead(ContextualHead):
 
 
 def attribute_loss(logits: Tensor, targets: Tensor, negatives_each: float | None) -> Tensor:
-    """Binary cross-entropy over the objects that have an attribute, or else the first one.
+    """Return the binary cross-entropy of the objects that have an attribute, or else the first.
 
     The original samples its negatives. This is that loss's expectation, which needs no draw.
     """

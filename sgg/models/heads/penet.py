@@ -23,7 +23,7 @@ class PENetOptions:
 
 
 class _Labeller(nn.Module):
-    """Refines the detector's label of each object, from that object alone."""
+    """A classifier that refines the detector's label of each object, from that object alone."""
 
     def __init__(self, setup: HeadSetup, embed_dim: int, hidden: int) -> None:
         super().__init__()
@@ -39,6 +39,8 @@ class _Labeller(nn.Module):
 
 @HEADS.register("PENetPredictor")
 class PENetHead(RelationHead[PrototypeEncoding]):
+    """The PE-Net head."""
+
     Options = PENetOptions
     features = Feature.APPEARANCE | Feature.UNION
 

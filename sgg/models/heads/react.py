@@ -26,6 +26,8 @@ class ReactOptions:
 
 @HEADS.register("REACTPredictor")
 class ReactHead(RelationHead[PrototypeEncoding]):
+    """The REACT head."""
+
     Options = ReactOptions
     options: ReactOptions
     features = Feature.APPEARANCE

@@ -53,6 +53,8 @@ class _TransformerEncoding(ContextEncoding):
 
 @HEADS.register("TransformerPredictor")
 class TransformerHead(ContextualHead):
+    """The Transformer head, which adds a classifier of the context alone."""
+
     Options = TransformerOptions
 
     def __init__(self, setup: HeadSetup, options: TransformerOptions) -> None:

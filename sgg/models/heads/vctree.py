@@ -14,6 +14,8 @@ class VCTreeOptions(PairOptions, TreeOptions):
 
 @HEADS.register("VCTreePredictor")
 class VCTreeHead(ContextualHead):
+    """The VCTree head."""
+
     Options = VCTreeOptions
     features = ContextualHead.features | Feature.RELATED
     rectified = True

@@ -37,16 +37,19 @@ class Configurable(nn.Module):
 
 
 def uniform_init(layer: Layer) -> Layer:
+    """Return the layer with Kaiming-uniform weights and a zero bias."""
     nn.init.kaiming_uniform_(layer.weight, a=1)
     return _zero_bias(layer)
 
 
 def normal_init(layer: Layer, std: float) -> Layer:
+    """Return the layer with normal weights and a zero bias."""
     nn.init.normal_(layer.weight, std=std)
     return _zero_bias(layer)
 
 
 def xavier_init(layer: Layer) -> Layer:
+    """Return the layer with Xavier-normal weights and a zero bias."""
     nn.init.xavier_normal_(layer.weight)
     return _zero_bias(layer)
 
@@ -88,7 +91,15 @@ class Conv2d(nn.Conv2d):
 
 
 class PerClassLinear(nn.Linear):
-    """A linear layer with `rows` outputs a class, so that weights can follow a class's name."""
+    """A linear layer whose outputs are classes, so that fine-tuning matches its rows by name.
+
+    Args:
+        width: the size of each input.
+        classes: the number of classes, with the background, which comes first.
+        kind: which names they have: "objects", "predicates" or "attributes".
+        rows: the outputs for each class.
+        bias: whether it has a bias.
+    """
 
     def __init__(
         self, width: int, classes: int, kind: NameKind, rows: int = 1, *, bias: bool = True
@@ -174,6 +185,6 @@ class OriginalMark(nn.Module):
 
 
 def mean_cross_entropy(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
-    """Cross-entropy averaged over the rows; 0, and still differentiable, if there is none."""
+    """Return the mean cross-entropy of the rows; 0, and still differentiable, if there is none."""
     total = F.cross_entropy(logits.float(), labels, reduction="sum", label_smoothing=smoothing)
     return total / max(len(labels), 1)

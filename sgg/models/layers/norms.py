@@ -42,7 +42,7 @@ def with_epsilon(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def group_norm(channels: int, groups: int, epsilon: float) -> nn.GroupNorm:
-    """Group norm with at most `groups` groups, so that narrow networks work too."""
+    """Return a group norm with at most `groups` groups, so that narrow networks work too."""
     return nn.GroupNorm(math.gcd(channels, groups), channels, eps=epsilon)
 
 

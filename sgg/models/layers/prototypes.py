@@ -24,6 +24,8 @@ class PrototypeEncoding(Encoding):
 
 
 class MLP(nn.Module):
+    """Two linear layers, with a ReLU and dropout between them."""
+
     def __init__(self, inputs: int, hidden: int, outputs: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.first = nn.Linear(inputs, hidden)
@@ -35,7 +37,7 @@ class MLP(nn.Module):
 
 
 class _Refiner(nn.Module):
-    """Lets a gated share of what is seen into a meaning, then applies a residual layer."""
+    """Gated fusion of visual features into a word embedding, followed by a residual layer."""
 
     def __init__(self, width: int, dropout: float, *, gated: bool, sign: int = 1) -> None:
         super().__init__()
@@ -53,7 +55,7 @@ class _Refiner(nn.Module):
 
 
 class PrototypeNetwork(nn.Module):
-    """All of either head but its labels, its fusion of the two roles and its pair features."""
+    """The layers of PE-Net and REACT that match a pair with each predicate's prototype."""
 
     def __init__(
         self,
@@ -110,7 +112,7 @@ class PrototypeNetwork(nn.Module):
 
 
 def prototype_losses(pairs: Tensor, prototypes: Tensor, targets: Tensor) -> dict[str, Tensor]:
-    """Keep the prototypes apart, and each pair nearer to its own than to the nearest others."""
+    """Return the losses that keep prototypes apart, and each pair nearest to its own."""
     count, directions = len(prototypes), F.normalize(prototypes)
     similarity = F.linear(directions, directions.detach()).norm(dim=1).sum() / count**2
 

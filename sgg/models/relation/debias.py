@@ -14,6 +14,8 @@ from sgg.structures.vocabulary import Vocabulary
 
 @dataclass(frozen=True, eq=False)
 class DebiasSetup:
+    """What a debiasing method is told of its run."""
+
     vocabulary: Vocabulary
     # (K,) the training pairs of each predicate, by id. Entry 0, "no relation", is 0.
     predicate_counts: Tensor
@@ -22,9 +24,13 @@ class DebiasSetup:
 
 
 class Debias(Configurable):
-    """A way to train or decode any head. Each method as it stands here changes nothing.
+    """Base of the debiasing methods, which train or decode any head. Its hooks change nothing.
 
     Keep tensors in buffers or parameters: they follow the model to its device and its checkpoint.
+
+    Args:
+        setup: a `DebiasSetup`.
+        options: an instance of the class's `Options`.
     """
 
     setup: DebiasSetup
@@ -32,19 +38,48 @@ class Debias(Configurable):
     acts_in_training: ClassVar[bool] = True
 
     def repeats(self, images: Sequence[Sequence[int]]) -> Sequence[int]:
-        """Return how often an epoch lists each training image, given its predicates' ids."""
+        """Return how often an epoch lists each training image.
+
+        Args:
+            images: the predicate ids of each image's ground-truth relations.
+
+        Returns:
+            A whole number of 0 or more for each image.
+        """
         return [1] * len(images)
 
     def sample_pairs(self, image: TrainingImage) -> Tensor:
-        """Return (m, 3) subject, object and predicate to train on, with 0 for no relation."""
+        """Return the pairs of one image to train on.
+
+        Args:
+            image: its objects and ground truth. Draw from its `generator`.
+
+        Returns:
+            (m, 3) subject, object and predicate, with 0 for no relation.
+        """
         return image.usual_pairs(image.truth.relations)
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """Return the predicate loss of (M, K) float32 logits and (M,) targets. M may be 0."""
+        """Return the predicate loss of M pairs. M may be 0.
+
+        Args:
+            logits: (M, K) float32.
+            targets: (M,) predicate ids, with 0 for no relation.
+
+        Returns:
+            A scalar.
+        """
         return mean_cross_entropy(logits, targets, self.setup.label_smoothing)
 
     def adjust(self, logits: Tensor) -> Tensor:
-        """Return the (M, K) float32 logits that are ranked at test time. Treat each row alone."""
+        """Return the logits that are ranked at test time.
+
+        Args:
+            logits: (M, K) float32. Pairs come in chunks of any size, so treat each row alone.
+
+        Returns:
+            (M, K) float32.
+        """
         return logits
 
 
@@ -73,7 +108,7 @@ class Debiasing(nn.Module):
         return self.on_top.adjust(self.trained.adjust(logits.float()))
 
     def describe(self) -> str:
-        """Name what is really applied, such as "logit_adjustment (tau 0.3) at test time"."""
+        """Return what is applied, such as "logit_adjustment (tau 0.3) at test time"."""
         stages = ((self.trained, "in training"), (self.on_top, "at test time"))
         applied = [f"{_spelled(m)} {when}" for m, when in stages if not isinstance(m, NoDebias)]
         return " and ".join(applied) or NO_METHOD

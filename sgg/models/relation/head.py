@@ -16,7 +16,7 @@ from sgg.structures.vocabulary import Vocabulary
 
 
 class Feature(Flag):
-    """What costs time to compute. Boxes and labels are always at hand."""
+    """The costly features that a head may ask for. Boxes and labels are always available."""
 
     NONE = 0
     APPEARANCE = auto()  # of each object
@@ -27,6 +27,8 @@ class Feature(Flag):
 
 @dataclass(frozen=True)
 class HeadSetup:
+    """What a relation head is told of its model."""
+
     vocabulary: Vocabulary
     protocol: Protocol  # the one it is trained for
     feature_dim: int  # the width of every `Feature`
@@ -46,7 +48,7 @@ class Pairs:
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """What a head works out once for each object. Heads add fields of their own."""
+    """Base of what a head computes once for each object. Heads add fields of their own."""
 
     object_logits: Tensor | None  # (N, C); None leaves the labels to the detector
     features: Tensor | None = field(default=None, kw_only=True)  # (N, any) for export
@@ -55,6 +57,8 @@ class Encoding:
 
 @dataclass(frozen=True, eq=False)
 class PairScores:
+    """A head's output for M pairs."""
+
     logits: Tensor  # (M, K)
     losses: dict[str, Tensor] = field(default_factory=dict)  # the head's own, in training
     features: Tensor | None = None  # (M, any) what the logits were read from, for export
@@ -65,7 +69,12 @@ HeadEncoding = TypeVar("HeadEncoding", bound=Encoding)
 
 
 class RelationHead(Configurable, ABC, Generic[HeadEncoding]):
-    """Encodes the objects once, then scores their pairs, at test time in several chunks."""
+    """Base of the relation heads, which encode the objects once and then score their pairs.
+
+    Args:
+        setup: a `HeadSetup`.
+        options: an instance of the class's `Options`.
+    """
 
     setup: HeadSetup
     features = Feature.NONE  # the extractors that are built and saved with this head
@@ -87,7 +96,7 @@ class RelationHead(Configurable, ABC, Generic[HeadEncoding]):
         raise NotImplementedError
 
     def check_ready(self) -> None:
-        """Raise an `SggError` if the loaded weights cannot serve this head's options."""
+        """Raise an `SggError` if the loaded weights do not suit this head's options."""
 
     def notes(self) -> list[str]:
         """Return what a reader of its scores must know. The test report prints it."""
@@ -95,10 +104,29 @@ class RelationHead(Configurable, ABC, Generic[HeadEncoding]):
         return [mark.note for mark in marks if mark.is_set and mark.note]
 
     @abstractmethod
-    def encode(self, objects: Objects, appearance: Tensor | None) -> HeadEncoding: ...
+    def encode(self, objects: Objects, appearance: Tensor | None) -> HeadEncoding:
+        """Return what the head computes once for each of a batch's N objects.
+
+        Args:
+            objects: the boxes, with given labels or a detector's logits.
+            appearance: (N, feature_dim), or None without `Feature.APPEARANCE`.
+
+        Returns:
+            The head's own subclass of `Encoding`.
+        """
 
     @abstractmethod
-    def forward(self, objects: Objects, encoding: HeadEncoding, pairs: Pairs) -> PairScores: ...
+    def forward(self, objects: Objects, encoding: HeadEncoding, pairs: Pairs) -> PairScores:
+        """Return the scores of M pairs. A test calls this with several chunks of pairs.
+
+        Args:
+            objects: as for `encode`.
+            encoding: what `encode` returned.
+            pairs: rows of `objects`, with their features and, in training, their targets.
+
+        Returns:
+            (M, K) logits, and in training any named losses of the head's own.
+        """
 
 
 HEADS: Registry[type[RelationHead[Any]]] = Registry("relation head")

@@ -28,6 +28,8 @@ _EXTRACTOR_LAYERS = ("object_features.mlp.", "union_features.mlp.", "union_featu
 
 @dataclass(frozen=True)
 class RelationRules:
+    """How a relation model samples, scores and suppresses pairs. None of it has weights."""
+
     sampler: PairSampler
     label_smoothing: float
     test_overlapping_only: bool  # for detections; given boxes are always all paired
@@ -46,7 +48,10 @@ class EncodedBatch:
 
 
 class RelationModel(Model):
-    """`protocol` differs from the head's own where the labels of detections are final."""
+    """A detector, feature extractors and a relation head.
+
+    `protocol` differs from the head's own where the labels of detections are final.
+    """
 
     protocol: Protocol
 
@@ -99,7 +104,10 @@ class RelationModel(Model):
         return self.predict_relations(self.encode_objects(batch, self.protocol), pruner)
 
     def encode_objects(self, batch: Batch, protocol: Protocol) -> EncodedBatch:
-        """`protocol` lets a model be given more than it was trained with, such as boxes."""
+        """Return a batch's objects with their encoding, ready for `predict_relations`.
+
+        `protocol` lets a model be given more than it was trained with, such as boxes.
+        """
         with torch.set_grad_enabled(torch.is_grad_enabled() and self.detector.trains_with_head):
             objects, maps = self.detect(batch, protocol)
         appearance = None
@@ -113,6 +121,7 @@ class RelationModel(Model):
     def predict_relations(
         self, encoded: EncodedBatch, pruner: PairPruner | None = None
     ) -> list[Prediction]:
+        """Return each image's prediction, on the CPU. It may lack pairs that `pruner` drops."""
         threshold, images = self.rules.nms_threshold, range(len(encoded.objects.counts))
         # Relation NMS lets a pair of any rank take a predicate from another.
         found = [self._relate(encoded, i, None if threshold else pruner).cpu() for i in images]
@@ -219,7 +228,7 @@ class RelationModel(Model):
         return self.head(encoded.objects, encoded.encoding, self._pairs(encoded, rows, mirrored))
 
     def _score_together(self, encoded: EncodedBatch, rows: Tensor) -> PairScores:
-        """The head gets all candidates at once, but their costly features are made in chunks."""
+        """Return the scores of all candidates from one call, with their features made in chunks."""
         order = (rows.amin(1) * len(encoded.objects.boxes) + rows.amax(1)).argsort(stable=True)
         size = self.rules.pairs_per_chunk + self.rules.pairs_per_chunk % 2
         chunks = [self._pairs(encoded, chunk, mirrored=True) for chunk in rows[order].split(size)]

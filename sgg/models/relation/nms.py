@@ -16,7 +16,7 @@ from sgg.structures.protocol import Protocol
 def relation_nms(
     prediction: Prediction, threshold: float, protocol: Protocol, pruner: PairPruner | None = None
 ) -> Prediction:
-    """Choose each pair's predicate, and rank by it. `prediction` is on the CPU already."""
+    """Return a CPU prediction with each pair's predicate chosen, and the pairs ranked by it."""
     boxes, labels, scores = prediction.boxes, prediction.labels, prediction.scores
     pairs, probabilities = prediction.pairs, prediction.probabilities
     # An object that will be hidden must not take a predicate from one that is shown.
@@ -27,7 +27,7 @@ def relation_nms(
     alike.fill_diagonal_(True)
     choices = torch.from_numpy(_choose(probabilities.numpy(), pairs.numpy(), alike.numpy()))
 
-    # PE-Net's published SGCls figures count the subject's score twice and the object's not at all.
+    # PE-Net's published SGCls results count the subject's score twice and the object's not at all.
     second = pairs[:, 0 if protocol is Protocol.SGCLS else 1]
     worth = probabilities.gather(1, choices[:, None])[:, 0] * scores[pairs[:, 0]] * scores[second]
     order = worth.masked_fill(choices == 0, -1).argsort(descending=True, stable=True)
@@ -39,7 +39,7 @@ def relation_nms(
 def _choose(
     probabilities: NDArray[np.float32], pairs: NDArray[np.int64], alike: NDArray[np.bool_]
 ) -> NDArray[np.int64]:
-    """The surest pair chooses first. One whose rivals have taken every predicate gets 0."""
+    """Return each pair's predicate, or 0 if its rivals took all. The surest pair chooses first."""
     # The last row stands for the pairs that were not scored.
     left = np.pad(probabilities, ((0, 1), (0, 0)))
     left[:, 0] = 0

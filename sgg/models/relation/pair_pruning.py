@@ -19,7 +19,7 @@ _ROUNDING = 1 + 1e-6  # callers may multiply a triplet's three scores in any ord
 
 
 class PairPruner:
-    """Which triplets of an image its caller will read. This class stands for all of them."""
+    """A rule for which triplets of an image its caller will read. This base keeps them all."""
 
     def objects(self, found: Prediction) -> Tensor | None:
         """Return (n,) whether each of the objects that were `found` may be related; None is all."""
@@ -32,7 +32,7 @@ class PairPruner:
 
 @dataclass(frozen=True)
 class TopKPruner(PairPruner):
-    """The best `top` triplets, both with one predicate a pair and with any number."""
+    """A pruner that keeps the best `top` triplets, with and without the graph constraint."""
 
     top: int
 
@@ -78,6 +78,6 @@ def score_with_pruning(
     for rounds_left in range(_ROUNDS, 0, -1):
         min_score = pruner.min_score(prediction)
         left = sum(not bound < min_score for bound in highest[len(scored) :])
-        # The floor rises fastest at first, so the early rounds are the short ones.
+        # The minimum rises fastest at first, so the early rounds are the short ones.
         prediction = score(math.ceil(left / 2 ** (rounds_left - 1))) if left else prediction
     return prediction

@@ -23,10 +23,13 @@ def candidate_pairs(boxes: Tensor, *, overlapping: bool) -> Tensor:
 
 @dataclass(frozen=True)
 class PairSampler:
-    """Both methods return (m, 3) subject, object and predicate, with 0 for no relation."""
+    """The sampler of training pairs.
+
+    Its `of_` methods return (m, 3) subject, object and predicate, with 0 for no relation.
+    """
 
     sampler: BalancedSampler
-    per_relation: int  # how many pairs of detections may stand for one true relation
+    per_relation: int  # how many pairs of detections may stand for one ground-truth relation
     match_threshold: float
     overlapping_negatives: bool
 
@@ -58,7 +61,7 @@ class PairSampler:
         return self._balance(positives, candidates, allowed, generator)
 
     def fit(self, boxes: Tensor, labels: Tensor, truth: Annotation) -> Tensor:
-        """Return (true objects, detections): their IoU where they match, else 0."""
+        """Return (ground-truth objects, detections): their IoU where they match, else 0."""
         overlaps = iou_matrix(truth.boxes, boxes)
         return overlaps * ((overlaps > self.match_threshold) & (truth.labels[:, None] == labels))
 
@@ -75,17 +78,22 @@ class PairSampler:
 class TrainingImage:
     """One image's objects, from which the pairs to train on are drawn."""
 
-    boxes: Tensor  # (n, 4) the true boxes, or detections
-    labels: Tensor  # (n,) their true labels; 0 for a detection that matches no true object
+    boxes: Tensor  # (n, 4) the ground-truth boxes, or detections
+    labels: Tensor  # (n,) their ground-truth labels; 0 for a detection that matches no object
     truth: Annotation
     detected: bool  # if not, the rows of `boxes` are those of `truth`
     generator: torch.Generator  # on the CPU, seeded by the run, the step and the image
     _sampler: PairSampler
 
     def usual_pairs(self, relations: Tensor) -> Tensor:
-        """Sample as the config says, with these (r, 3) relations in place of the true ones.
+        """Return pairs that are sampled as the config says.
 
-        A relation with the predicate -1 is trained on neither as related nor as unrelated.
+        Args:
+            relations: (r, 3) relations in place of the ground truth's. One with the predicate -1
+                is trained on neither as related nor as unrelated.
+
+        Returns:
+            (m, 3) subject, object and predicate, with 0 for no relation.
         """
         truth = replace(self.truth, relations=relations)
         if self.detected:
@@ -93,7 +101,7 @@ class TrainingImage:
         return self._sampler.of_true_boxes(truth, self.generator)
 
     def related(self) -> Tensor:
-        """Return (n, n): whether a true relation joins two objects, either way, sampled or not."""
+        """Return (n, n): whether the ground truth relates two objects, in either direction."""
         if self.detected:
             matches = (self._sampler.fit(self.boxes, self.labels, self.truth) > 0).float()
         else:

@@ -27,7 +27,7 @@ def compute_dtype(values: Tensor) -> torch.dtype:
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`."""
+    """Return `F.linear`, through oneDNN where that is faster."""
     # With any other strides, oneDNN takes a kernel that is hundreds of times slower.
     suits = weight.is_contiguous() and compute_dtype(rows) is torch.float32
     if suits and onednn.serves(rows, torch.float32) and rows.numel() * len(weight) >= _MIN_PRODUCT:

@@ -1,7 +1,7 @@
 """Large CPU tensors in memory that is used again.
 
 The C library takes large blocks fresh from the system, at the cost of a fault for every page.
-For a photo's maps, those faults take longer than many of the layers.
+For an image's maps, those faults take longer than many of the layers.
 """
 
 import threading
@@ -22,7 +22,7 @@ _lock = threading.Lock()
 
 
 def empty_maps(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Return (B, C, H, W), channels-last."""
+    """Return uninitialised channels-last (B, C, H, W) maps."""
     return _empty(shape, dtype, device, torch.channels_last)
 
 
@@ -56,7 +56,7 @@ def _empty(
 
 def _take(size: int) -> np.ndarray:
     with _lock:
-        # Up to twice the size, as photos differ.
+        # Up to twice the size, as images differ.
         fitting = [at for at, block in enumerate(_idle) if size <= len(block) < 2 * size]
         if fitting:
             return _idle.pop(min(reversed(fitting), key=lambda at: len(_idle[at])))

@@ -18,6 +18,7 @@ class _PointwiseProblem(ctypes.Structure):
 
 
 def takes(weight: Tensor) -> bool:
+    """Return whether the kernel supports a convolution with this weight."""
     outputs, inputs, *window = weight.shape
     return window == [1, 1] and inputs > 0 and inputs % _LINE == outputs % _WIDEST_PANEL == 0
 

@@ -52,7 +52,7 @@ def roi_align_backward(
     scales: Sequence[float],
     sampling_ratio: int,
 ) -> list[Tensor]:
-    """The gradient of each map. `map_shapes` holds their four sizes, one map after another."""
+    """Return each map's gradient. `map_shapes` holds their four sizes, one map after another."""
     gradient = gradient.contiguous(memory_format=torch.channels_last)
     maps = _empty_gradients(gradient, map_shapes)
     if gradient.is_cuda:

@@ -55,7 +55,7 @@ def _check_nms(device: torch.device, generator: torch.Generator) -> None:
 
 
 def _boxes(count: int, generator: torch.Generator) -> Tensor:
-    """Whole pixels, so that IoU is exact. Some boxes leave the maps."""
+    """Return boxes of whole pixels, so that IoU is exact. Some leave the maps."""
     corners = _integers(-10, 90, (count, 2), generator)
     return torch.cat([corners, corners + _integers(0, 50, (count, 2), generator)], dim=1).float()
 

@@ -22,6 +22,7 @@ class _WinogradProblem(Structure):
 
 
 def takes(weight: Tensor, groups: int) -> bool:
+    """Return whether the kernel supports a convolution with this weight."""
     outputs, depth, *window = weight.shape
     joined = _groups_joined(depth)
     fits = groups % joined == 0 and outputs // groups * joined % _GROUP_STEP == 0
@@ -29,7 +30,10 @@ def takes(weight: Tensor, groups: int) -> bool:
 
 
 def weights_at_points(weight: Tensor, groups: int) -> Tensor:
-    """Return (36, outputs / 16, depth, 16). Groups too narrow for the kernel are joined."""
+    """Return the transformed weights, (36, outputs / 16, depth, 16).
+
+    Groups that are too narrow for the kernel are joined.
+    """
     outputs, depth, *_ = weight.shape
     joined = _groups_joined(depth)
     rows = [
@@ -47,7 +51,10 @@ def weights_at_points(weight: Tensor, groups: int) -> Tensor:
 
 @torch.library.custom_op("sgg::winograd", mutates_args=(), device_types="cpu")
 def winograd(maps: Tensor, weights: Tensor, bias: Tensor, groups: int, relu: bool) -> Tensor:
-    """`weights` come from `weights_at_points`, and `groups` counts the joined ones."""
+    """Return the convolution of `maps`.
+
+    `weights` come from `weights_at_points`, and `groups` counts the joined ones.
+    """
     images, inputs, height, width = maps.shape
     if weights.shape != (36, len(bias) / _PANEL, inputs / groups, _PANEL):
         raise ValueError(f"Maps of {inputs} channels do not suit these weights.")

@@ -14,6 +14,8 @@ from sgg.ops.permutation import take_at_random
 
 @dataclass(frozen=True)
 class AttributeLoss:
+    """The attribute head's loss, and its sampling of boxes."""
+
     weight: float
     binary: bool  # each attribute is a question of its own; otherwise they share one softmax
     positive_weight: float  # in the binary loss, of the attributes that a box has
@@ -43,6 +45,8 @@ class AttributeLoss:
 
 
 class ROIAttributeHead(nn.Module):
+    """A classifier of each box's attributes."""
+
     def __init__(self, features: BoxFeatures, attributes: int, loss: AttributeLoss) -> None:
         super().__init__()
         self.features = features

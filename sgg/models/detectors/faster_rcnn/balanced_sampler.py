@@ -10,7 +10,7 @@ from sgg.ops.permutation import take_at_random
 
 @dataclass(frozen=True)
 class BalancedSampler:
-    """Takes at most `size` candidates, at most `positive_fraction` of `size` being positive."""
+    """A sampler of at most `size` candidates, at most `positive_fraction` of `size` positive."""
 
     size: int
     positive_fraction: float

@@ -17,6 +17,8 @@ from sgg.structures.batch import Annotation
 
 
 class BoxHead(nn.Module):
+    """The classifier and box regressor of proposals."""
+
     def __init__(
         self, features: BoxFeatures, classes: int, coder: BoxCoder, *, class_agnostic: bool = False
     ) -> None:
@@ -46,6 +48,8 @@ class BoxHead(nn.Module):
 
 @dataclass(frozen=True)
 class BoxHeadLoss:
+    """The box head's classification and regression losses, on sampled proposals."""
+
     matcher: Matcher
     sampler: BalancedSampler
 
@@ -79,7 +83,10 @@ class BoxHeadLoss:
 
 @dataclass(frozen=True)
 class DetectionSelector:
-    """A limit of 0 or less is no limit. With `one_per_proposal`, only the best class stays."""
+    """The threshold, per-class NMS and limits that turn scored proposals into detections.
+
+    A limit of 0 or less is no limit. With `one_per_proposal`, only the best class stays.
+    """
 
     score_threshold: float
     nms_threshold: float
@@ -88,7 +95,7 @@ class DetectionSelector:
     one_per_proposal: bool
 
     def __call__(self, scores: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """Take (R, C) probabilities and (R, C, 4) boxes; return each detection's row and class.
+        """Return each detection's row and class, given (R, C) probabilities and (R, C, 4) boxes.
 
         Detections are not sorted by score: relation heads were trained on this order.
         """

@@ -31,7 +31,7 @@ class FasterRCNNRules:
 
 @DETECTORS.register("FasterRCNN")
 class FasterRCNN(Detector):
-    """It is built from the original's config keys, and so has no options of its own."""
+    """Faster R-CNN. It is built from the original's config keys, so it has no `Options`."""
 
     is_external = False
     finds_objects = True
@@ -114,7 +114,7 @@ class FasterRCNN(Detector):
         batch: Batch,
         generators: list[torch.Generator],
     ) -> Tensor:
-        """Proposals are sampled by the box head's rules, and only those of the loss are pooled."""
+        """Return the attribute loss, on proposals that are sampled by the box head's rules."""
         rules, sampled, truths = self.rules.box_loss, [], []
         for boxes, truth, generator in zip(proposals, batch.annotations, generators, strict=True):
             labels, rows = rules.matcher(boxes, truth)

@@ -33,7 +33,10 @@ def cell_anchors(stride: int, sizes: Sequence[float], ratios: Sequence[float]) -
 
 
 class Anchors(nn.Module):
-    """`sizes` has one entry a pyramid level. The cell anchors are saved with the weights."""
+    """The anchor generator. `sizes` has an entry for each pyramid level.
+
+    The cell anchors are saved with the weights.
+    """
 
     def __init__(
         self, strides: Sequence[int], sizes: Sequence[Sequence[float]], ratios: Sequence[float]
@@ -56,7 +59,7 @@ class Anchors(nn.Module):
 
 @dataclass(frozen=True, eq=False)
 class ScoredAnchors:
-    """One entry a pyramid level."""
+    """The RPN's output, with an entry for each pyramid level."""
 
     anchors: list[Tensor]  # (A, 4)
     logits: list[Tensor]  # (B, A)
@@ -65,6 +68,8 @@ class ScoredAnchors:
 
 @dataclass(frozen=True)
 class ProposalSelector:
+    """The top-k and NMS that turn scored anchors into each image's proposals."""
+
     before_nms: int  # for each level
     after_nms: int  # for each level
     total: int  # for each image or, with `per_batch`, for all images together
@@ -110,6 +115,8 @@ class ProposalSelector:
 
 
 class RPN(nn.Module):
+    """The region proposal network, which scores and regresses every anchor."""
+
     def __init__(self, anchors: Anchors, channels: int, width: int) -> None:
         super().__init__()
         self.anchors = anchors
@@ -128,7 +135,10 @@ class RPN(nn.Module):
 
 @dataclass(frozen=True)
 class RPNLoss:
-    """Anchors that reach more than `straddle` pixels out of the image are ignored; -1 keeps all."""
+    """The RPN's objectness and regression losses, on sampled anchors.
+
+    Anchors that reach more than `straddle` pixels out of the image are ignored; -1 keeps all.
+    """
 
     matcher: Matcher
     sampler: BalancedSampler

@@ -15,9 +15,10 @@ IGNORED = -1
 
 @dataclass(frozen=True)
 class Matcher:
-    """Matches at IoU `high` and above; below `low` is background, and between is ignored.
+    """The assignment of candidates to ground-truth boxes by IoU.
 
-    With `rescue`, the candidates that fit a true box best are matched whatever their IoU.
+    From `high` up is a match, below `low` is background, and between is ignored. With `rescue`,
+    the candidates that fit a ground-truth box best are matched whatever their IoU.
     """
 
     high: float
@@ -25,7 +26,7 @@ class Matcher:
     rescue: bool = False
 
     def __call__(self, candidates: Tensor, truth: Annotation) -> tuple[Tensor, Tensor]:
-        """Return each candidate's label (or BACKGROUND or IGNORED), and its true box's row."""
+        """Return each candidate's label (or BACKGROUND or IGNORED), and its ground truth's row."""
         if not len(truth.boxes) or not len(candidates):
             nothing = truth.labels.new_zeros(len(candidates))
             return nothing, nothing.clone()
@@ -45,6 +46,8 @@ _MAX_LOG_SCALE = math.log(1000 / 16)
 
 @dataclass(frozen=True)
 class BoxCoder:
+    """The coding of boxes as weighted offsets from reference boxes."""
+
     weights: tuple[float, ...] = (1.0, 1.0, 1.0, 1.0)
 
     def encode(self, boxes: Tensor, references: Tensor) -> Tensor:
@@ -53,7 +56,7 @@ class BoxCoder:
         return torch.cat([shift, growth], -1) * boxes.new_tensor(self.weights)
 
     def decode(self, deltas: Tensor, references: Tensor) -> Tensor:
-        """Always in float32: half precision steps by half a pixel past 512."""
+        """Return the boxes, in float32: half precision steps by half a pixel past 512."""
         deltas = deltas.float() / references.new_tensor(self.weights)
         centre = deltas[..., :2] * sides(references) + centres(references)
         half = 0.5 * (deltas[..., 2:].clamp(max=_MAX_LOG_SCALE).exp() * sides(references))
