@@ -3,7 +3,7 @@
 import json
 import logging
 import sys
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Collection, Generator
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -75,26 +75,26 @@ class BulkRun:
     show_from: float = 0.0  # the minimum score of a triplet that the user is shown
     # How many graphs each threshold left empty; the others count under None.
     _emptied: Counter[str | None] = field(default_factory=Counter, init=False)
+    _failures: Failures = field(default_factory=dict, init=False)  # of this process
 
     def stream(self, show: Callable[[SceneGraph], object]) -> Failures:
         """Pass each graph to `show`, and return the failures. Such a run cannot resume."""
         self._check()
-        failures: Failures = {}
         identity, options = self._resolve(None) if self.features else ({}, self.options)
         features = FeatureFile(self.features, identity) if self.features else None
         if features:
             features.begin(self.inputs.photos, overwrite=self.overwrite)
         with ExitStack() as stack:
             gallery = stack.enter_context(self.pictures.gallery()) if self.pictures else None
-            graphs = self._graphs(self.inputs.photos, options, features, failures)
+            graphs = self._graphs(self.inputs.photos, options, features)
             for graph in stack.enter_context(closing(graphs)):
                 show(graph)
                 if gallery and self.pictures:
                     gallery.add(self.pictures.shown(graph))
         if features:
-            features.finish(image_id for image_id in self.inputs.photos if image_id not in failures)
+            features.finish(each for each in self.inputs.photos if each not in self._failures)
         self._warn_if_mostly_empty(self._emptied, options)
-        return failures
+        return self._failures
 
     def into(self, path: Path, world: DistContext) -> Failures:
         """Write or resume the graph file, and return the failures. Every process calls this."""
@@ -110,15 +110,14 @@ class BulkRun:
                 stack.enter_context(writer.locked())
                 left = self._begin(writer, identity, features)
             left = world.gather(left)[0]
-            own: Failures = {}
             share = set(left[world.rank :: world.size])
-            graphs = self._graphs(share, options, features, own, world)
+            graphs = self._graphs(share, options, features, world.rank)
             for graph in stack.enter_context(closing(graphs)):
                 if self.pictures:
                     shown = self.pictures.shown(graph)
                     draw(shown, self.pictures.path(graph), top=self.pictures.top)
                 writer.append(graph, world.rank)  # last, as it marks the image done
-            failures = {key: why for each in world.gather(own) for key, why in each.items()}
+            failures = dict(ChainMap(*world.gather(self._failures)))
             emptied: Counter[str | None] = sum(world.gather(self._emptied), Counter())
             if world.is_main:
                 self._finish(writer, features, failures)
@@ -219,18 +218,17 @@ class BulkRun:
         ids: Collection[str],
         options: PostprocessOptions,
         features: FeatureFile | None,
-        failures: Failures,
-        world: DistContext | None = None,
+        rank: int = 0,
     ) -> Generator[SceneGraph, None, None]:
         def skip(image_id: str, error: PhotoError) -> None:
             logger.error("%s", error)
-            failures[image_id] = str(error)
+            self._failures[image_id] = str(error)
             bar.update()
 
         bar = tqdm(
             total=len(ids),
             unit=" images",
-            disable=len(ids) < 2 or bool(world and world.rank),
+            disable=len(ids) < 2 or rank > 0,
             mininterval=0.1 if sys.stderr.isatty() else _SECONDS_BETWEEN_BARS_IN_A_LOG,
         )
         inputs = self.inputs.select(ids)

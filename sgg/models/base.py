@@ -50,9 +50,6 @@ class Model(nn.Module, ABC):
 class DetectorModel(Model):
     """A detector that is trained or tested by itself."""
 
-    def __init__(self, detector: Detector, vocabulary: Vocabulary) -> None:
-        super().__init__(detector, vocabulary, None)
-
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         return self.detector.losses(batch)
 

@@ -76,7 +76,7 @@ def build_model(
     if task is None:
         detector = build_detector(config, vocabulary, on_meta=on_meta)
         _check_attributes(config, detector)
-        return DetectorModel(detector, vocabulary)
+        return DetectorModel(detector, vocabulary, protocol=None)
 
     head = build_head(config, vocabulary, task)
     debiasing = build_debiasing(config, head, predicate_counts, trained_with)
