@@ -188,9 +188,8 @@ class Pipeline:
         graph = graph.select_relations(rows)
         if options.min_score and options.top != 0 and len(graph.boxes) > 1 and not len(rows):
             image.emptied_by = "min_score"
-        return ImageResult(
-            graph, self._features(image, graph) if features else None, image.emptied_by
-        )
+        vectors = self._features(image, graph) if features else None
+        return ImageResult(graph, vectors, image.emptied_by)
 
     def _detect(self, image: _ImageState) -> SceneGraph:
         """Return the detections that the options keep, with their relations."""

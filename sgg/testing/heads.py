@@ -137,9 +137,8 @@ def reloads(harness: HeadHarness) -> None:
     with TemporaryDirectory() as folder:
         path, settings = Path(folder) / "model.pth", harness.config.settings
         write_checkpoint(Checkpoint(path, model.state_dict(), settings, model.vocabulary))
-        loaded = harness.adopt(
-            load_model(path, harness.config.updated({"MODEL.DEVICE": "cpu"})).model
-        )
+        on_cpu = harness.config.updated({"MODEL.DEVICE": "cpu"})
+        loaded = harness.adopt(load_model(path, on_cpu).model)
         for found, expected in zip(predict(loaded, batch), predict(model, batch), strict=True):
             _require_same(found, expected, "Saving and loading")
 

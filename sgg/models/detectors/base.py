@@ -310,9 +310,7 @@ def is_frozen(module: nn.Module) -> bool:
 def true_attributes(truth: Annotation, labels: Tensor, rows: Tensor) -> Tensor:
     """Return (n, A) ground-truth attributes for a `Matcher`'s results; none where unmatched."""
     assert truth.attributes is not None
-    padded = nn.functional.pad(
-        truth.attributes, (0, 0, 0, 1)
-    )  # an image may have no ground-truth box
+    padded = nn.functional.pad(truth.attributes, (0, 0, 0, 1))  # an image may have no box
     return padded[rows] * (labels > 0)[:, None]
 
 

@@ -67,9 +67,8 @@ class TransformerHead(ContextualHead):
         context = self.context(objects, appearance)
         roles = self.pair_context.roles(context.edges)
         terms = torch.stack(linear_terms(self.classify_context, *roles.chunk(2, dim=1)))
-        return _TransformerEncoding(
-            context.logits, context, self.pair_context.combine.ends(roles), terms
-        )
+        ends = self.pair_context.combine.ends(roles)
+        return _TransformerEncoding(context.logits, context, ends, terms)
 
     def forward(self, objects: Objects, encoding: ContextEncoding, pairs: Pairs) -> PairScores:
         assert isinstance(encoding, _TransformerEncoding)
