@@ -136,7 +136,7 @@ MODEL:
     LABEL_SMOOTHING_LOSS: false  # [training] smooth the predicate loss, as the original does
     BATCH_SIZE_PER_IMAGE: 64  # [training] pairs sampled from a training image
     POSITIVE_FRACTION: 0.25  # [training] the largest share of them that have a relation
-    NUM_SAMPLE_PER_GT_REL: 4  # [training] in SGDet, the most pairs that are sampled for one ground-truth relation
+    NUM_SAMPLE_PER_GT_REL: 4  # [training] in SGDet, the maximum number of pairs sampled for one ground-truth relation
     REQUIRE_BOX_OVERLAP: true  # [training] SGDet trains only on pairs that overlap
     ADD_GTBOX_TO_PROPOSAL_IN_TRAIN: false  # [detector] ground-truth boxes join the proposals, in detector training too
     DEBIAS:
