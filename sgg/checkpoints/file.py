@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 
 from sgg.compat.tensor_names import is_attribute_head, is_relation_tensor, never_labelled
-from sgg.config.build.debias import METHOD
 from sgg.config.build.detector import DETECTORS
 from sgg.config.build.heads import HEADS
-from sgg.config.load import check_settings
-from sgg.config.schema import DEFAULTS, HEAD, Settings
+from sgg.config.load import check_settings, read_config_file
+from sgg.config.schema import DEFAULTS, METHOD, PREDICTOR, Settings
 from sgg.debias import DEBIAS_METHODS
 from sgg.evaluation.api import DETECTION
 from sgg.io.atomic import atomic_path
@@ -24,7 +23,7 @@ from sgg.structures.registry import Registry, is_plugged_in, plugin_source
 from sgg.structures.vocabulary import Vocabulary
 
 _REGISTRIES: dict[str, Registry[Any]] = {
-    f"{HEAD}.PREDICTOR": HEADS,
+    PREDICTOR: HEADS,
     METHOD: DEBIAS_METHODS,
     "MODEL.DETECTOR.NAME": DETECTORS,
 }
@@ -68,6 +67,11 @@ class Checkpoint:
         if self.settings is None:
             return any(map(is_attribute_head, self.tensors))
         return bool(self.settings.get("MODEL.ATTRIBUTE_ON"))
+
+    def saved_settings(self) -> Settings | None:
+        """Return its settings. The original's are in a `config.yml` beside it, if there is one."""
+        beside = self.path.with_name("config.yml")
+        return read_config_file(beside) if self.is_original and beside.is_file() else self.settings
 
     def is_detector_tensor(self, name: str) -> bool:
         """Return whether a name of `tensors` is the detector's."""

@@ -19,7 +19,7 @@ from sgg.checkpoints.state_dict import MatchedTensors, load_tensors, match_tenso
 from sgg.compat import imagenet
 from sgg.compat.tensor_names import is_attribute_head, is_backbone_body
 from sgg.config.build.datasets import Datasets
-from sgg.config.build.detector import head_protocol, is_external
+from sgg.config.build.detector import head_protocol, is_external, needs_detector
 from sgg.config.build.faster_rcnn import VGG
 from sgg.config.build.model import needs_detectors_attributes
 from sgg.config.load import Config, Section
@@ -74,14 +74,11 @@ class InitWeights:
         return (*([DETECTION] if detects else []), *map(str, protocols))
 
 
-def resolve_init_weights(
-    config: Config, *, needs_detector: bool, has_attributes: bool = False
-) -> InitWeights:
+def resolve_init_weights(config: Config, *, has_attributes: bool = False) -> InitWeights:
     """Read the initial weights that `config` names, downloading them if need be.
 
     Args:
         config: the settings.
-        needs_detector: whether the model runs a detector.
         has_attributes: whether the data has attributes. If so, weights with attributes switch
             them on, unless the user set MODEL.ATTRIBUTE_ON False.
 
@@ -93,9 +90,9 @@ def resolve_init_weights(
     source = (model.RELATION_ON and model.PRETRAINED_DETECTOR_CKPT) or model.WEIGHT
     if source != model.WEIGHT and model.WEIGHT and not imagenet.is_imagenet_source(model.WEIGHT):
         logger.warning("MODEL.WEIGHT is not read, because PRETRAINED_DETECTOR_CKPT is given.")
-    has_backbone = needs_detector and not is_external(config)
+    has_backbone = needs_detector(config) and not is_external(config)
     if not has_backbone and imagenet.is_imagenet_source(source):
-        if needs_detector:
+        if needs_detector(config):
             logger.info("MODEL.WEIGHT is not read: %s brings its own.", model.DETECTOR.NAME)
         source = ""
     if not source or imagenet.is_imagenet_source(source):
@@ -106,11 +103,8 @@ def resolve_init_weights(
         return InitWeights(config)
 
     checkpoint, expected = _read(source, config)
-    if (
-        expected
-        and not model.ATTRIBUTE_ON
-        and (_ATTRIBUTE_ON in config.overrides or not has_attributes)
-    ):
+    keeps_attributes = has_attributes and _ATTRIBUTE_ON not in config.overrides
+    if expected and not (model.ATTRIBUTE_ON or keeps_attributes):
         expected = expected | {_ATTRIBUTE_ON: False}
     start = InitWeights(merge_checkpoint_config(config, expected, checkpoint.path), checkpoint)
     if DETECTION not in checkpoint.tasks:
@@ -142,12 +136,11 @@ def initialise(model: Model, start: InitWeights, datasets: Datasets) -> None:
 
     old, new = vocabulary_of(start.checkpoint, start.config), model.vocabulary
     old = old if new.attributes else replace(old, attributes=())
-    _init_priors(
-        model, start.config, datasets, matched.fitting(model.state_dict()) if old == new else ()
-    )
+    given = matched.fitting(model.state_dict()) if old == new else ()
+    _init_priors(model, start.config, datasets, given)
     if old != new:
-        matched = _with_new_names(model, matched, old)
-    load_tensors(model, _trained_tensors(model, matched))
+        matched = with_new_names(model, matched, old)
+    load_tensors(model, trained_tensors(model, matched))
 
 
 def _backbone_tensors(model: Model, matched: MatchedTensors) -> dict[str, Tensor]:
@@ -162,7 +155,7 @@ def _backbone_tensors(model: Model, matched: MatchedTensors) -> dict[str, Tensor
     return matched.tensors
 
 
-def _trained_tensors(model: Model, matched: MatchedTensors) -> dict[str, Tensor]:
+def trained_tensors(model: Model, matched: MatchedTensors) -> dict[str, Tensor]:
     """Return the tensors to fine-tune from: the whole detector, and what fits of the head."""
     own, checkpoint = model.state_dict(), matched.checkpoint
     matched.require(
@@ -206,7 +199,7 @@ def _without_attributes(matched: MatchedTensors) -> MatchedTensors:
     return replace(matched, tensors=tensors, extra=extra)
 
 
-def _with_new_names(model: Model, matched: MatchedTensors, old: Vocabulary) -> MatchedTensors:
+def with_new_names(model: Model, matched: MatchedTensors, old: Vocabulary) -> MatchedTensors:
     """Return the tensors with their rows matched to the model's classes by name, and log it."""
     tensors = rows_by_name(model, matched.tensors, old, model.vocabulary)
     has_head = any(name.startswith("head.") for name in tensors)
@@ -280,14 +273,12 @@ def _init_priors(model: Model, config: Config, datasets: Datasets, given: Collec
 
 def init_word_vectors(model: Model, config: Config, given: Collection[str]) -> None:
     """Fill the word embeddings that are not `given`: from GloVe, a text model, or at random."""
+    tables = []
     for name, module in model.named_modules():
         if isinstance(module, OpenWords) and f"{name}.stored" not in given:
             module.start()
-    tables = [
-        module
-        for name, module in model.named_modules()
-        if isinstance(module, WordEmbedding) and f"{name}.weight" not in given
-    ]
+        if isinstance(module, WordEmbedding) and f"{name}.weight" not in given:
+            tables.append(module)
     for width in sorted({table.embedding_dim for table in tables}):
         of_width = [table for table in tables if table.embedding_dim == width]
         words = list(dict.fromkeys(word for table in of_width for word in table.words))

@@ -14,14 +14,9 @@ from sgg.config.build.datasets import Datasets
 from sgg.config.build.debias import debiases_at_test_time
 from sgg.config.build.detector import DETECTOR, head_protocol
 from sgg.config.build.model import build_model
-from sgg.config.load import (
-    Config,
-    make_config,
-    merge_settings,
-    read_config_file,
-)
+from sgg.config.load import Config, make_config, merge_settings, read_config_file
 from sgg.config.roles import FIXED_BY_WEIGHTS, LOCAL, only, select_keys, without
-from sgg.config.schema import DEFAULTS, HEAD, Settings
+from sgg.config.schema import DEFAULTS, HEAD, PREDICTOR, Settings
 from sgg.models.base import Model
 from sgg.models.optimize import optimize_for_cpu
 from sgg.models.relation.model import RelationModel
@@ -50,6 +45,9 @@ def load_model(source: str | Path | Checkpoint, config: Config | None = None) ->
         source: a checkpoint, or anything that `resolve_checkpoint` takes.
         config: the settings, with the user's overrides. The default is the checkpoint's own.
             The keys that the detector's weights depend on always come from the checkpoint.
+
+    Returns:
+        The model in eval mode on its device, with its config and precision.
 
     Raises:
         CheckpointError: if the checkpoint cannot be read, or does not fit the config.
@@ -85,17 +83,15 @@ def stored_settings(checkpoint: Checkpoint, config_file: str | Path | None = Non
     The original's checkpoints hold none, so theirs come from `config_file`, or from the
     `config.yml` beside them.
     """
-    settings = checkpoint.settings
     if config_file is not None:
-        settings = merge_settings(settings or {}, read_config_file(config_file))
-    elif settings is None:
-        beside = checkpoint.path.with_name("config.yml")
-        if not beside.is_file():
-            raise CheckpointError(
-                f"{checkpoint.path}: holds no config, and there is no config.yml beside it. "
-                "Give its config with --config-file."
-            )
-        settings = read_config_file(beside)
+        settings = merge_settings(checkpoint.settings or {}, read_config_file(config_file))
+    elif (saved := checkpoint.saved_settings()) is not None:
+        settings = saved
+    else:
+        raise CheckpointError(
+            f"{checkpoint.path}: holds no config, and there is no config.yml beside it. "
+            "Give its config with --config-file."
+        )
     _require_scene_graph_task(settings, checkpoint.path)
     return without(settings, LOCAL)
 
@@ -121,9 +117,8 @@ def merge_checkpoint_config(config: Config, stored: Settings | None, source: obj
     """
     current, stored = config.settings, stored or {}
     _require_scene_graph_task(stored, source)
-    changes = {
-        k: value for k, value in only(stored, FIXED_BY_WEIGHTS).items() if value != current[k]
-    }
+    fixed = only(stored, FIXED_BY_WEIGHTS)
+    changes = {key: value for key, value in fixed.items() if value != current[key]}
     requests = {key for key in _REQUESTS if current[key] != DEFAULTS[key]}
     for key in changes.keys() & (config.overrides | requests):
         raise ConfigError(
@@ -180,8 +175,8 @@ def _check_task(config: Config, checkpoint: Checkpoint) -> None:
             f"{path}: holds a detector and no relation head. Give the checkpoint of a relation "
             "run, or test the detector alone with MODEL.RELATION_ON False."
         )
-    settings, keys = config.settings, [f"{HEAD}.PREDICTOR", f"{HEAD}.PREDICT_USE_VISION"]
-    if settings[keys[0]] == "CausalAnalysisPredictor":
+    settings, keys = config.settings, [PREDICTOR, f"{HEAD}.PREDICT_USE_VISION"]
+    if settings[PREDICTOR] == "CausalAnalysisPredictor":
         keys.append(f"{HEAD}.CAUSAL.CONTEXT_LAYER")
     for key in keys if protocol else ():
         asked = settings[key]

@@ -1,8 +1,6 @@
 """Resolving a model's name, a path, a run folder, a URL or a hub id to a checkpoint file."""
 
-import logging
 import re
-from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 
 from sgg.checkpoints.file import Checkpoint, read_checkpoint
@@ -10,8 +8,6 @@ from sgg.io.download import download
 from sgg.io.hub import hub_errors
 from sgg.io.text import read_text
 from sgg.structures.errors import CheckpointError
-
-logger = logging.getLogger(__name__)
 
 POINTER = "last_checkpoint"
 FINAL = "model_final.pth"
@@ -63,6 +59,9 @@ def resolve_checkpoint(source: str | Path) -> Path:
         source: a shipped model's name, a file, a run folder, a URL or a hub id. A run folder
             gives the file that its `last_checkpoint` names, or else its final or newest one.
 
+    Returns:
+        The path of a file on this machine.
+
     Raises:
         CheckpointError: if there is no such checkpoint.
     """
@@ -112,21 +111,3 @@ def _hub_checkpoint(repo: str) -> Path:
         f"{repo}: holds {len(found)} .pth files, and no {FINAL}. Name a repository with one "
         "checkpoint. A detector alone goes after --detector."
     )
-
-
-def newest_checkpoint(
-    folder: Path, read: Callable[[Path], Checkpoint] = read_checkpoint
-) -> Checkpoint | None:
-    """Return the newest checkpoint that can be read, or None if the run has yet to begin."""
-    candidates = run_checkpoints(folder)
-    for path in candidates:
-        try:
-            return read(path)
-        except CheckpointError as error:
-            if path == candidates[-1]:
-                raise CheckpointError(
-                    f"{error}\nThere is no earlier checkpoint to resume from. To start again, "
-                    "choose another OUTPUT_DIR."
-                ) from error
-            logger.warning("%s Falling back to the checkpoint before it.", error)
-    return None

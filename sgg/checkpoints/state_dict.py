@@ -60,9 +60,8 @@ def match_tensors(model: nn.Module, checkpoint: Checkpoint) -> MatchedTensors:
         found = {name: tensor for name, tensor in checkpoint.tensors.items() if name in names}
         if _ORDER_MARK in names and "head.context.object_encoder.project.weight" in found:
             found.setdefault(_ORDER_MARK, torch.tensor(1))  # older MOTIFS kept the input order
-        return MatchedTensors(
-            checkpoint, found, [name for name in checkpoint.tensors if name not in names]
-        )
+        extra = [name for name in checkpoint.tensors if name not in names]
+        return MatchedTensors(checkpoint, found, extra)
 
     stored = by_canonical_name(checkpoint.tensors)
     wanted = {canonical_name(original_name(name)): name for name in names}
@@ -70,10 +69,8 @@ def match_tensors(model: nn.Module, checkpoint: Checkpoint) -> MatchedTensors:
     for prefix in running_means(model):
         if f"{prefix}.total" in found:  # the original keeps no count; its runs are long
             found[f"{prefix}.updates"] = torch.tensor(RunningMean.CONVERGED)
-    unread = NEVER_READ | _unread_by(model, stored)
-    return MatchedTensors(
-        checkpoint, found, [n for n in stored if n not in wanted and n not in unread]
-    )
+    known = wanted.keys() | NEVER_READ | _unread_by(model, stored)
+    return MatchedTensors(checkpoint, found, [name for name in stored if name not in known])
 
 
 def load_weights(

@@ -8,9 +8,8 @@ from pathlib import Path
 import matplotlib
 from tabulate import tabulate
 
-from sgg.config.build.debias import METHOD
 from sgg.config.load import make_config, read_config_file, read_overrides
-from sgg.config.schema import HEAD, Settings
+from sgg.config.schema import EFFECT, HEAD, METHOD, PREDICTOR, Settings
 from sgg.data.synthetic import write_scenes
 from sgg.engine.task import Report
 from sgg.formats.api import read
@@ -38,7 +37,7 @@ def draw_sample_photo(folder: Path) -> Path:
 
 _DETECTOR_STEPS = 500
 _PREDCLS = {f"{HEAD}.USE_GT_BOX": True, f"{HEAD}.USE_GT_OBJECT_LABEL": True}
-_PREDICTOR, _CAUSAL = f"{HEAD}.PREDICTOR", "CausalAnalysisPredictor"
+_CAUSAL = "CausalAnalysisPredictor"
 _CAUSAL_ROWS = {"Causal MOTIFS": "none", "Causal MOTIFS, TDE": "TDE"}
 _COLUMNS = ("R@20", "R@50", "R@100", "mR@20", "mR@50", "mR@100")
 
@@ -70,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
 
     rows = _train_and_test(base, overrides, out)
     print(tabulate(rows, ["Model", "Task", *_COLUMNS], floatfmt=".3f"))
-    if not args.vague and base[_PREDICTOR] == _CAUSAL:
+    if not args.vague and base[PREDICTOR] == _CAUSAL:
         print("These labels are never vague, so TDE has no bias to remove; see docs/tables.md.")
     (predictions,) = (out / "tests/sgdet_none").glob("inference/*/predictions.jsonl")
     draw(next(iter(read(predictions))), out / "scene.png", top=6)
@@ -88,7 +87,7 @@ def _train_and_test(base: Settings, overrides: Settings, out: Path) -> list[list
     config = make_config(base, detector, overrides=overrides)
     run_training(config.updated({"OUTPUT_DIR": str(out / "detector")}), test=False)
 
-    effects = _CAUSAL_ROWS if base[_PREDICTOR] == _CAUSAL else {base[_PREDICTOR]: "none"}
+    effects = _CAUSAL_ROWS if base[PREDICTOR] == _CAUSAL else {base[PREDICTOR]: "none"}
     logger.info("[3/4] Training %s on its detections.", next(iter(effects)))
     folders = {"OUTPUT_DIR": out / "motifs", "MODEL.PRETRAINED_DETECTOR_CKPT": out / "detector"}
     config = make_config(base, overrides=overrides)
@@ -102,12 +101,12 @@ def _train_and_test(base: Settings, overrides: Settings, out: Path) -> list[list
         for task, protocol in (("SGDet", {}), ("PredCls", _PREDCLS)):
             for name, effect in effects.items():
                 own = {
-                    f"{HEAD}.CAUSAL.EFFECT_TYPE": effect,
+                    EFFECT: effect,
                     "MODEL.WEIGHT": str(out / "motifs"),
                     "OUTPUT_DIR": str(out / "tests" / f"{task}_{effect}".lower()),
                 }
                 rows.append(_row(name, task, run_test(make_config(base, protocol, overrides=own))))
-        own = {_PREDICTOR: "FrequencyPredictor", "OUTPUT_DIR": str(out / "frequency")}
+        own = {PREDICTOR: "FrequencyPredictor", "OUTPUT_DIR": str(out / "frequency")}
         own[METHOD] = "none"
         reports = run_training(make_config(base, _PREDCLS, overrides=own))
     return [*rows, _row("Frequency baseline", "PredCls", reports)]

@@ -8,10 +8,10 @@ from pathlib import Path
 from sgg.cli.config_options import add_data_arguments, add_set_argument, overrides_of
 from sgg.config.schema import flatten
 from sgg.experiments.aggregate import Aggregator
-from sgg.experiments.grid import make_plan
-from sgg.experiments.report import write_tables
+from sgg.experiments.grid import Plan
 from sgg.experiments.runner import Runner, locked, open_benchmark
 from sgg.experiments.spec import read_experiment, resolve_relative
+from sgg.experiments.tables import write_tables
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
             setattr(experiment, key, resolve_relative(Path(file.name), given))
     experiment.plugin_options = dict(flatten(experiment.plugin_options)) | args.plugin_options
     out = (args.out or Path("output", file.stem)).expanduser().absolute()
-    plan = make_plan(file, experiment, out, overrides_of(args))
+    plan = Plan(file, experiment, out, overrides_of(args))
     benchmark = open_benchmark(plan)
     aggregator, runner = Aggregator(plan, benchmark), Runner(plan, benchmark)
     for note in runner.code_changes():
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     rows = aggregator.rows(runner.results())
     with locked(out):
-        print(write_tables(plan, benchmark, aggregator, rows, runner.code_changes()))
+        print(write_tables(aggregator, rows, runner.code_changes()))
     logger.info("Wrote %s, with the LaTeX, the CSV files and the plot beside it.", out / "table.md")
     return int(any(each.failure for own in rows.values() for row in own for each in row.results))
 

@@ -36,7 +36,8 @@ class Section(dict[str, Any]):
 class Config(Section):
     """Every setting of a command, and which of them the user set. `make_config` builds one.
 
-    Attributes:
+    Args:
+        settings: checked values by dotted key. The other keys take their defaults.
         overrides: the dotted keys that the user set, which no checkpoint's values may replace.
     """
 
@@ -71,7 +72,7 @@ class Config(Section):
 
 
 def make_config(*layers: Mapping[str, Any], overrides: Settings | None = None) -> Config:
-    """Return the deerrors with layers of checked settings on top.
+    """Return the defaults with layers of checked settings on top.
 
     Args:
         layers: settings by dotted key, such as a config file's. Later layers win.

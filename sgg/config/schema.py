@@ -14,12 +14,14 @@ from sgg.structures.errors import suggest
 
 Settings = dict[str, Any]  # by dotted key
 HEAD = "MODEL.ROI_RELATION_HEAD"
-OPTIONS = f"{HEAD}.OPTIONS"
+PREDICTOR, OPTIONS = f"{HEAD}.PREDICTOR", f"{HEAD}.OPTIONS"
+METHOD, METHOD_OPTIONS = f"{HEAD}.DEBIAS.METHOD", f"{HEAD}.DEBIAS.OPTIONS"
+EFFECT = f"{HEAD}.CAUSAL.EFFECT_TYPE"
 SMALLEST_DETECTOR_SIZE = 32
 # Any key may lie below these nodes. Each belongs to the part that another key names.
 OPEN_NODES = {
-    OPTIONS: f"{HEAD}.PREDICTOR",
-    f"{HEAD}.DEBIAS.OPTIONS": f"{HEAD}.DEBIAS.METHOD",
+    OPTIONS: PREDICTOR,
+    METHOD_OPTIONS: METHOD,
     "MODEL.DETECTOR.OPTIONS": "MODEL.DETECTOR.NAME",
     "MODEL.DETECTOR.RENAME": "MODEL.DETECTOR.NAME",
 }
@@ -63,7 +65,7 @@ CHOICES: dict[str, tuple[str | None, ...]] = {
     "MODEL.BACKBONE.NORM": ("frozen", "group"),
     f"{HEAD}.CAUSAL.CONTEXT_LAYER": ("motifs", "vctree", "vtranse"),
     f"{HEAD}.CAUSAL.FUSION_TYPE": ("sum", "gate"),
-    f"{HEAD}.CAUSAL.EFFECT_TYPE": ("none", "TDE", "NIE", "TE"),
+    EFFECT: ("none", "TDE", "NIE", "TE"),
     "SOLVER.OPTIMIZER": ("SGD", "AdamW"),
     "SOLVER.WARMUP_METHOD": ("linear", "constant"),
     "SOLVER.SCHEDULE.TYPE": ("WarmupMultiStepLR", "WarmupReduceLROnPlateau", "WarmupCosineLR"),

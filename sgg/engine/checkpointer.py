@@ -15,6 +15,7 @@ from sgg.engine.solver import Plateau, Schedule
 from sgg.engine.step import TrainStep
 from sgg.io.atomic import atomic_path, write_text
 from sgg.runtime.distributed import DistContext, sharded_modules, sharded_state
+from sgg.structures.errors import CheckpointError
 
 logger = logging.getLogger(__name__)
 
@@ -176,12 +177,27 @@ class Checkpointer:
         logger.warning("This checkpoint is the original's, so momentum starts again from zero.")
 
 
-def read_with_shards(path: Path) -> Checkpoint:
-    """Read a checkpoint, and raise a `CheckpointError` if any of its shards is unreadable."""
-    checkpoint = read_checkpoint(path)
-    for file in _shard_files(checkpoint):
-        read_checkpoint(file)
-    return checkpoint
+def newest_checkpoint(folder: Path) -> Checkpoint | None:
+    """Return the newest checkpoint that can be read with all its shards, or None for a new run.
+
+    Raises:
+        CheckpointError: if the folder has checkpoints, and none can be read.
+    """
+    candidates = run_checkpoints(folder)
+    for path in candidates:
+        try:
+            checkpoint = read_checkpoint(path)
+            for file in _shard_files(checkpoint):
+                read_checkpoint(file)
+            return checkpoint
+        except CheckpointError as error:
+            if path == candidates[-1]:
+                raise CheckpointError(
+                    f"{error}\nThere is no earlier checkpoint to resume from. To start again, "
+                    "choose another OUTPUT_DIR."
+                ) from error
+            logger.warning("%s Falling back to the checkpoint before it.", error)
+    return None
 
 
 def mark_newest(path: Path) -> None:

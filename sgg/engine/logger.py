@@ -18,8 +18,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from sgg.engine.step import StepResult
-from sgg.io.atomic import write_text
-from sgg.structures.errors import OutputError
+from sgg.io.atomic import output_errors, write_text
 from sgg.visualize.plots import plot_training
 
 logger = logging.getLogger(__name__)
@@ -70,9 +69,8 @@ def counting_images(
             left = _duration((now - then) / (done - before) * (total - done))
             heartbeat.say(f"{heartbeat.activity}: {done}/{total} images, about {left} left.", bar)
 
-    with tqdm(
-        None, heartbeat.activity, total, False, unit="image", disable=not shown or None
-    ) as bar:
+    options = {"leave": False, "unit": "image", "disable": not shown or None}
+    with tqdm(desc=heartbeat.activity, total=total, **options) as bar:
         yield advance
 
 
@@ -161,9 +159,7 @@ class TrainLogger:
                 if find_spec("tensorboard"):
                     from torch.utils.tensorboard import SummaryWriter
 
-                    board = SummaryWriter(
-                        str(self._folder / "tensorboard"), purge_step=self._first + 1
-                    )
+                    board = SummaryWriter(self._folder / "tensorboard", purge_step=self._first + 1)
                     self._board = stack.enter_context(board)
             yield
 
@@ -192,9 +188,8 @@ class TrainLogger:
             self._record("train", step, means | {"lr": lr, "skipped": skipped})
             self.heartbeat.postpone()
         # The original's line has no room to say that its eta is only that of the first epoch.
-        if self._folder is not None and (
-            self._left.is_filling if logged else self.heartbeat.is_due
-        ):
+        is_due = self._left.is_filling if logged else self.heartbeat.is_due
+        if is_due and self._folder is not None:
             line = f"Training: step {step}/{self._last}{loss}, {self._outlook(left)}."
             self.heartbeat.say(line, self._bar)
 
@@ -232,13 +227,8 @@ class TrainLogger:
         if self._folder is None:
             return
         path = self._folder / "metrics.jsonl"
-        try:
-            with path.open("a", encoding="utf-8") as file:
-                file.write(_line({"phase": phase, "step": step, **values}))
-        except OSError as error:
-            raise OutputError(
-                f"{path}: cannot be written ({error.strerror}). Free some space."
-            ) from error
+        with output_errors(path, "Free some space."), path.open("a", encoding="utf-8") as file:
+            file.write(_line({"phase": phase, "step": step, **values}))
         for name, value in values.items() if self._board else ():
             self._board.add_scalar(f"{phase}/{name}", value, step)
 

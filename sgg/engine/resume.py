@@ -7,7 +7,6 @@ from typing import Any
 
 from sgg.checkpoints.file import Checkpoint
 from sgg.checkpoints.resolve import resolve_checkpoint
-from sgg.config.load import read_config_file
 from sgg.config.roles import NEW_SOLVER, resumable_keys, without
 from sgg.config.schema import DEFAULTS, Settings
 from sgg.io.hashing import file_digest
@@ -24,13 +23,11 @@ def check_same_settings(checkpoint: Checkpoint, asked: Settings) -> None:
     Raises:
         ConfigError: if a change would make it another run.
     """
-    settings, allowed = checkpoint.settings, resumable_keys(asked)
+    settings, allowed = checkpoint.saved_settings(), resumable_keys(asked)
     if settings is None:
-        beside = checkpoint.path.with_name("config.yml")
-        if not beside.is_file():
-            logger.warning("%s has no config.yml to check the settings against.", checkpoint.path)
-            return
-        settings = read_config_file(beside)
+        logger.warning("%s has no config.yml to check the settings against.", checkpoint.path)
+        return
+    if checkpoint.is_original:
         allowed |= {_DETECTOR}  # most likely a path on another machine
     # The first command may have taken its backbone's settings from the weights that it began with.
     used, first_asked = DEFAULTS | settings, checkpoint.training.get("asked", {})
@@ -57,11 +54,7 @@ def check_same_data(checkpoint: Checkpoint, digests: Mapping[str, Any]) -> None:
     """Raise a `DataError` unless the training sets have the digests that the run began with."""
     stored = checkpoint.training.get("data")
     if stored is not None and list(stored.values()) != list(digests.values()):
-        raise DataError(
-            f"{checkpoint.path} was trained on other annotations than those now in "
-            f"{', '.join(digests)}. Restore them to resume, or choose another OUTPUT_DIR and give "
-            "that checkpoint as MODEL.WEIGHT."
-        )
+        raise _other_data(checkpoint, f"annotations than those now in {', '.join(digests)}")
 
 
 def check_same_detections(checkpoint: Checkpoint, digest: str) -> None:
@@ -70,11 +63,15 @@ def check_same_detections(checkpoint: Checkpoint, digest: str) -> None:
     `digest` is empty for a run that reads none. Older checkpoints hold no digest, and pass.
     """
     if checkpoint.training.get("detections", digest) != digest:
-        raise DataError(
-            f"{checkpoint.path} was trained on other detections than DATASETS.DETECTIONS now gives "
-            "its training images. Restore them to resume, or choose another OUTPUT_DIR and give "
-            "that checkpoint as MODEL.WEIGHT."
-        )
+        what = "detections than DATASETS.DETECTIONS now gives its training images"
+        raise _other_data(checkpoint, what)
+
+
+def _other_data(checkpoint: Checkpoint, what: str) -> DataError:
+    return DataError(
+        f"{checkpoint.path} was trained on other {what}. Restore them to resume, or choose another "
+        "OUTPUT_DIR and give that checkpoint as MODEL.WEIGHT."
+    )
 
 
 def detector_digest(source: str) -> str | None:

@@ -15,29 +15,24 @@ from filelock import FileLock, Timeout
 
 from sgg.config.load import Config
 from sgg.engine.logger import log_file_only
-from sgg.io.atomic import write_text
+from sgg.io.atomic import output_errors, write_text
 from sgg.structures.errors import OutputError
-
-logger = logging.getLogger(__name__)
 
 
 @contextmanager
 def lock_run_folder(folder: Path) -> Iterator[None]:
     """Keep other runs out of `folder`, and copy the log to its `log.txt`."""
     with ExitStack() as stack:
-        try:
+        with output_errors(folder, "Choose another OUTPUT_DIR."):
             folder.mkdir(parents=True, exist_ok=True)
-            # A killed run's loader workers need a moment to let go of it.
-            stack.enter_context(FileLock(folder / ".lock", timeout=2))
+            try:
+                # A killed run's loader workers need a moment to let go of it.
+                stack.enter_context(FileLock(folder / ".lock", timeout=2))
+            except Timeout:
+                raise OutputError(
+                    f"{folder}: another run is writing here. Stop it, or choose another OUTPUT_DIR."
+                ) from None
             handler = logging.FileHandler(folder / "log.txt", encoding="utf-8")
-        except Timeout:
-            raise OutputError(
-                f"{folder}: another run is writing here. Stop it, or choose another OUTPUT_DIR."
-            ) from None
-        except OSError as error:
-            raise OutputError(
-                f"{folder}: cannot be written ({error.strerror}). Choose another OUTPUT_DIR."
-            ) from error
         stack.callback(_close_quietly, handler)
         handler.setFormatter(logging.Formatter("%(asctime)s sgg %(levelname)s: %(message)s"))
         for each in (logging.getLogger("sgg"), log_file_only):
@@ -74,7 +69,6 @@ def _commit() -> str | None:
     if (root / ".git").exists():
         with suppress(OSError, subprocess.CalledProcessError):
             command = ["git", "describe", "--always", "--dirty", "--abbrev=40"]
-            return subprocess.check_output(
-                command, cwd=root, stderr=subprocess.DEVNULL, text=True
-            ).strip()
+            output = subprocess.check_output(command, cwd=root, stderr=subprocess.DEVNULL)
+            return output.decode().strip()
     return None

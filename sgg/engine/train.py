@@ -12,19 +12,17 @@ import torch
 from torch import nn
 
 from sgg.checkpoints.file import Checkpoint, write_checkpoint
-from sgg.checkpoints.resolve import FINAL, newest_checkpoint
+from sgg.checkpoints.resolve import FINAL
 from sgg.config.load import Config
 from sgg.config.roles import INIT_WEIGHTS
-from sgg.engine.checkpointer import Checkpointer, keep_originals, mark_newest, read_with_shards
-from sgg.engine.logger import TimeLeft, TrainLogger
+from sgg.engine.checkpointer import keep_originals, mark_newest, newest_checkpoint
 from sgg.engine.resume import check_same_data, check_same_settings
 from sgg.engine.run_folder import lock_run_folder, write_records
-from sgg.engine.solver import Schedule, peak_lr
-from sgg.engine.step import TrainStep
+from sgg.engine.solver import peak_lr
 from sgg.engine.task import Report, Task
 from sgg.engine.trainer import Trainer
 from sgg.runtime.devices import resolve_device
-from sgg.runtime.distributed import join_world, synchronise_batch_norms
+from sgg.runtime.distributed import join_world
 from sgg.structures.errors import ConfigError, OutputError
 
 logger = logging.getLogger(__name__)
@@ -53,7 +51,7 @@ def train(task: Task[Any]) -> list[Report]:
         stack.enter_context(_deterministic(device))
         world.barrier()
 
-        resumed = newest_checkpoint(folder, read_with_shards)
+        resumed = newest_checkpoint(folder)
         if len(set(world.gather(resumed and resumed.path.name))) > 1:
             raise OutputError(f"{folder}: is not the same on all machines. Use a shared folder.")
         model, template = _prepare(task, resumed)
@@ -62,7 +60,7 @@ def train(task: Task[Any]) -> list[Report]:
         _describe(task, template)
         world.barrier()  # every process has chosen its checkpoint before the folder changes
         if any(tensor.requires_grad for tensor in model.parameters()):
-            _build_trainer(task, model, template, resumed).run()
+            Trainer(task, model, template, resumed).run()
         else:
             logger.info("This model has no trainable parameters; it is computed from the data.")
             if world.is_main:
@@ -121,33 +119,6 @@ def _describe(task: Task[Any], template: Checkpoint) -> None:
         facts = {"device": str(task.precision.device), "processes": task.world.size}
         facts["data"] = template.training["data"]
         write_records(template.path.parent, Config(template.settings or {}), facts)
-
-
-def _build_trainer(
-    task: Task[Any], model: nn.Module, template: Checkpoint, resumed: Checkpoint | None
-) -> Trainer:
-    solver, world, folder = task.config.SOLVER, task.world, template.path.parent
-    if task.config.MODEL.SYNC_BATCH_NORM and world.size > 1:
-        synchronise_batch_norms(model)
-    schedule = Schedule(solver, lag=task.schedule_lag)
-    step = TrainStep(model, task.build_optimizer(model), task.precision, world, task.grad_clip)
-    checkpointer = Checkpointer(folder, template, step, schedule, world, solver.KEEP_CHECKPOINTS)
-    if resumed is not None:
-        checkpointer.resume(resumed)
-    val_steps, done = task.val_images / solver.IMS_PER_BATCH, checkpointer.progress.step
-    left = TimeLeft(solver.MAX_ITER, task.cache_filling_steps, solver.VAL_PERIOD, val_steps)
-    return Trainer(
-        task=task,
-        train_step=step,
-        schedule=schedule,
-        checkpointer=checkpointer,
-        train_logger=TrainLogger(folder if world.is_main else None, done, left, solver.LOG_PERIOD),
-        seed=task.config.SEED,
-        max_steps=solver.MAX_ITER,
-        checkpoint_period=solver.CHECKPOINT_PERIOD,
-        val_period=solver.VAL_PERIOD,
-        validate_first=solver.PRE_VAL,
-    )
 
 
 @contextmanager

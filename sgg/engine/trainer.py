@@ -7,19 +7,21 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
 import torch
+from torch import nn
 
+from sgg.checkpoints.file import Checkpoint
 from sgg.engine.checkpointer import Checkpointer
-from sgg.engine.logger import TrainLogger
+from sgg.engine.logger import TimeLeft, TrainLogger
 from sgg.engine.solver import Schedule
 from sgg.engine.step import StepResult, TrainStep
 from sgg.engine.task import Task
 from sgg.ops.permutation import derive_seed
 from sgg.runtime.devices import friendly_oom, prefetch_to_device
+from sgg.runtime.distributed import synchronise_batch_norms
 from sgg.structures.errors import CheckpointError, PhotoError, ResourceError, Stopped, TrainingError
 
 logger = logging.getLogger(__name__)
@@ -28,27 +30,38 @@ _MAX_BAD_STEPS = 10
 _MAX_BAD_LAST_STEPS = 3
 
 
-@dataclass(kw_only=True)
 class Trainer:
-    """Trains from the checkpointer's step to `max_steps`, validating and saving on the way."""
+    """Trains a task's model up to SOLVER.MAX_ITER, validating and saving on the way.
 
-    task: Task[Any]
-    train_step: TrainStep
-    schedule: Schedule
-    checkpointer: Checkpointer
-    train_logger: TrainLogger
-    seed: int
-    max_steps: int
-    checkpoint_period: int
-    val_period: int
-    validate_first: bool
+    Args:
+        task: gives the batches, the validation and the `SOLVER` settings.
+        model: the task's model, on its device.
+        template: the final checkpoint, without the weights and the training state.
+        resumed: the checkpoint to resume from, if any.
+    """
 
-    def __post_init__(self) -> None:
-        self._progress, self._world = self.checkpointer.progress, self.task.world
-        self._signal = 0
+    def __init__(
+        self, task: Task[Any], model: nn.Module, template: Checkpoint, resumed: Checkpoint | None
+    ) -> None:
+        solver, world, folder = task.config.SOLVER, task.world, template.path.parent
+        self.task, self._solver, self._world = task, solver, world
+        if task.config.MODEL.SYNC_BATCH_NORM and world.size > 1:
+            synchronise_batch_norms(model)
+        optimizer = task.build_optimizer(model)
+        self.schedule = Schedule(solver, lag=task.schedule_lag)
+        self.train_step = TrainStep(model, optimizer, task.precision, world, task.grad_clip)
+        self.checkpointer = Checkpointer(
+            folder, template, self.train_step, self.schedule, world, solver.KEEP_CHECKPOINTS
+        )
+        if resumed is not None:
+            self.checkpointer.resume(resumed)
+        self._progress, self._signal = self.checkpointer.progress, 0
+        done, val_steps = self._progress.step, task.val_images / solver.IMS_PER_BATCH
+        left = TimeLeft(solver.MAX_ITER, task.cache_filling_steps, solver.VAL_PERIOD, val_steps)
+        self._log = TrainLogger(folder if world.is_main else None, done, left, solver.LOG_PERIOD)
         # Otherwise all that is left is the test, on the same images.
-        is_useful = self._progress.step < self.max_steps or not self.task.validates_on_test_set
-        self._validates = self.task.val_images > 0 and is_useful
+        is_useful = done < solver.MAX_ITER or not task.validates_on_test_set
+        self._validates = task.val_images > 0 and is_useful
 
     def run(self) -> None:
         """Train, and save the final checkpoint.
@@ -64,8 +77,8 @@ class Trainer:
                 "nothing: not the learning rate, when to stop, or which checkpoint is kept.",
                 self.task.val_images,
             )
-        with self.train_logger.running(progress.validated):
-            if self._validates and self.validate_first and progress.step == 0:
+        with self._log.running(progress.validated):
+            if self._validates and self._solver.PRE_VAL and progress.step == 0:
                 self._validate()
             with self._deferring_signals():
                 with friendly_oom(self.task.memory_hint):
@@ -75,27 +88,27 @@ class Trainer:
                 self.checkpointer.save_final()
                 if any(self._world.gather(self._signal)):
                     raise self._stopped()
-            self.train_logger.plot()
+            self._log.plot()
 
     def _train(self) -> None:
         progress = self._progress
         self._between_steps(stop=False)
         with closing(self.task.batches(progress.step)) as batches:
             inputs = prefetch_to_device(batches, self.task.precision.device)
-            while progress.step < self.max_steps and not self.schedule.is_exhausted:
+            while progress.step < self._solver.MAX_ITER and not self.schedule.is_exhausted:
                 started = time.monotonic()
                 with self._saving_on_failure():
                     image_ids, parts = next(inputs)
                 waited, lr = time.monotonic() - started, self.schedule.lr(progress.step + 1)
                 result = self._step(image_ids, parts, lr)
-                self.train_logger.step(progress.step, result, lr, waited, progress.skipped)
+                self._log.step(progress.step, result, lr, waited, progress.skipped)
                 self._between_steps(stop=result.stop)
         if self.schedule.is_exhausted:
             logger.info("Stopping at step %d: validation no longer improves.", progress.step)
 
     def _step(self, image_ids: list[str], parts: list[Any], lr: float) -> StepResult:
         progress = self._progress
-        torch.manual_seed(derive_seed(self.seed, progress.step + 1, self._world.rank))
+        torch.manual_seed(derive_seed(self.task.config.SEED, progress.step + 1, self._world.rank))
         self.train_step.model.train()
         result = self.train_step(parts, lr, stop=bool(self._signal))
         progress.step += 1
@@ -117,9 +130,13 @@ class Trainer:
     def _between_steps(self, *, stop: bool) -> None:
         """Save, validate and stop, as due. A failed validation loses no step, and is repeated."""
         progress = self._progress
-        if self._is_due(self.checkpointer.saved_step, self.checkpoint_period):
+        if self._is_due(self.checkpointer.saved_step, self._solver.CHECKPOINT_PERIOD):
             self.checkpointer.save_numbered()
-        if self._validates and self._is_due(progress.validated, self.val_period) and not stop:
+        if (
+            self._validates
+            and self._is_due(progress.validated, self._solver.VAL_PERIOD)
+            and not stop
+        ):
             try:
                 with self._saving_on_failure():
                     metrics = self._validate()
@@ -143,7 +160,7 @@ class Trainer:
     def _validate(self) -> dict[str, float] | None:
         """Return the task's metrics, or None if a signal came meanwhile."""
         task, step = self.task, self._progress.step
-        metrics = task.validate(step, lambda: bool(self._signal), self.train_logger.heartbeat)
+        metrics = task.validate(step, lambda: bool(self._signal), self._log.heartbeat)
         if metrics is None:
             return None
         if math.isnan(metrics.get(task.best_metric, math.nan)) and not task.validates_on_test_set:
@@ -152,7 +169,7 @@ class Trainer:
                 "checkpoint and drives the schedule. Name a DATASETS.VAL that has ground truth "
                 "for it, or set SOLVER.TO_VAL False."
             )
-        self.train_logger.validation(step, metrics)
+        self._log.validation(step, metrics)
         return metrics
 
     @contextmanager

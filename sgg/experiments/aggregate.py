@@ -52,6 +52,7 @@ class Aggregator:
     """
 
     def __init__(self, plan: Plan, benchmark: Benchmark) -> None:
+        self.plan, self.benchmark = plan, benchmark
         protocols = dict.fromkeys(trial.protocol for trial in plan.trials)
         self._scorers = {each: benchmark.scorer(each, plan.experiment.rules) for each in protocols}
         check_size(next(iter(self._scorers.values())))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
+from functools import partial, reduce
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -30,44 +30,31 @@ _HOLD_OUT = 0.2
 _SCENES_FILE = "VG-SGG-with-attri.h5"
 
 
-@dataclass(frozen=True)
 class SyntheticData:
-    """Synthetic scenes to generate, in a folder that is named by a digest of `arguments`."""
+    """Synthetic scenes to generate, in a folder below `out` that a digest of their spec names."""
 
-    out: Path
-    arguments: dict[str, Any]
-
-    @classmethod
-    def of(cls, scenes: ScenesSpec, val_images: int, out: Path) -> "SyntheticData":
-        return cls(out, msgspec.structs.asdict(scenes) | {"train": scenes.train + val_images})
-
-    @property
-    def folder(self) -> Path:
-        return self.out / "data" / f"scenes-{digest(self.arguments)}"
-
-    @property
-    def settings(self) -> Settings:
-        return {f"DATASETS.{name.upper()}": (str(self.folder / _SCENES_FILE),) for name in SPLITS}
+    def __init__(self, scenes: ScenesSpec, config: Config, out: Path) -> None:
+        train = scenes.train + config.DATASETS.VG_VAL_IMAGES
+        self._arguments = msgspec.structs.asdict(scenes) | {"train": train}
+        self.folder = out / "data" / f"scenes-{digest(self._arguments)}"
+        file = str(self.folder / _SCENES_FILE)
+        self.settings = {f"DATASETS.{split.upper()}": (file,) for split in SPLITS}
 
     def generate(self) -> None:
         if not (done := self.folder / "finished").exists():
             logger.info("Generating synthetic scenes in %s.", self.folder)
-            write_scenes(self.folder, **self.arguments)
+            write_scenes(self.folder, **self._arguments)
             write_text(done, "")
 
 
 def dataset_settings(data: str | Data, file: Path, shared: Settings, *, trains: bool) -> Settings:
     """Return the DATASETS keys of an experiment's `data`. With no test set, a share is held out."""
+    resolve = partial(resolve_relative, file)
     if isinstance(data, str):
-        data = _splits_of(resolve_relative(file, data), shared, trains=trains)
-    settings: Settings = (
-        {"DATASETS.IMAGES": resolve_relative(file, data.images)} if data.images else {}
-    )
+        data = _splits_of(resolve(data), shared, trains=trains)
+    settings: Settings = {"DATASETS.IMAGES": resolve(data.images)} if data.images else {}
     for split in SPLITS if data.train or data.val or data.test else ():
-        named = as_list(getattr(data, split))
-        settings[f"DATASETS.{split.upper()}"] = tuple(
-            resolve_relative(file, each) for each in named
-        )
+        settings[f"DATASETS.{split.upper()}"] = tuple(map(resolve, as_list(getattr(data, split))))
     if data.train and not data.test:
         settings["DATASETS.HOLD_OUT"] = shared.get("DATASETS.HOLD_OUT") or _HOLD_OUT
     return settings
@@ -112,9 +99,7 @@ class Benchmark:
         self.training_digest = digest([trained, *map(content_digest, learnt)])
         self.val_digest = digest([*map(content_digest, self.val)])
         self.test_digest = content_digest(self.test)
-        self.vocabulary = trained
-        for vocabulary in (*others, self.test.table.vocabulary):
-            self.vocabulary = self.vocabulary.union(vocabulary)
+        self.vocabulary = reduce(Vocabulary.union, (trained, *others, self.test.table.vocabulary))
 
     def check(self, *, need_photos: bool) -> None:
         for dataset in self._used:

@@ -24,22 +24,14 @@ from sgg.checkpoints.file import Checkpoint, write_checkpoint
 from sgg.checkpoints.finetune import initialise, resolve_init_weights
 from sgg.checkpoints.resolve import FINAL, open_checkpoint, run_checkpoints
 from sgg.config.build.datasets import Dataset, Datasets
-from sgg.config.build.debias import METHOD
+from sgg.config.build.detector import DETECTOR_CKPT
 from sgg.config.build.model import build_model
 from sgg.config.load import Config, make_config
 from sgg.config.roles import LATE_NMS, select_keys, without
-from sgg.config.schema import HEAD, Settings
+from sgg.config.schema import EFFECT, HEAD, METHOD, PREDICTOR, Settings
 from sgg.engine.run_folder import lock_run_folder
 from sgg.experiments.data import Benchmark
-from sgg.experiments.grid import (
-    DETECTOR_CKPT,
-    EFFECT,
-    PREDICTOR,
-    Plan,
-    Trial,
-    protocol_settings,
-    whole_settings,
-)
+from sgg.experiments.grid import Plan, Trial, protocol_settings, whole_settings
 from sgg.experiments.run_ids import (
     changed_code,
     content_digest,
@@ -48,13 +40,13 @@ from sgg.experiments.run_ids import (
     settings_digest,
     weights_digest,
 )
-from sgg.io.atomic import write_text
+from sgg.io.atomic import output_errors, write_text
 from sgg.io.hashing import bytes_digest
 from sgg.models.base import Model
 from sgg.models.relation.debias import NO_METHOD
 from sgg.models.relation.model import RelationModel
 from sgg.runtime.devices import Precision
-from sgg.structures.errors import OutputError, SggError, Stopped, list_some
+from sgg.structures.errors import SggError, Stopped, list_some
 from sgg.structures.protocol import Protocol
 from sgg.tasks import run_training
 from sgg.tasks.scene_graph.task import RelationTask
@@ -113,6 +105,8 @@ class SharedDetector:
 
     def __init__(self, plan: Plan, benchmark: Benchmark) -> None:
         self._plan, self._benchmark = plan, benchmark
+        settings = plan.detector or plan.base | {"MODEL.RELATION_ON": False}
+        self._own = without(settings, select_keys(f"{HEAD}.*", "CACHE.*") - select_keys("detector"))
 
     @cached_property
     def folder(self) -> Path | None:
@@ -156,25 +150,16 @@ class SharedDetector:
             _train(config)
             return
         torch.manual_seed(config.SEED)
-        start = resolve_init_weights(config, needs_detector=True)
+        start = resolve_init_weights(config)
         model = build_model(start.config, self._benchmark.vocabulary)
         initialise(model, start, Datasets(config))
         tensors, settings = dict(model.state_dict()), start.config.settings
         write_checkpoint(Checkpoint(self.folder / FINAL, tensors, settings, model.vocabulary, ()))
 
-    @cached_property
-    def _own(self) -> Settings:
-        settings = self._plan.detector or self._plan.base | {"MODEL.RELATION_ON": False}
-        return without(settings, select_keys(f"{HEAD}.*", "CACHE.*") - select_keys("detector"))
-
 
 TIMED_IMAGES = 20
-_ONE_AT_A_TIME = {
-    "CACHE.DIR": "",
-    "CACHE.MAPS_GB": 0.0,
-    "DATALOADER.NUM_WORKERS": 0,
-    "TEST.IMS_PER_BATCH": 1,
-}
+_NO_CACHE = {"CACHE.DIR": "", "CACHE.MAPS_GB": 0.0}
+_ONE_AT_A_TIME = {"DATALOADER.NUM_WORKERS": 0, "TEST.IMS_PER_BATCH": 1}
 
 
 class Profile(msgspec.Struct, frozen=True):
@@ -190,7 +175,7 @@ class Profile(msgspec.Struct, frozen=True):
 
 def profile_model(task: RelationTask, dataset: Dataset) -> Profile:
     """Measure the model that `task` has loaded, on one image at a time and with no cache."""
-    eval_loop = replace(task.eval_loop, config=task.config.updated(_ONE_AT_A_TIME))
+    eval_loop = replace(task.eval_loop, config=task.config.updated(_NO_CACHE, _ONE_AT_A_TIME))
     model = eval_loop.model
     assert isinstance(model, RelationModel)
     # The first image goes through twice, and the first time only warms up.
@@ -224,7 +209,6 @@ def _detector_digest(model: Model) -> str | None:
     return bytes_digest(chunks)[:12] if tensors else None
 
 
-_NOT_RUN = "not run yet"
 _RECORD = "cell.json"
 
 
@@ -250,12 +234,8 @@ class TrialResult:
 @contextmanager
 def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
     """Create a folder and lock it. Without `wait`, raise `Timeout` if another process has it."""
-    try:
+    with output_errors(folder, "Choose another folder with --out."):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OutputError(
-            f"{folder}: cannot be written ({error.strerror}). Choose another folder with --out."
-        ) from error
     with FileLock(folder / ".table.lock", timeout=-1 if wait else 0):
         yield
 
@@ -305,13 +285,7 @@ class Runner:
 
     def results(self) -> list[TrialResult]:
         """Return the state of every trial, in the plan's order."""
-        results = []
-        for trial in self._plan.trials:
-            folder = self._test_folder(trial)
-            record = _read_record(folder) if folder else None
-            failure = "" if record else self._failures.get(trial, _NOT_RUN)
-            results.append(TrialResult(trial, folder, record, failure))
-        return results
+        return [self._result(trial) for trial in self._plan.trials]
 
     def code_changes(self) -> list[str]:
         """Return notes on the runs and tests that other code of sgg made."""
@@ -331,7 +305,7 @@ class Runner:
         ]
 
     def _announce(self, runs: dict[Path, list[Trial]]) -> None:
-        done = sum(result.record is not None for result in self.results())
+        done = sum(map(self._is_done, self._plan.trials))
         logger.info("%d of the %d trials are finished already.", done, len(self._plan.trials))
         known = {*runs, self._detector.folder}
         if others := sorted({*self._plan.out.glob("runs/*")} - known):
@@ -397,14 +371,13 @@ class Runner:
         run = self._run_folder(trial)
         return run and run / "tests" / self._names[trial].test
 
+    def _result(self, trial: Trial) -> TrialResult:
+        if folder := self._test_folder(trial):
+            with suppress(OSError, msgspec.DecodeError):  # absent or damaged, so it runs again
+                record = msgspec.json.decode((folder / _RECORD).read_bytes(), type=TrialRecord)
+                if (folder / record.predictions).is_file():
+                    return TrialResult(trial, folder, record)
+        return TrialResult(trial, folder, None, self._failures.get(trial, "not run yet"))
+
     def _is_done(self, trial: Trial) -> bool:
-        folder = self._test_folder(trial)
-        return folder is not None and _read_record(folder) is not None
-
-
-def _read_record(folder: Path) -> TrialRecord | None:
-    try:
-        record = msgspec.json.decode((folder / _RECORD).read_bytes(), type=TrialRecord)
-    except (OSError, msgspec.DecodeError):
-        return None  # absent or damaged, so the test runs again
-    return record if (folder / record.predictions).is_file() else None
+        return self._result(trial).record is not None

@@ -84,9 +84,7 @@ class Experiment(_Spec):
     settings: Tree = {}
     data: Name | Data | None = None
     detector: Name | DetectorToTrain | None = None
-    debias: Annotated[list[Name | DebiasEntry], Meta(min_length=1)] = msgspec.field(
-        default_factory=lambda: ["none"]
-    )
+    debias: Annotated[tuple[Name | DebiasEntry, ...], Meta(min_length=1)] = ("none",)
     protocols: Annotated[tuple[Protocol, ...], Meta(min_length=1)] = (Protocol.PREDCLS,)
     seeds: Annotated[tuple[Seed, ...], Meta(min_length=1)] = (0,)
     baseline: Name | None = None

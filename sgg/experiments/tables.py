@@ -1,26 +1,34 @@
-"""An experiment's tables: scores, differences, predicates, settings and runs."""
+"""Building an experiment's tables, and writing them as Markdown, LaTeX, CSV and a plot."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from statistics import median
 
 from sgg.config.roles import INIT_WEIGHTS, NOT_IN_TABLE_RUN, select_keys, without
 from sgg.config.schema import HEAD
+from sgg.evaluation.reporting import render
 from sgg.evaluation.reporting.render import Cell, FormattedCell, Table
+from sgg.evaluation.reporting.text import notes
 from sgg.evaluation.statistics.across_seeds import Interval, intervals
 from sgg.evaluation.statistics.bootstrap import Bootstrap
 from sgg.experiments.aggregate import Aggregator, TableRow
 from sgg.experiments.grid import Plan
-from sgg.experiments.runner import TrialRecord
+from sgg.experiments.runner import TIMED_IMAGES, TrialRecord
+from sgg.io.atomic import write_text
+from sgg.structures.errors import list_some
 from sgg.structures.protocol import Protocol
+from sgg.visualize.plots import TradeOffPoint, plot_recall_trade
 
-BOOTSTRAP = Bootstrap()
+_BOOTSTRAP = Bootstrap()
 _NOT_COMPARED = (
     NOT_IN_TABLE_RUN | INIT_WEIGHTS | select_keys("data", "SEED", "GLOVE_DIR", "*.DEBIAS.*")
 )
 _OF_A_DETECTOR = select_keys("INPUT.*", "*.BACKBONE.*", "*.RESNETS.*", "*.GROUP_NORM.*", "*.FPN.*")
+_PLOT = "recall"
+_LATEX_HINT = r"% For \input. With \usepackage{graphicx}, wide tables shrink to the page."
 _NOTHING = FormattedCell("–", "")
 
 
@@ -41,9 +49,8 @@ class TableBuilder:
         lines: list[list[Cell]] = []
         for row in self.rows:
             values = [cell for key in keys for cell in _mean_and_spread(row, key, plain=plain)]
-            lines.append(
-                [row.name, FormattedCell(_finished(row), len(row.runs)), *values, *_costs(row)]
-            )
+            seeds = FormattedCell(_finished(row), len(row.runs))
+            lines.append([row.name, seeds, *values, *_costs(row)])
             quoted = self._published(row)
             if plain:
                 lines[-1] += [quoted.get(key, _NOTHING) for key in self.aggregator.published_keys]
@@ -61,7 +68,7 @@ class TableBuilder:
             ]
             for name, found in self._intervals.items()
         ]
-        title = f"Differences from {self.plan.baseline}, with {BOOTSTRAP.confidence:.0%} intervals"
+        title = f"Differences from {self.plan.baseline}, with {_BOOTSTRAP.confidence:.0%} intervals"
         return self._table(title, ["model", *self._keys, "intervals cover"], lines)
 
     def plain_differences(self) -> Table:
@@ -76,18 +83,12 @@ class TableBuilder:
     def predicates(self) -> Table:
         key, ideal = f"mR@{self.aggregator.k}", self.aggregator.ideal[self.protocol]
         by_name = {row.name: row for row in self.rows if row.runs}
-        lines: list[list[Cell]] = [
-            [
-                *(predicate, group, ideal["true_relations"][predicate]),
-                *(
-                    by_name[name].predicate_recall(key, predicate) if name in by_name else _NOTHING
-                    for name in self.plan.rows
-                ),
-            ]
-            for group, members in ideal.groups.items()
-            for predicate in members["predicates"]
-            if ideal["true_relations"][predicate]
-        ]
+        rows, lines = [by_name.get(name) for name in self.plan.rows], []
+        for group, members in ideal.groups.items():
+            for name in members["predicates"]:
+                if count := ideal["true_relations"][name]:
+                    recalls = (row.predicate_recall(key, name) if row else _NOTHING for row in rows)
+                    lines.append([name, group, count, *recalls])
         header = ["predicate", "group", "true", *self.plan.rows]
         return self._table(f"R@{self.aggregator.k} of each predicate", header, lines)
 
@@ -112,9 +113,8 @@ class TableBuilder:
                 folder = result.folder.relative_to(self.plan.out) if result.folder else Path()
                 values = [metrics.get(key, _NOTHING) for key in self.aggregator.keys]
                 lines.append([row.name, seed, *values, folder.as_posix(), result.failure])
-        return self._table(
-            "Runs", ["model", "seed", *self.aggregator.keys, "folder", "failure"], lines
-        )
+        header = ["model", "seed", *self.aggregator.keys, "folder", "failure"]
+        return self._table("Runs", header, lines)
 
     @cached_property
     def _keys(self) -> list[str]:
@@ -126,7 +126,9 @@ class TableBuilder:
         runs = {row.name: row.runs for row in self.rows if row.runs}
         if (baseline := runs.pop(self.plan.baseline, None)) is None:
             return {}
-        return {name: intervals(baseline, own, self._keys, BOOTSTRAP) for name, own in runs.items()}
+        return {
+            name: intervals(baseline, own, self._keys, _BOOTSTRAP) for name, own in runs.items()
+        }
 
     def _published(self, row: TableRow) -> dict[str, float]:
         if not (published := self.plan.experiment.published):
@@ -186,3 +188,91 @@ def _formatted(interval: Interval) -> Cell:
     if interval.margin is not None:
         text += f" ± {100 * interval.margin:.2f}{'*' * interval.significant}"
     return FormattedCell(text, interval.difference, in_percent=True)
+
+
+_CSV_FILES: dict[str, Callable[[TableBuilder], Table]] = {
+    "table": lambda tables: tables.scores(plain=True),
+    "differences": TableBuilder.plain_differences,
+    "predicates": TableBuilder.predicates,
+    "settings": TableBuilder.settings,
+    "runs": TableBuilder.runs,
+}
+
+
+def write_tables(
+    aggregator: Aggregator, rows: dict[Protocol, list[TableRow]], warnings: list[str]
+) -> str:
+    """Write every file, and return the main tables as text. `warnings` end the notes."""
+    plan = aggregator.plan
+    parts = [TableBuilder(plan, aggregator, protocol, own) for protocol, own in rows.items()]
+    main = [table for part in parts for table in (part.scores(), part.differences()) if table.rows]
+    more = [table for part in parts for table in (part.settings(), part.predicates()) if table.rows]
+    remarks = [*_remarks(aggregator, [*chain(*rows.values())]), *warnings]
+
+    panels = {str(protocol): _points(own, aggregator.k) for protocol, own in rows.items()}
+    for suffix in ("png", "pdf"):
+        plot_recall_trade(panels, aggregator.k, plan.out / f"{_PLOT}.{suffix}")
+    markdown = [
+        *map(render.as_markdown, main),
+        "\n".join(f"- {render.markdown_text(line)}" for line in remarks),
+        f"![Recall against mean recall]({_PLOT}.png)",
+        *map(render.as_markdown, more),
+    ]
+    write_text(plan.out / "table.md", "\n\n".join(markdown) + "\n")
+    latex = [_LATEX_HINT, *map(render.as_latex, main), *map(render.latex_text, remarks)]
+    latex += map(render.as_latex, more)
+    write_text(plan.out / "table.tex", "\n\n".join(latex) + "\n")
+    for name, make in _CSV_FILES.items():
+        write_text(plan.out / f"{name}.csv", render.as_csv(*map(make, parts)) + "\n")
+    return "\n\n".join([*map(render.as_text, main), "\n".join(remarks)])
+
+
+def _points(rows: list[TableRow], k: int) -> list[TradeOffPoint]:
+    return [
+        TradeOffPoint(row.head, row.debias, row.values(f"R@{k}"), row.values(f"mR@{k}"))
+        for row in rows
+        if row.runs
+    ]
+
+
+def _remarks(aggregator: Aggregator, rows: list[TableRow]) -> Iterator[str]:
+    plan, benchmark = aggregator.plan, aggregator.benchmark
+    source = "synthetic scenes" if plan.synthetic else benchmark.test.name
+    yield f"Data: {source}, {benchmark.describe()}."
+    ideal = next(iter(aggregator.ideal.values()))
+    shows_zero_shot = any("zR" in key for key in aggregator.keys)
+    yield from (line for line in notes(ideal) if shows_zero_shot or "Zero-shot" not in line)
+    if any(len(row.runs) > 1 for row in rows):
+        seeds = ", ".join(map(str, plan.experiment.seeds))
+        yield f"Scores: the mean ± the standard deviation over the seeds ({seeds}) or checkpoints."
+    if len(plan.rows) > 1:
+        yield (
+            f"Intervals: a paired bootstrap over the test images ({_BOOTSTRAP.resamples:,} "
+            "resamples), joined with Student's t over the seeds where a row has several. They "
+            "take the training set and the detector as fixed, and make no allowance for the number "
+            "of comparisons. A star marks one that excludes zero."
+        )
+        if added := [key for key in aggregator.keys if key in ideal.plugin_metrics]:
+            yield f"The intervals of {', '.join(added)} can cover the seeds only."
+    profiles = [record.profile for row in rows for record in row.records.values()]
+    if devices := sorted({each.device for each in profiles}):
+        yield (
+            "Parameters leave out the frozen detector. Time includes it: the median over up to "
+            f"{TIMED_IMAGES} images, one at a time, on {' or '.join(devices)}."
+        )
+    if len({each.detector for each in profiles} - {None}) > 1:
+        yield (
+            "These runs do not all have the same detector weights. A checkpoint brings its own, "
+            "and a plug-in's layers that load none are initialised anew for each seed."
+        )
+    caveats: dict[str, dict[str, None]] = {}
+    for row in rows:
+        for caveat in (line for record in row.records.values() for line in record.profile.caveats):
+            caveats.setdefault(caveat, {})[row.name] = None
+    yield from (f"{'; '.join(names)}: {caveat}" for caveat, names in caveats.items())
+    if published := plan.experiment.published:
+        yield f"Published rows: their authors' results, not measured here. {published.source}"
+    missing: dict[str, list[str]] = {}
+    for result in (result for row in rows for result in row.results if result.failure):
+        missing.setdefault(" ".join(result.failure.split()), []).append(result.trial.title)
+    yield from (f"Missing ({list_some(trials, 3, '; ')}): {why}" for why, trials in missing.items())

@@ -9,6 +9,18 @@ from sgg.structures.errors import OutputError
 
 
 @contextmanager
+def output_errors(
+    path: Path, hint: str = "Free some space, or choose another place."
+) -> Iterator[None]:
+    """Turn an `OSError` into an `OutputError` that names `path` and ends in `hint`."""
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise OutputError(f"{path}: cannot be written ({cause}). {hint}") from error
+
+
+@contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path beside `path`, and rename it to `path` if the block succeeds.
 
@@ -16,7 +28,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
         OutputError: the file cannot be written.
     """
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
+    with output_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial
@@ -25,11 +37,6 @@ def atomic_path(path: Path) -> Iterator[Path]:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise OutputError(
-            f"{path}: cannot be written ({error.strerror or error}). "
-            "Free some space, or choose another place."
-        ) from error
 
 
 def write_text(path: Path, text: str) -> None:

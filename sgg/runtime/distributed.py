@@ -136,6 +136,12 @@ class ShardedModule(nn.Module):
         Args:
             shards: By rank, read one at a time. Each holds the module's `state_dict`, and the
                 optimizer's state under keys such as `weight/exp_avg` and `weight/step`.
+
+        Returns:
+            A shard with the same keys.
+
+        Raises:
+            CheckpointError: Unless a subclass implements it.
         """
         raise CheckpointError(
             f"The checkpoint has a {type(self).__name__} in {sum(1 for _ in shards)} shards, which "

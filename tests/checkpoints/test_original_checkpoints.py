@@ -322,7 +322,7 @@ def test_custom_images_from_a_list_and_from_an_untidy_folder(custom, tmp_path):
             json.loads((tmp_path / "out/custom_data_info.json").read_text())["idx_to_files"]
             == expected
         )
-    assert "passed over 1 files" in said
+    assert "skipped 1 files" in said
 
 
 def test_custom_images_that_cannot_be_done(custom, tmp_path):

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +60,7 @@ class Datasets:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._section = config.DATASETS
+        self._holds_out = self._section.HOLD_OUT > 0 and not self._section.TEST
 
     @cached_property
     def train(self) -> list[Dataset]:
@@ -79,9 +80,8 @@ class Datasets:
             for dataset in self.train:
                 require_known_names(dataset, self._declared, owner=self._section.VOCABULARY)
             return self._declared
-        vocabulary = Vocabulary((), ())
-        for dataset in (*self.train, *others):
-            vocabulary = vocabulary.union(dataset.table.vocabulary)
+        vocabularies = (dataset.table.vocabulary for dataset in (*self.train, *others))
+        vocabulary = reduce(Vocabulary.union, vocabularies, Vocabulary((), ()))
         if not vocabulary.objects or (self._config.MODEL.RELATION_ON and not vocabulary.predicates):
             lacking = "relations" if vocabulary.objects else "objects"
             raise DataError(f"{self.train[0].source}: has no {lacking} to learn. Annotate some.")
@@ -136,10 +136,6 @@ class Datasets:
     @cached_property
     def _declared(self) -> Vocabulary | None:
         return read_vocabulary(self._section.VOCABULARY) if self._section.VOCABULARY else None
-
-    @property
-    def _holds_out(self) -> bool:
-        return self._section.HOLD_OUT > 0 and not self._section.TEST
 
     @cached_property
     def _training_and_held_out(self) -> tuple[list[Dataset], list[Dataset]]:

@@ -8,14 +8,13 @@ import torch
 
 from sgg.config.build.options import read_options
 from sgg.config.load import Config
-from sgg.config.schema import HEAD, Settings
+from sgg.config.schema import EFFECT, METHOD, METHOD_OPTIONS, Settings
 from sgg.debias import DEBIAS_METHODS, Debias, DebiasSetup
 from sgg.models.relation.debias import NO_METHOD, Debiasing
 from sgg.models.relation.head import RelationHead
 from sgg.structures.errors import ConfigError
 
-METHOD = f"{HEAD}.DEBIAS.METHOD"
-_OPTIONS = f"{HEAD}.DEBIAS.OPTIONS"
+EFFECTS = ("TDE", "NIE", "TE")  # of the causal head
 _LABEL_SMOOTHING = 0.01
 
 
@@ -32,7 +31,7 @@ class _Choice:
 
     def options(self, inherited: dict[str, Any] | None = None) -> Any:
         cls, part = DEBIAS_METHODS[self.name].Options, f"the METHOD {self.name}"
-        return read_options(cls, self.given, key=_OPTIONS, part=part, inherited=inherited)
+        return read_options(cls, self.given, key=METHOD_OPTIONS, part=part, inherited=inherited)
 
     def build(self, setup: DebiasSetup) -> Debias:
         return DEBIAS_METHODS[self.name](setup, self.options())
@@ -53,6 +52,7 @@ def debiases_at_test_time(config: Config) -> bool:
 
 
 def label_smoothing(config: Config) -> float:
+    """Return the label smoothing of the predicate loss."""
     return _LABEL_SMOOTHING if config.MODEL.ROI_RELATION_HEAD.LABEL_SMOOTHING_LOSS else 0.0
 
 
@@ -88,10 +88,10 @@ def build_debiasing(
 
 def _asked(config: Config) -> _Choice:
     node = config.MODEL.ROI_RELATION_HEAD.DEBIAS
-    if node.METHOD in ("TDE", "NIE", "TE") and node.METHOD not in DEBIAS_METHODS:
+    if node.METHOD in EFFECTS and node.METHOD not in DEBIAS_METHODS:
         raise ConfigError(
             f"{METHOD} is {node.METHOD}, which is an effect of the causal head. "
-            f"Set {HEAD}.CAUSAL.EFFECT_TYPE to it instead."
+            f"Set {EFFECT} to it instead."
         )
     return _Choice(node.METHOD, dict(node.OPTIONS))
 
@@ -113,6 +113,6 @@ def _require_trained(asked: _Choice, trained: _Choice, head: RelationHead[Any]) 
     used, wanted = asdict(trained.options()), asdict(asked.options(inherited=trained.given))
     for name in (name for name in used if used[name] != wanted[name]):
         raise ConfigError(
-            f"{_OPTIONS}.{name} is {wanted[name]}, but this checkpoint was trained with "
+            f"{METHOD_OPTIONS}.{name} is {wanted[name]}, but this checkpoint was trained with "
             f"{used[name]}. Leave that setting out, or train a model with it."
         )

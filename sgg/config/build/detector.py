@@ -31,6 +31,7 @@ from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
 
 DETECTOR = "MODEL.DETECTOR"
+DETECTOR_CKPT = "MODEL.PRETRAINED_DETECTOR_CKPT"
 _RENAME_HINT = (
     "Map them to the model's names with MODEL.DETECTOR.RENAME.old new, or let the head classify "
     "the boxes with MODEL.DETECTOR.RELABEL True."
@@ -68,10 +69,8 @@ def needs_detector(config: Config) -> bool:
 def detector_options(config: Config) -> Any:
     """Return the detector's checked `Options`."""
     model, chosen = config.MODEL, config.MODEL.DETECTOR
-    options_type = DETECTORS[chosen.NAME].Options
-    options = read_options(
-        options_type, chosen.OPTIONS, key=f"{DETECTOR}.OPTIONS", part=chosen.NAME
-    )
+    cls = DETECTORS[chosen.NAME]
+    options = read_options(cls.Options, chosen.OPTIONS, key=f"{DETECTOR}.OPTIONS", part=chosen.NAME)
     if chosen.RELABEL and model.RELATION_ON and not _reads_appearance(config):
         raise ConfigError(
             f"{DETECTOR}.RELABEL is True, but {model.ROI_RELATION_HEAD.PREDICTOR} reads no "

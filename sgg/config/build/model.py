@@ -40,11 +40,8 @@ def validate_config(config: Config) -> None:
     if protocol := protocol_of(config):
         head_options(config)
         causal = config.MODEL.ROI_RELATION_HEAD.CAUSAL
-        if (
-            protocol.gives_labels
-            and causal.EFFECT_TYPE == "NIE"
-            and causal.CONTEXT_LAYER != "vtranse"
-        ):
+        is_nie = causal.EFFECT_TYPE == "NIE" and causal.CONTEXT_LAYER != "vtranse"
+        if is_nie and protocol.gives_labels:
             logger.warning("In PredCls the NIE is exactly zero, so all predicates tie. Use TDE.")
     debias_options(config)
     detector_options(config)
@@ -97,10 +94,8 @@ def build_model(
                 separate_layout=Feature.LAYOUT in head.features,
                 twin=twin,
             )
-    rules, protocol = _rules(config), protocol_of(config)
-    return RelationModel(
-        detector, object_features, union_features, head, rules, debiasing, protocol
-    )
+    features = object_features, union_features
+    return RelationModel(detector, *features, head, _rules(config), debiasing, protocol_of(config))
 
 
 def head_predicts_attributes(config: Config) -> bool:

@@ -1,7 +1,9 @@
 """Building the preprocessing and the augmentation of images from the config."""
 
 from sgg.config.load import Config
+from sgg.data.samples import SampleMaker
 from sgg.data.transforms import Augmentation, Preprocessing
+from sgg.models.base import Model
 
 
 def build_preprocessing(config: Config, *, training: bool = False) -> Preprocessing:
@@ -28,3 +30,9 @@ def build_augmentation(config: Config) -> Augmentation:
         saturation=settings.SATURATION,
         hue=settings.HUE,
     )
+
+
+def build_sample_maker(model: Model, transform: Preprocessing, as_original: bool) -> SampleMaker:
+    """Return the `SampleMaker` that gives `model` the inputs that it reads."""
+    pixels, images = model.needs_pixels, model.detector.needs_photos
+    return SampleMaker(model.vocabulary, transform, pixels, as_original, images)

@@ -5,7 +5,7 @@ import logging
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 
 from sgg.config.build.datasets import Dataset, require_known_names
-from sgg.config.build.transforms import build_preprocessing
+from sgg.config.build.transforms import build_preprocessing, build_sample_maker
 from sgg.config.load import Config
 from sgg.data.loader import load_ahead
 from sgg.data.samples import Sample, SampleMaker, collate
@@ -42,7 +42,7 @@ logger = logging.getLogger(__name__)
 
 _MEMORY_HINT = "Lower TEST.IMS_PER_BATCH, TEST.RELATION.PAIRS_PER_CHUNK or INPUT.MIN_SIZE_TEST."
 _CPU_BATCH_PIXELS = 1 << 20  # a larger batch is no faster there, and takes gigabytes
-_GPU_BATCHES_AHEAD = 8  # how far to look for photos of one size
+_GPU_BATCHES_AHEAD = 8  # how far to look for images of one size
 
 Numbered = list[tuple[int, Sample]]
 
@@ -95,39 +95,26 @@ class EvalLoop:
         dataset: Dataset,
         zero_shot: ZeroShot | None,
         *,
-        keep: Callable[[SceneGraph], object] = lambda graph: None,
+        out: Path | None = None,
         should_stop: Callable[[], bool] = lambda: False,
         heartbeat: Heartbeat | None = None,
     ) -> Scores | None:
         """Return the whole data set's scores in every process, or None if one saw `should_stop()`.
 
-        `keep` is called with each of this process's predicted graphs.
+        All processes' predicted graphs are written to `out`, if it is given.
         """
-        model = self.model
         evaluator = Evaluator(
-            model.vocabulary.union(dataset.table.vocabulary),
-            model.protocol,
+            self.model.vocabulary.union(dataset.table.vocabulary),
+            self.model.protocol,
             zero_shot=zero_shot,
             iou_threshold=self.config.TEST.RELATION.IOU_THRESHOLD,
         )
-        boxes_given = evaluator.setup.gives_boxes
-        # With given boxes, pair accuracy reads the annotated pairs whatever their rank.
-        pruner = None if boxes_given else TopKPruner(max(DEFAULT_KS))
-        predictions = self.predict(
-            dataset.table, as_original=dataset.as_original, wanted=pruner, heartbeat=heartbeat
-        )
-        with closing(predictions):
-            for sample, prediction in predictions:
-                truth = sample.graph
-                graph = prediction.to_graph(
-                    truth.id,
-                    model.vocabulary,
-                    top=max(DEFAULT_KS),
-                    also_pairs=truth.pairs if boxes_given else None,
-                )
-                graph = sample.restore(graph, boxes_given=boxes_given)
+        writing = joined_by_rank(out, self.world) if out else nullcontext()
+        with writing as file, closing(self.predict_graphs(dataset, heartbeat)) as graphs:
+            for truth, graph in graphs:
                 evaluator.update(truth, graph)
-                keep(graph)
+                if out and file:
+                    file.write(encode_line(graph, out.parent))
                 if should_stop():
                     break
         evaluators, stops = zip(*self.world.gather((evaluator, should_stop())), strict=True)
@@ -135,19 +122,23 @@ class EvalLoop:
             evaluators[0].merge(other)
         return None if any(stops) else evaluators[0].compute()
 
-    def score_to_file(
-        self, dataset: Dataset, zero_shot: ZeroShot | None, out: Path | None
-    ) -> Scores:
-        """Return the scores, and write all processes' graphs to `out` if it is given."""
-        if out is None:
-            scores = self.score(dataset, zero_shot)
-        else:
-            with joined_by_rank(out, self.world) as file:
-                scores = self.score(
-                    dataset, zero_shot, keep=lambda g: file.write(encode_line(g, out.parent))
-                )
-        assert scores is not None
-        return scores
+    def predict_graphs(
+        self, dataset: Dataset, heartbeat: Heartbeat | None = None
+    ) -> Generator[tuple[SceneGraph, SceneGraph], None, None]:
+        """Yield the ground truth and the predicted graph of each of this process's images."""
+        model, top = self.model, max(DEFAULT_KS)
+        boxes_given = model.protocol is not None and model.protocol.gives_boxes
+        # With given boxes, pair accuracy reads the annotated pairs whatever their rank.
+        pruner = None if boxes_given else TopKPruner(top)
+        predictions = self.predict(
+            dataset.table, as_original=dataset.as_original, wanted=pruner, heartbeat=heartbeat
+        )
+        with closing(predictions):
+            for sample, prediction in predictions:
+                truth = sample.graph
+                pairs = truth.pairs if boxes_given else None
+                graph = prediction.to_graph(truth.id, model.vocabulary, top=top, also_pairs=pairs)
+                yield truth, sample.restore(graph, boxes_given=boxes_given)
 
     def predict(
         self,
@@ -159,14 +150,7 @@ class EvalLoop:
     ) -> Generator[tuple[Sample, Prediction], None, None]:
         """Yield this process's predictions, in order. The shares follow one another by rank."""
         model, world = self.model.eval(), self.world
-        preprocessing = build_preprocessing(self.config)
-        maker = SampleMaker(
-            model.vocabulary,
-            preprocessing,
-            model.needs_pixels,
-            as_original,
-            model.detector.needs_photos,
-        )
+        maker = build_sample_maker(model, build_preprocessing(self.config), as_original)
         share = range(*(len(graphs) * r // world.size for r in (world.rank, world.rank + 1)))
         workers = self.config.DATALOADER.NUM_WORKERS if model.needs_pixels else 0
         with (
@@ -199,10 +183,10 @@ class EvalLoop:
             alike: dict[Size, Numbered] = defaultdict(list)
             for number, sample in window:
                 alike[maker.preprocessing.padded(sample.size)].append((number, sample))
-            for (width, height), photos in alike.items():
+            for (width, height), images in alike.items():
                 fitting = _CPU_BATCH_PIXELS // (width * height) if on_cpu else size
                 step = max(1, min(size, fitting)) if maker.needs_pixels else size
-                for group in (photos[at : at + step] for at in range(0, len(photos), step)):
+                for group in (images[at : at + step] for at in range(0, len(images), step)):
                     batch = collate([sample for _, sample in group], maker.preprocessing)
                     yield group, [with_cache_keys(batch) if self.config.CACHE.DIR else batch]
 

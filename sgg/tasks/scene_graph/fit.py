@@ -11,13 +11,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.checkpoints.file import Checkpoint
+from sgg.checkpoints.file import Checkpoint, named_parts
 from sgg.checkpoints.load_model import load_model, stored_settings
-from sgg.checkpoints.resolve import (
-    OPEN_VOCAB,
-    open_checkpoint,
-    pointed_checkpoint,
-)
+from sgg.checkpoints.resolve import OPEN_VOCAB, open_checkpoint, pointed_checkpoint
 from sgg.config.build.datasets import Dataset, Datasets
 from sgg.config.build.detector import DETECTOR, is_external
 from sgg.config.build.model import validate_config
@@ -147,10 +143,7 @@ def _recipe(overrides: Settings) -> Settings:
 
 def _open_vocab_checkpoint(model: str) -> Checkpoint:
     checkpoint = open_checkpoint(model)
-    if (
-        DETECTORS[make_config(checkpoint.settings or {}).MODEL.DETECTOR.NAME]
-        is not OpenVocabDetector
-    ):
+    if named_parts(checkpoint.settings or {}).get(f"{DETECTOR}.NAME") is not OpenVocabDetector:
         raise ConfigError(
             f"--model is {model}, and takes {OPEN_VOCAB} or a model that was fine-tuned from it. "
             "To start from other weights, use --set MODEL.WEIGHT in its place."
@@ -189,10 +182,8 @@ def _untuned_graphs(
     model.extend_vocabulary(vocabulary.objects)
     model.detector.look_for(vocabulary.objects)
     model.use_predicates(vocabulary.predicates)
-    graphs: list[SceneGraph] = []
     eval_loop = EvalLoop(config, model, precision, DistContext())
-    eval_loop.score(Dataset("", "", truth, as_original=False), None, keep=graphs.append)
-    return graphs
+    return [graph for _, graph in eval_loop.predict_graphs(Dataset("", "", truth, False))]
 
 
 def _with_cache(config: Config, out: Path) -> Config:

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -27,10 +28,11 @@ from sgg.formats.table import GraphTable
 from sgg.io.atomic import write_text
 from sgg.structures.graph import SceneGraph, names
 from sgg.structures.registry import is_plugged_in
+from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-# Gives the untuned model's graphs for a test set, with its ids and in its photos' pixels.
+# Gives the untuned model's graphs for a test set, with its ids and in its images' pixels.
 Untuned = Callable[[GraphTable], Iterable[SceneGraph]]
 
 MODEL, UNTUNED, FREQUENCY = "this model", "untuned model", "frequency table"
@@ -49,9 +51,7 @@ class FrequencyTable:
     """
 
     def __init__(self, train: Sequence[GraphTable]) -> None:
-        vocabulary = train[0].vocabulary
-        for table in train[1:]:
-            vocabulary = vocabulary.union(table.vocabulary)
+        vocabulary = reduce(Vocabulary.union, (table.vocabulary for table in train))
         self._vocabulary, classes = vocabulary, vocabulary.num_classes
         self._unrelated: Counter[int] = Counter()  # by subject × classes + object
         self._related: dict[int, Counter[int]] = defaultdict(Counter)
@@ -106,7 +106,7 @@ def _shares(counts: NDArray[np.float64]) -> NDArray[np.float64]:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A metric or a difference, with its 95% interval if there are photos enough for one."""
+    """A metric or a difference, with its 95% interval if there are images enough for one."""
 
     value: float
     low: float | None = None
@@ -120,7 +120,7 @@ Rows = dict[str, dict[str, Estimate]]  # by model, then by metric
 class Verdict:
     """The metrics of a model and its baselines on one test set, and what they show."""
 
-    photos: int
+    photos: int  # the test images, by their key in verdict.json
     sentences: list[str]
     scores: Rows = field(default_factory=dict)
     differences: Rows = field(default_factory=dict)  # this model minus each baseline
@@ -130,13 +130,13 @@ class Verdict:
             return " ".join(self.sentences)
         rows = [[name, *_cells(row, "")] for name, row in self.scores.items()]
         rows += [[f"gain over {name}", *_cells(row, "+")] for name, row in self.differences.items()]
-        title = f"{_photos(self.photos)} of {source}" + ", with 95% intervals" * _has_intervals(
-            self.scores
-        )
+        title = f"{_images(self.photos)} of {source}"
+        if any(each.low is not None for each in self.scores[MODEL].values()):
+            title += ", with 95% intervals"
         protocol = "sgdet" if self.differences else DETECTION
         table = Table(title, ["", *self.scores[MODEL]], rows, protocol, "vg150")
-        # The test's own report counts the predicates that these photos lack, as 0.
-        notes = ["mR@50 is the mean over the predicates of these photos."] * bool(self.differences)
+        # The test's own report counts the predicates that these images lack, as 0.
+        notes = ["mR@50 is the mean over the predicates of these images."] * bool(self.differences)
         return "\n".join([as_text(table), *notes, "", *self.sentences])
 
 
@@ -152,7 +152,7 @@ def write_verdict(
         texts.append(verdict.to_text(dataset.name))
         records[dataset.name] = asdict(verdict)
     text = "\n\n".join(texts) or (
-        "No photo was held out, so there is no verdict. For one, fit into another folder with "
+        "No image was held out, so there is no verdict. For one, fit into another folder with "
         "--hold-out 0.2."
     )
     log_file_only.info("\n%s", text)
@@ -173,9 +173,9 @@ def judge(
 ) -> Verdict:
     """Return the verdict on SGDet `predictions`. They are read twice, so give no iterator."""
     related = int(np.count_nonzero(truth.counts("pairs")))
-    photos = related or int(np.count_nonzero(truth.counts("boxes")))
-    if not photos:
-        return Verdict(0, ["No test photo has an object, so there is no verdict. Label them."])
+    images = related or int(np.count_nonzero(truth.counts("boxes")))
+    if not images:
+        return Verdict(0, ["No test image has an object, so there is no verdict. Label them."])
     models: dict[str, Graphs] = {}
     if related:
         models[FREQUENCY] = map(FrequencyTable(train).predict_relations, opened(predictions))
@@ -190,14 +190,14 @@ def judge(
         without=[name for name in METRICS if is_plugged_in(METRICS[name])],
     )
     with _without_scoring_warnings():
-        scores, gains = _gains(scorer, models, has_intervals=photos > 1)
+        scores, gains = _gains(scorer, models, has_intervals=images > 1)
     rows = {name: gains[name, _NOTHING] for name in reversed(models)}
     differences = {name: gains[MODEL, name] for name in rows if name != MODEL}
     if related:
-        sentences = [_finding(differences, photos), _advice(differences, photos, scores[MODEL])]
+        sentences = [_finding(differences, images), _advice(differences, images, scores[MODEL])]
     else:
-        sentences = ["No test photo has a relation, so there is no verdict. Label some."]
-    return Verdict(photos, sentences, rows, differences)
+        sentences = ["No test image has a relation, so there is no verdict. Label some."]
+    return Verdict(images, sentences, rows, differences)
 
 
 def _gains(
@@ -240,17 +240,17 @@ def _without_scoring_warnings() -> Iterator[None]:
         scoring.setLevel(level)
 
 
-def _standing(gain: Estimate, photos: int) -> str:
-    # A handful of photos can agree by chance, which leaves an interval of no width.
-    if photos < RARE_BELOW or gain.low is None or gain.high is None:
+def _standing(gain: Estimate, images: int) -> str:
+    # A handful of images can agree by chance, which leaves an interval of no width.
+    if images < RARE_BELOW or gain.low is None or gain.high is None:
         return _UNPROVEN
     return _BETTER if gain.low > 0 else _WORSE if gain.high < 0 else _UNPROVEN
 
 
-def _finding(differences: Rows, photos: int) -> str:
+def _finding(differences: Rows, images: int) -> str:
     plain, mean = (
         ", and ".join(
-            f"{_standing(row[key], photos)} the {name}" for name, row in differences.items()
+            f"{_standing(row[key], images)} the {name}" for name, row in differences.items()
         )
         for key in ("R@50", "mR@50")
     )
@@ -259,34 +259,30 @@ def _finding(differences: Rows, photos: int) -> str:
     return f"By R@50, this model is {plain}; by mR@50, it is {mean}."
 
 
-def _advice(differences: Rows, photos: int, scores: Scores) -> str:
+def _advice(differences: Rows, images: int, scores: Scores) -> str:
     outcomes = scores["outcomes"]
     total = sum(outcomes.values())
     found = total - sum(outcomes[each.key] for each in _UNDETECTED)
-    standings = {_standing(row["R@50"], photos) for row in differences.values()}
+    standings = {_standing(row["R@50"], images) for row in differences.values()}
     steps = []
     if found < total / 2:
         steps.append(
             f"the detector finds both objects in {found:,} of the {total:,} ground-truth "
             "relations, so label more boxes or try another detector"
         )
-    if photos < FEW_IMAGES:
+    if images < FEW_IMAGES:
         steps.append(
-            f"with relations in only {_photos(photos)}, the result is less sure than it looks, so "
+            f"with relations in only {_images(images)}, the result is less sure than it looks, so "
             f"label more until {FEW_IMAGES} are tested"
         )
     if not steps and standings != {_BETTER}:
         steps.append("label more relations, or fit into another folder with more --epochs")
-    advice = "; ".join(steps) or "try it on new photos, and label those that it gets wrong"
+    advice = "; ".join(steps) or "try it on new images, and label those that it gets wrong"
     return f"{advice[0].upper()}{advice[1:]}."
 
 
-def _photos(count: int) -> str:
-    return f"{count:,} test photo{'s' * (count != 1)}"
-
-
-def _has_intervals(rows: Rows) -> bool:
-    return any(each.low is not None for each in rows[MODEL].values())
+def _images(count: int) -> str:
+    return f"{count:,} test image{'s' * (count != 1)}"
 
 
 def _cells(row: Mapping[str, Estimate], sign: str) -> Iterator[Cell]:

@@ -90,17 +90,15 @@ class SceneGraphTask(Task[Batch]):
 
     def build_model(self) -> Model:
         evaluated, datasets = self._open_data(), self.datasets
-        start = resolve_init_weights(
-            self.config,
-            needs_detector=needs_detector(self.config),
-            has_attributes=bool(datasets.vocabulary().attributes),
-        )
+        has_attributes = bool(datasets.vocabulary().attributes)
+        start = resolve_init_weights(self.config, has_attributes=has_attributes)
         self.config, vocabulary = start.config, datasets.vocabulary(*evaluated)
         counts = datasets.predicate_counts(vocabulary)
         model = build_model(self.config, vocabulary, predicate_counts=counts)
         initialise(model, start, datasets)
         detector, detections = detector_digest(self.detector_source), self._detections_digest(model)
-        self._stored = start.tasks(), counts, {"detector": detector, "detections": detections}
+        digests = {"detector": detector, "detections": detections}
+        self._stored = {"tasks": start.tasks(), "predicate_counts": counts, "training": digests}
         return self._attach(model, evaluated)
 
     def restore_model(self, checkpoint: Checkpoint) -> Model:
@@ -115,7 +113,7 @@ class SceneGraphTask(Task[Batch]):
         load_weights(model, self.config, checkpoint)
         check_same_detections(checkpoint, detections := self._detections_digest(model))
         digests = {"detector": checkpoint.training.get("detector"), "detections": detections}
-        self._stored = checkpoint.tasks, counts, digests
+        self._stored = {"tasks": checkpoint.tasks, "predicate_counts": counts, "training": digests}
         return self._attach(model, evaluated)
 
     def load_for_test(self, source: Checkpoint | Path) -> EvalLoop:
@@ -170,13 +168,7 @@ class SceneGraphTask(Task[Batch]):
         return build_optimizer(model, self.config.SOLVER, self.eval_loop.model.lr_factor)
 
     def metadata(self) -> dict[str, Any]:
-        tasks, counts, digests = self._stored
-        return {
-            "vocabulary": self.eval_loop.model.vocabulary,
-            "tasks": tasks,
-            "predicate_counts": counts,
-            "training": dict(digests),
-        }
+        return {"vocabulary": self.eval_loop.model.vocabulary, **self._stored}
 
     def describe(self) -> None:
         model, device = self.eval_loop.model, self.precision.device
@@ -242,7 +234,8 @@ class SceneGraphTask(Task[Batch]):
         folder, out = predictions.parent, predictions if saves or self._conclude else None
         zero_shot = self.datasets.zero_shot(dataset, self.eval_loop.model.vocabulary)
         logger.info("Testing on %s (%d images).", dataset.source, len(dataset.table))
-        scores = self.eval_loop.score_to_file(dataset, zero_shot, out)
+        scores = self.eval_loop.score(dataset, zero_shot, out=out)
+        assert scores is not None  # nothing stops a test
         if not self.world.is_main:
             return Report(scores, "")
 

@@ -40,9 +40,9 @@ def run_test(config: Config, checkpoint: Checkpoint | None = None) -> list[Repor
     """
     task, which = implied_task(config)(config), config.DATASETS.TO_TEST or "test"
     device = resolve_device(config.MODEL.DEVICE)
-    photos, tested, reports = [], [], []
+    images, tested, reports = [], [], []
     if config.TEST.CUSTUM_EVAL:
-        photos = _custom_photos(config.TEST.CUSTUM_PATH, protocol_of(config))
+        images = _custom_images(config.TEST.CUSTUM_PATH, protocol_of(config))
     elif not (tested := getattr(task.datasets, which)):
         key = f"DATASETS.{which.upper()}"
         raise ConfigError(f"{key} names no data. Add, for example: {key} my/graphs.jsonl")
@@ -50,8 +50,8 @@ def run_test(config: Config, checkpoint: Checkpoint | None = None) -> list[Repor
     with join_world(device) as task.world:
         eval_loop = task.load_for_test(checkpoint or _trained_weights(config))
         del checkpoint
-        if photos:
-            _predict_custom_photos(eval_loop, photos)
+        if images:
+            _predict_custom_images(eval_loop, images)
         for dataset in tested:
             eval_loop.check(dataset)
         for dataset in tested:
@@ -61,51 +61,49 @@ def run_test(config: Config, checkpoint: Checkpoint | None = None) -> list[Repor
     return reports
 
 
-def _custom_photos(source: str, protocol: Protocol | None) -> list[str]:
-    """Return the photos of a folder or JSON list, having checked that each one opens."""
+def _custom_images(source: str, protocol: Protocol | None) -> list[str]:
+    """Return the images of a folder or JSON list, having checked that each one opens."""
     if protocol is not Protocol.SGDET:
         raise ConfigError(
             "TEST.CUSTUM_EVAL has no boxes to give, so it needs SGDet. Set MODEL.RELATION_ON True, "
             f"and {HEAD}.USE_GT_BOX and USE_GT_OBJECT_LABEL False."
         )
     if Path(source).suffix.lower() == ".json":
-        photos: list[str] = read_json(Path(source), list[str])
+        images: list[str] = read_json(Path(source), list[str])
     else:
         found = find_photos([source])
-        # As in the original, a photo's path starts with the folder as it was typed.
+        # As in the original, an image's path starts with the folder as it was typed.
         below = found.photos if Path(source).is_dir() else [""]
-        photos = [str(Path(source, name)) for name in below]
+        images = [str(Path(source, name)) for name in below]
         if found.strays:
-            logger.warning(
-                "%s: passed over %d files that are not photos.", source, len(found.strays)
-            )
+            logger.warning("%s: skipped %d files that are not images.", source, len(found.strays))
     errors = []
-    for photo in photos:
+    for image in images:
         try:
-            photo_size(Path(photo))
+            photo_size(Path(image))
         except PhotoError as error:
             errors.append(error)
-    if errors or not photos:
-        raise PhotoError(list_some(errors, 20, "\n") or f"{source}: has no photos. Check the path.")
-    return photos
+    if errors or not images:
+        raise PhotoError(list_some(errors, 20, "\n") or f"{source}: has no images. Check the path.")
+    return images
 
 
-def _predict_custom_photos(eval_loop: EvalLoop, photos: list[str]) -> None:
+def _predict_custom_images(eval_loop: EvalLoop, images: list[str]) -> None:
     """Write the original's `custom_prediction.json` and `custom_data_info.json`."""
     folder = Path(eval_loop.config.DETECTED_SGG_DIR)
-    graphs = [SceneGraph.empty(photo, Path(photo).absolute()) for photo in photos]
+    graphs = [SceneGraph.empty(image, Path(image).absolute()) for image in images]
     lines = folder / ".custom_prediction.jsonl"
     with joined_by_rank(lines, eval_loop.world) as file:
-        # Readers of these files open the photos as stored, so EXIF rotation is not applied.
+        # Readers of these files open the images as stored, so EXIF rotation is not applied.
         for sample, prediction in eval_loop.predict(graphs, as_original=True):
             file.write(f"{custom_record(prediction, sample.size, sample.full_size)}\n".encode())
     if eval_loop.world.is_main:
         with lines.open(encoding="utf-8") as records:
             path = write_custom_files(
-                folder, photos, map(str.strip, records), eval_loop.model.vocabulary
+                folder, images, map(str.strip, records), eval_loop.model.vocabulary
             )
         lines.unlink()
-        logger.info("Wrote the graphs of %d photos to %s.", len(photos), path)
+        logger.info("Wrote the graphs of %d images to %s.", len(images), path)
 
 
 def _trained_weights(config: Config) -> Path:

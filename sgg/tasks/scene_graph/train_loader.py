@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sgg.config.build.datasets import Dataset
-from sgg.config.build.transforms import build_augmentation, build_preprocessing
+from sgg.config.build.transforms import build_augmentation, build_preprocessing, build_sample_maker
 from sgg.config.load import Config
 from sgg.data.loader import load_ahead
 from sgg.data.samplers import training_batches
-from sgg.data.samples import SampleMaker, collate
+from sgg.data.samples import collate
 from sgg.data.statistics import predicates_by_image
 from sgg.engine.task import StepInput
 from sgg.models.base import Model
@@ -32,19 +32,10 @@ class TrainLoader:
     def __init__(
         self, config: Config, datasets: Sequence[Dataset], model: Model, world: DistContext
     ) -> None:
-        self._preprocessing = build_preprocessing(config, training=True)
+        preprocessing = build_preprocessing(config, training=True)
         self._augmentation = build_augmentation(config)
         self._tables = [dataset.table for dataset in datasets]
-        self._makers = [
-            SampleMaker(
-                model.vocabulary,
-                self._preprocessing,
-                model.needs_pixels,
-                each.as_original,
-                model.detector.needs_photos,
-            )
-            for each in datasets
-        ]
+        self._makers = [build_sample_maker(model, preprocessing, d.as_original) for d in datasets]
         self._starts = np.cumsum([0, *map(len, self._tables)])
         self._repeats = _repeats(model, datasets)
         self._cached = bool(config.CACHE.DIR)
@@ -77,7 +68,7 @@ class TrainLoader:
                 )
                 for at in positions
             ]
-            batch = collate(samples, self._preprocessing)
+            batch = collate(samples, self._makers[0].preprocessing)
             parts.append(with_cache_keys(batch) if self._cached else batch)
         ids = [self._tables[source].ids[row] for source, row in zip(sources, rows, strict=True)]
         return StepInput(ids, parts)

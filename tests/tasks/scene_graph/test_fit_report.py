@@ -96,7 +96,7 @@ def test_rows_intervals_and_paired_differences():
 @pytest.mark.parametrize(
     ("predictions", "finding", "advice"),
     [
-        (list(TRUTH), "is better than the frequency table.", "Try it on new photos"),
+        (list(TRUTH), "is better than the frequency table.", "Try it on new images"),
         (photos(*["on"] * 40), "is not shown to be better than", "Label more relations"),
         (photos(*["absent"] * 40), "is worse than the frequency table.", "Label more relations"),
         ([photo(n, "on", labels=("hat", "mat")) for n in range(40)], "not shown", "0 of the 40"),
@@ -115,7 +115,7 @@ def test_a_few_photos_prove_nothing(count):
     verdict = judge(table(truth), TRAIN, truth)
     assert verdict.differences[FREQUENCY]["R@50"].value == 1
     text = verdict.to_text("test")
-    assert "not shown to be better" in text and f"only {count} test photo" in text
+    assert "not shown to be better" in text and f"only {count} test image" in text
     assert ("95% intervals" in text) == (count > 1)
 
 
@@ -123,12 +123,12 @@ def test_a_few_photos_prove_nothing(count):
 def test_without_true_relations_only_the_objects_are_scored(count):
     verdict = judge(table(map(photo, range(count))), TRAIN, photos(*["on"] * count))
     assert [*verdict.scores[MODEL]] == ["mAP50"]
-    assert "No test photo has a relation" in verdict.to_text("test")
+    assert "No test image has a relation" in verdict.to_text("test")
 
 
 def test_without_true_objects_nothing_is_scored():
     verdict = judge(table([SceneGraph.empty("0")]), TRAIN, photos("on"))
-    assert verdict.to_text("test").startswith("No test photo has an object")
+    assert verdict.to_text("test").startswith("No test image has an object")
 
 
 @pytest.fixture
@@ -189,7 +189,7 @@ def test_a_validation_split_is_used_and_no_test_set_gives_no_verdict(
     out, said = capsys.readouterr()
     assert validated_steps(said) == [2, 4, 6, 8] and "SGG eval" not in said
     assert (tmp_path / "model_best.pth").exists() and "decides nothing" not in said
-    assert "No photo was held out" in out
+    assert "No image was held out" in out
 
 
 def test_a_run_that_began_without_validations_resumes(fit_words, tmp_path, capsys, monkeypatch):
@@ -226,4 +226,4 @@ def test_two_processes_give_one_verdict_on_one_photo(fit_words, tmp_path):
     command = [sys.executable, *tiny.torchrun(), "-m", "sgg", *words]
     run = subprocess.run(command, env=tiny.environment(), capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-    assert run.stdout.count("1 test photo of") == 1 and validated_steps(run.stderr) == [2, 4, 6, 8]
+    assert run.stdout.count("1 test image of") == 1 and validated_steps(run.stderr) == [2, 4, 6, 8]
