@@ -27,7 +27,8 @@ _DATA_PATHS = select_keys(
 )
 _MAY_NAME_FILES = select_keys("*.OPTIONS", "*.TEXT_MODEL")
 _CODE_FILE = "code.json"
-_CODE = ("models", "debias", "ops", "data", "config.build", "checkpoints", "engine", "tasks")
+_MODEL_CODE = ("models", "debias", "ops", "structures", "config.build", "checkpoints", "compat")
+_TRAINING_CODE = ("data", "engine", "runtime", "tasks")
 _PARTS = ("sgg.models.heads.", "sgg.debias.")  # a run depends only on those that it uses
 _RELATION_CODE = (*_PARTS, "sgg.models.contexts.", "sgg.models.relation.")
 
@@ -84,7 +85,7 @@ def record_code(folder: Path, settings: Settings) -> None:
 
     They are not part of the folder's name, as any upgrade would then discard days of training.
     """
-    code = source_digests(*_CODE)
+    code = _code_digests()
     if settings["MODEL.RELATION_ON"]:
         used = {cls.__module__ for part in named_parts(settings).values() for cls in part.__mro__}
         own = {name: code[name] for name in code if name in used or not name.startswith(_PARTS)}
@@ -99,7 +100,13 @@ def changed_code(folder: Path) -> set[str]:
         recorded = read_json(folder / _CODE_FILE, dict[str, str])
     except SggError:
         return set()
-    return {name for name, then in recorded.items() if source_digests(*_CODE).get(name) != then}
+    return {name for name, _ in recorded.items() - _code_digests().items()}
+
+
+def _code_digests() -> dict[str, str]:
+    """Return the digests of sgg's modules, and of the defaults, which no folder's name covers."""
+    defaults = {"sgg.config.defaults": digest(without(DEFAULTS, NOT_IN_TABLE_RUN))}
+    return source_digests(*_MODEL_CODE, *_TRAINING_CODE) | defaults
 
 
 def weights_digest(path: Path) -> str:

@@ -19,6 +19,7 @@ from PIL import Image
 
 from sgg.cli.main import main
 from sgg.config.load import find_config, make_config, read_config_file, read_overrides
+from sgg.config.schema import DEFAULTS
 from sgg.experiments import runner
 from sgg.experiments.run_ids import changed_code, record_code
 from sgg.experiments.spec import read_experiment
@@ -167,6 +168,15 @@ def test_a_detector_does_not_depend_on_the_code_of_heads(tmp_path, edit_sgg):
     for module in ("heads/motifs", "contexts/motifs", "backbones/resnet"):
         edit_sgg(f"models/{module}.py", "EDITED = 1")
     assert changed_code(tmp_path) == {"sgg.models.backbones.resnet"}
+
+
+def test_a_run_depends_on_box_arithmetic_and_on_the_defaults(tmp_path, edit_sgg, monkeypatch):
+    record_code(tmp_path, tiny.config("predcls").settings)
+    monkeypatch.setitem(DEFAULTS, "DATALOADER.NUM_WORKERS", 1)
+    assert changed_code(tmp_path) == set()
+    monkeypatch.setitem(DEFAULTS, "SOLVER.MOMENTUM", 0.5)
+    edit_sgg("structures/boxes.py", "EDITED = 1")
+    assert changed_code(tmp_path) == {"sgg.config.defaults", "sgg.structures.boxes"}
 
 
 def test_only_what_a_change_touches_is_done_again(scenes, tmp_path, work, capsys):

@@ -125,7 +125,8 @@ class LimitedTensorStore(TensorStore):
 
 FORMAT_VERSION = 1
 _BINARY_ATTRIBUTES = "MODEL.ROI_ATTRIBUTE_HEAD.USE_BINARY_LOSS"
-_DETECTOR_CODE = ("models.detectors", "models.backbones", "models.layers", "models.features", "ops")
+_MODEL_CODE = ("models.detectors", "models.backbones", "models.layers", "models.features")
+_DETECTOR_CODE = (*_MODEL_CODE, "ops", "structures")
 _JITTER = ("BRIGHTNESS", "CONTRAST", "SATURATION", "HUE")
 _HALF_EXPONENT = 15  # float16 holds values up to 2 ** 15
 
