@@ -7,8 +7,8 @@ MODEL:
   DETECTOR:
     OPTIONS:
       names: []  # all of the data's labels
-      lr_factor: 0.5
-      query_lr_factor: 0.5
+      lr_factor: 15.0
+      query_lr_factor: 5.0
       other_names_rate: 0.0
   ROI_RELATION_HEAD:
     OPTIONS:
@@ -16,7 +16,7 @@ MODEL:
 SOLVER:
   OPTIMIZER: AdamW
   IMS_PER_BATCH: 4
-  BASE_LR: 0.00025
+  BASE_LR: 0.000005  # for predicates that the head knows; `sgg fit` raises it for new ones
   BIAS_LR_FACTOR: 1.0
   WEIGHT_DECAY: 0.05
   GRAD_NORM_CLIP: 0.0

@@ -33,6 +33,7 @@ from sgg.models.features.words import OpenWords, WordEmbedding, glove_vectors, t
 from sgg.models.layers.common import NameKind
 from sgg.models.layers.norms import with_epsilon
 from sgg.models.relation.model import RelationModel
+from sgg.models.relation.predicate_map import known_wordings
 from sgg.structures.errors import ConfigError, list_some
 from sgg.structures.protocol import Protocol
 from sgg.structures.registry import is_plugged_in
@@ -201,14 +202,19 @@ def _without_attributes(matched: MatchedTensors) -> MatchedTensors:
 
 def with_new_names(model: Model, matched: MatchedTensors, old: Vocabulary) -> MatchedTensors:
     """Return the tensors with their rows matched to the model's classes by name, and log it."""
-    tensors = rows_by_name(model, matched.tensors, old, model.vocabulary)
+    reworded = {}
+    if isinstance(model.detector, OpenVocabDetector):  # "wear" starts from "wearing"
+        others = [name for name in model.vocabulary.predicates if name not in old.predicates]
+        reworded = known_wordings(old.predicates, others)
+    tensors = rows_by_name(model, matched.tensors, old, model.vocabulary, reworded)
     has_head = any(name.startswith("head.") for name in tensors)
     is_own = model.detector.external_source is None
     for kind in get_args(NameKind):
         names = getattr(model.vocabulary, kind)
         if not names or (kind == "predicates" and not has_head):
             continue
-        new = [name for name in names if name not in getattr(old, kind)]
+        kept = {*getattr(old, kind), *(reworded if kind == "predicates" else ())}
+        new = [name for name in names if name not in kept]
         logger.info(
             "%d of %d %s keep the checkpoint's weights, by name. New: %s.",
             *(len(names) - len(new), len(names), kind, list_some(new, 20) or "none"),

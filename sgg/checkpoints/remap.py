@@ -100,9 +100,16 @@ def _candidates(folder: Path, config: Config) -> Iterator[tuple[object, Vocabula
 
 
 def rows_by_name(
-    model: nn.Module, tensors: Mapping[str, Tensor], old: Vocabulary, new: Vocabulary
+    model: nn.Module,
+    tensors: Mapping[str, Tensor],
+    old: Vocabulary,
+    new: Vocabulary,
+    reworded: Mapping[str, str] | None = None,
 ) -> dict[str, Tensor]:
-    """Return `tensors` with each class's rows where `new` has it. New classes keep the model's."""
+    """Return `tensors` with each class's rows where `new` has it. New classes keep the model's.
+
+    A new predicate of `reworded` takes the classifier's row of the old one that it maps to.
+    """
     moved, own = dict(tensors), model.state_dict()
     for prefix, module in model.named_modules():
         if isinstance(module, FrequencyBias):
@@ -119,6 +126,8 @@ def rows_by_name(
             continue
         elif isinstance(module, PerClassLinear):
             before, after = ((BACKGROUND, *getattr(each, module.kind)) for each in (old, new))
+            if reworded and module.kind == "predicates":
+                after = tuple(reworded.get(name, name) for name in after)
         elif isinstance(module, WordEmbedding):
             after = module.words
             before = (*after[: -len(getattr(new, module.kind))], *getattr(old, module.kind))

@@ -8,11 +8,13 @@ import sys
 import numpy as np
 import pytest
 import torch
+import yaml
 
 import sgg
 from sgg.cli.main import main
-from sgg.models.detectors.open_vocab import _soft_nms
+from sgg.models.detectors.open_vocab import _pooled_scores, _soft_nms
 from sgg.models.detectors.owl_vit import OwlViT
+from sgg.models.detectors.rescorer import Candidates, Overlaps
 from sgg.structures.errors import CheckpointError
 from tests import manual, tiny
 from tests.inference.stand_ins import content, picture, some_boxes
@@ -122,14 +124,47 @@ def test_other_frozen_weights_are_refused(trained, open_vocab_options, tmp_path)
             model.predict(picture(), *given)
 
 
-def test_duplicates_go_and_a_score_decays_once():
-    scores = np.array([0.9, 0.8, 0.7, 0.6, 0.3, 0.001], np.float32)
-    decay = np.ones((6, 6), np.float32)
-    decay[0, 1], decay[0, 3], decay[2, 3] = 0, 0.5, 0.3
-    rows, kept = _soft_nms(scores, decay, 0.01, 0)
-    assert rows == [0, 2, 4, 3] and kept == pytest.approx([0.9, 0.7, 0.3, 0.18])
-    assert _soft_nms(scores, decay, 0.01, 2)[0] == [0, 2]
-    assert _soft_nms(scores, decay, 0, 0)[0] == [0, 2, 4, 3, 5]
+def test_tokens_on_one_object_pool_their_scores():
+    boxes = torch.tensor([[0, 0, 0.5, 0.5], [0, 0, 0.5, 0.45], [0.6, 0.6, 1, 1]])
+    names = torch.tensor([[7, 3], [3, 9], [3, 7]])
+    logits = torch.tensor([[0.4, 0.3], [0.3, 0.1], [0.2, 0.1]]).logit()
+    found, scores = _pooled_scores(Candidates(None, names, logits, Overlaps.of(boxes)))
+    assert found.tolist() == [3, 7, 9]
+    expected = [[1 - 0.7**2, 0.4, -1], [1 - 0.7**2, -1, 0.1], [0.2, 0.1, -1]]
+    torch.testing.assert_close(scores, torch.tensor(expected))
+
+
+def test_a_box_has_one_label_and_a_likely_duplicate_a_low_score():
+    scores = np.array([[0.9, 0.8], [0.85, 0.8], [0.8, 0.7], [0.001, 0.3], [0.001, -1]], np.float32)
+    iou = np.zeros((5, 5), np.float32)
+    iou[0, 1], iou[0, 2] = 0.9, 0.6
+    rows, columns, kept = _soft_nms(scores, iou, iou > 0.5, 0.01, 0)
+    assert (rows, columns) == ([0, 3, 2], [0, 1, 1])
+    assert kept == pytest.approx([0.9, 0.3, 0.15], abs=1e-3)
+    assert _soft_nms(scores, iou, iou > 0.5, 0.01, 2)[0] == [0, 3]
+    assert _soft_nms(scores, iou, iou > 0.5, 0, 0)[0] == [0, 3, 2, 4]
+
+
+def test_a_new_wording_starts_from_its_trained_predicate(trained, own_data, tmp_path):
+    old = sgg.load(trained).vocabulary.predicates[-1]
+    records = tiny.records(own_data)
+    for relation in (relation for record in records for relation in record["relations"]):
+        relation["predicate"] = f"is {old.upper()}"
+    reworded = tiny.write_records(own_data.with_name("reworded.jsonl"), records)
+    configs = {}
+    for name, data in (("known", reworded), ("new", own_data)):
+        assert main(fit_words(data, trained, tmp_path / name)) == 0
+        configs[name] = yaml.safe_load((tmp_path / name / "config.yml").read_text())
+    before, after = (
+        tiny.saved(run)["model"]["head.classify.weight"][-1]
+        for run in (trained, tmp_path / "known")
+    )
+    torch.testing.assert_close(after, before, atol=1e-3, rtol=0)
+    # Only the head learns faster for predicates that it does not know.
+    known, new = (configs[name]["SOLVER"]["BASE_LR"] for name in configs)
+    assert new == pytest.approx(50 * known)
+    factors = [config["MODEL"]["DETECTOR"]["OPTIONS"]["lr_factor"] for config in configs.values()]
+    assert known * factors[0] == pytest.approx(new * factors[1])
 
 
 def test_fit_learns_other_names_with_one_pass_a_photo(trained, own_data, tmp_path, passes, capsys):

@@ -29,9 +29,8 @@ _ONE_BOX = 0.85  # the IoU from which two boxes are one object, whatever they sh
 _ONE_THING = 0.5  # the same for boxes with one label; for similar ones it is only likely
 _SAME_LOOK = 0.85  # the cosine from which two tokens are similar
 _PIECE = 0.85  # a box with this share of it in another of its kind may be a piece of that one
-# The share of its score that a likely duplicate keeps, which is under the default threshold, and
-# the share that a likely piece keeps.
-_DUPLICATE_SCORE, _PIECE_SCORE = 0.15, 0.3
+_POOLED = (0.5, 0.7)  # the IoUs from which two tokens pool their scores in part, and in full
+_DUPLICATE_SCORE = 0.15  # the most that a likely duplicate scores: under the default threshold
 _UNRELATED_WEIGHT, _RELATED_WEIGHT = 0.25, 1.75  # of a true object in the loss
 _OBJECTS = 20  # in a typical photo; scales the losses to about 1
 
@@ -191,26 +190,21 @@ class OpenVocabDetector(Detector):
 
     @torch.no_grad()
     def _detections(self, candidates: Candidates, ids: Tensor, size: Size) -> Columns:
-        """Give each token its best name, and keep one strong token for each thing in the photo."""
+        """Return the strongest boxes with one label each. Likely duplicates get a low score."""
         tokens, overlaps, external = candidates.tokens, candidates.overlaps, self.setup.external
-        scores, best = candidates.logits.sigmoid().max(1)
-        labels = ids[candidates.names.gather(1, best[:, None])[:, 0]]
-        kinds = self._kinds(labels)
+        names, scores = _pooled_scores(candidates)
+        kinds = self._kinds(ids[names[scores.argmax(1)]])
         is_akin = kinds[:, None] == kinds
         looks_alike = tokens.embeddings @ tokens.embeddings.t() > _SAME_LOOK
         is_piece = is_akin & (torch.maximum(overlaps.inside, overlaps.inside.t()) > _PIECE)
-        decay = torch.where(is_piece, _PIECE_SCORE, 1.0)
-        decay[(is_akin | looks_alike) & (overlaps.iou > _ONE_THING)] = _DUPLICATE_SCORE
-        decay[overlaps.iou > torch.where(labels[:, None] == labels, _ONE_THING, _ONE_BOX)] = 0
-        rows, kept_scores = _soft_nms(
-            scores.cpu().numpy(), decay.cpu().numpy(), external.min_score, external.max_count
-        )
-        kept = torch.tensor(rows, dtype=torch.int64, device=scores.device)
+        is_duplicate = is_piece | ((is_akin | looks_alike) & (overlaps.iou > _ONE_THING))
+        arrays = (each.cpu().numpy() for each in (scores, overlaps.iou, is_duplicate))
+        rows, columns, kept_scores = _soft_nms(*arrays, external.min_score, external.max_count)
         return {
-            "boxes": _in_pixels(tokens.boxes[kept], size),
-            "labels": labels[kept],
+            "boxes": _in_pixels(tokens.boxes[rows], size),
+            "labels": ids[names[columns]],
             "scores": scores.new_tensor(kept_scores),
-            "embeddings": tokens.embeddings[kept],
+            "embeddings": tokens.embeddings[rows],
         }
 
     def _on_given_boxes(
@@ -351,21 +345,39 @@ def _group_of(groups: dict[str, tuple[str, ...]]) -> dict[str, str]:
     return {label: name for name, members in groups.items() for label in (name, *members)}
 
 
-def _soft_nms(
-    scores: Any, decay: Any, min_score: float, most: int
-) -> tuple[list[int], list[float]]:
-    """Return the kept rows and their scores, best first.
+def _pooled_scores(candidates: Candidates) -> tuple[Tensor, Tensor]:
+    """Return the U names in question, and (K, U) probabilities that a box shows each of them.
 
-    A kept row scales the others' scores by its row of the (K, K) `decay`, where 0 removes them.
-    Only the strongest decay acts on a score, so that a crowd does not erase its members.
+    Training makes the tokens on one object share its probability, so they pool it again. A name
+    that is not among a token's candidates gets -1.
     """
-    left, rows, kept_scores = scores.copy(), list[int](), []
-    while len(rows) != (most if most > 0 else None) and left.max() >= max(min_score, 0):
-        rows.append(row := int(left.argmax()))
-        kept_scores.append(float(left[row]))
-        left = np.minimum(left, decay[row] * scores)
-        left[decay[row] == 0] = left[row] = -1
-    return rows, kept_scores
+    names, columns = candidates.names.unique(return_inverse=True)
+    blank = candidates.logits.new_zeros(len(columns), len(names))
+    absent = blank.scatter(1, columns, F.logsigmoid(-candidates.logits))
+    low, high = _POOLED
+    weights = ((candidates.overlaps.iou - low) / (high - low)).clamp(0, 1).fill_diagonal_(1)
+    pooled = -(weights @ absent).expm1()
+    return names, (blank - 1).scatter(1, columns, pooled.gather(1, columns))
+
+
+def _soft_nms(
+    scores: Any, iou: Any, is_duplicate: Any, min_score: float, max_count: int
+) -> tuple[list[int], list[int], list[float]]:
+    """Return the row, the column and the score of each kept entry of (K, U) `scores`, best first.
+
+    A kept box removes the boxes that are all but itself, and its label from those that overlap
+    it. Its likely duplicates stay, under their next label, with less than `_DUPLICATE_SCORE`.
+    """
+    left, weak = scores.copy(), _DUPLICATE_SCORE * np.tanh(scores / _DUPLICATE_SCORE)
+    rows, columns, kept_scores = list[int](), list[int](), []
+    while len(rows) != (max_count if max_count > 0 else None) and left.max() >= max(min_score, 0):
+        row, column = divmod(int(left.argmax()), left.shape[1])
+        rows.append(row)
+        columns.append(column)
+        kept_scores.append(float(left[row, column]))
+        np.minimum(left, weak, out=left, where=is_duplicate[row, :, None])
+        left[row] = left[iou[row] > _ONE_BOX] = left[iou[row] > _ONE_THING, column] = -1
+    return rows, columns, kept_scores
 
 
 def _given(truth: Annotation) -> Columns:

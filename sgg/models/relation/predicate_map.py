@@ -1,7 +1,7 @@
 """Scores for predicates in the user's words, from those that a head was trained on."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.resources import files
 from itertools import product
@@ -39,13 +39,7 @@ class PredicateMap(nn.Module):
 
     def __init__(self, trained: Sequence[str], wanted: Sequence[str]) -> None:
         super().__init__()
-        implied = [_by_stems(_wordings(name)) for name in trained]
-
-        def closeness_of(wording: str) -> Tensor:
-            close = torch.tensor([each.get(stems(wording), 0.0) for each in implied])
-            # "covering" and "covered" have one stem, and the very word must win.
-            return close + torch.tensor([wording.casefold() == name for name in trained])
-
+        closeness_of = _closeness_to(trained)
         closeness, trust = torch.stack([*map(closeness_of, wanted)], 1), torch.ones(len(wanted))
         if unknown := (closeness.amax(0) == 0).nonzero()[:, 0].tolist():
             known = sorted({wording for name in trained for wording in _synonyms(name)})
@@ -72,10 +66,28 @@ class PredicateMap(nn.Module):
         return torch.cat([(1 - mapped.sum(1, keepdim=True)).clamp(min=0), mapped.clamp(max=1)], 1)
 
 
+def known_wordings(trained: Sequence[str], wanted: Sequence[str]) -> dict[str, str]:
+    """Return the trained predicate of each wanted one that is a form or a synonym of any."""
+    closeness = map(_closeness_to(trained), wanted)
+    return {w: trained[c.argmax()] for w, c in zip(wanted, closeness, strict=True) if c.any()}
+
+
 def is_verb(predicate: str) -> bool:
     """Return whether a predicate names an action or a pose, as "riding" and "sit on" do."""
     own = stems(predicate)
     return bool(own) and own[0] not in _not_verbs()
+
+
+def _closeness_to(trained: Sequence[str]) -> Callable[[str], Tensor]:
+    """Return the function that gives a wording's closeness to each of `trained`."""
+    implied = [_by_stems(_wordings(name)) for name in trained]
+
+    def closeness_of(wording: str) -> Tensor:
+        close = torch.tensor([each.get(stems(wording), 0.0) for each in implied])
+        # "covering" and "covered" have one stem, and the very word must win.
+        return close + torch.tensor([wording.casefold() == name for name in trained])
+
+    return closeness_of
 
 
 def _wordings(predicate: str) -> dict[str, float]:

@@ -28,6 +28,7 @@ from sgg.io.hub import STARTER_DETECTOR
 from sgg.models.detectors.base import DETECTORS
 from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.models.relation.model import RelationModel
+from sgg.models.relation.predicate_map import known_wordings
 from sgg.runtime.distributed import DistContext
 from sgg.structures.errors import ConfigError
 from sgg.structures.graph import SceneGraph
@@ -41,6 +42,7 @@ logger = logging.getLogger(__name__)
 _FROM_SCRATCH, _FINE_TUNING = (24, 300), (12, 200)  # epochs, and the fewest steps
 _MAX_STEPS = 30_000
 _CACHE, _CACHE_GB = ".detector-cache", 4.0
+_NEW_PREDICATE_LR_FACTOR = 50
 _VALIDATIONS = 4  # in each stage
 
 
@@ -168,8 +170,28 @@ def _fine_tune(start: Checkpoint, config: Config, datasets: Datasets, out: Path)
         if not pointed_checkpoint(out):
             write_vocabulary(names, replace(vocabulary, attributes=attributes))
         config = config.updated({"DATASETS.VOCABULARY": str(names)})
+    counts = dict(
+        zip(vocabulary.predicates, datasets.predicate_counts(vocabulary) or (), strict=True)
+    )
+    known = known_wordings(start.vocabulary.predicates, vocabulary.predicates)
+    new_share = sum(n for name, n in counts.items() if name not in known) / sum(counts.values())
+    config = config.updated(_head_learning_rate(config, new_share))
     untuned = partial(_untuned_graphs, start, vocabulary, _with_cache(config, out))
     return _fit_head(config.updated({"MODEL.WEIGHT": str(start.path)}), out, untuned)
+
+
+def _head_learning_rate(config: Config, new_share: float) -> Settings:
+    """Return the learning rates for data with this share of relations that the head cannot name.
+
+    A new predicate needs a high one, at which the head would overfit those that it knows. The
+    detector's learning rates stay as they are.
+    """
+    if "SOLVER.BASE_LR" in config.overrides:
+        return {}
+    scale = max(1.0, new_share * _NEW_PREDICATE_LR_FACTOR)
+    factors = (f"{DETECTOR}.OPTIONS.{name}" for name in ("lr_factor", "query_lr_factor"))
+    scaled = {key: config.settings[key] / scale for key in factors if key not in config.overrides}
+    return scaled | {"SOLVER.BASE_LR": config.SOLVER.BASE_LR * scale}
 
 
 def _untuned_graphs(
