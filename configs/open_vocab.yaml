@@ -54,7 +54,7 @@ MODEL:
       dropout: 0.35
       jitter: 0.1
       alias_rate: 0.15
-      rival_score: 0.15
+      rival_score: 0.25  # as MIN_OBJECT_SCORE, so that objects which are not shown change nothing
 SOLVER:
   IMS_PER_BATCH: 4
   BASE_LR: 0.000005  # at a higher one, the head overfits the few images that have a photo

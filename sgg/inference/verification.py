@@ -35,12 +35,13 @@ class Verifier:
     """
 
     def __init__(self, device: torch.device, budget: int = BUDGET) -> None:
-        from transformers import AutoModel, AutoTokenizer
+        from transformers import AutoModel, PreTrainedTokenizerFast
 
         self.budget, self._device = budget, device
         source = pretrained_source(VERIFIER)
         with hub_errors(VERIFIER), quiet_transformers():
-            self._tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+            # SigLIP's own tokenizer class gives the same tokens, but needs SentencePiece.
+            self._tokenizer = PreTrainedTokenizerFast.from_pretrained(source)
             network = AutoModel.from_pretrained(source, trust_remote_code=False, dtype="float32")
         optimize_for_cpu(network)
         self._network = network.to(device).eval().requires_grad_(False)

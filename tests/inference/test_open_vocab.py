@@ -92,8 +92,10 @@ def test_zero_thresholds_keep_the_rest_with_one_label_a_box_and_one_direction(mo
     assert not any(pair[::-1] in pairs for pair in pairs)
 
 
-def test_a_photo_with_nothing_in_it_gives_an_empty_graph(model):
-    graph = model.predict(Image.new("RGB", (320, 240), "white"))
+@pytest.mark.parametrize(("colour", "noise"), [(255, 0), (0, 0), ((80, 130, 200), 50)])
+def test_a_photo_with_nothing_in_it_gives_an_empty_graph(model, colour, noise):
+    pixels = np.random.default_rng(0).integers(0, noise + 1, (240, 320, 3)) + colour
+    graph = model.predict(Image.fromarray(pixels.astype(np.uint8)))
     assert (len(graph.boxes), len(graph.pairs)) == (0, 0)
 
 
@@ -238,7 +240,8 @@ def test_sgg_test_uses_the_names_of_the_data(tmp_path, model, protocol):
     assert (scores["protocol"], scores["R@20"]) == (protocol, 1)
 
 
-def test_the_help_gives_the_thresholds_that_act(model, capsys):
+def test_the_help_gives_the_thresholds_that_act(model, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "500")  # a line may break at a hyphen
     with pytest.raises(SystemExit):
         main(["predict", "--help"])
     shown, usual = " ".join(capsys.readouterr().out.split()), model.pipeline.thresholds

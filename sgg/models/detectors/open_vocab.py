@@ -32,6 +32,7 @@ _PIECE = 0.85  # a box with this share of it in another of its kind may be a pie
 _POOLED = (0.5, 0.7)  # the IoUs from which two tokens pool their scores in part, and in full
 _DUPLICATE_SCORE = 0.15  # the most that a likely duplicate scores: under the default threshold
 _UNRELATED_WEIGHT, _RELATED_WEIGHT = 0.25, 1.75  # of a true object in the loss
+_BLANK_CONTRAST = 0.04  # as a share of the range from black to white
 _OBJECTS = 20  # in a typical photo; scales the losses to about 1
 
 Columns = dict[str, Tensor]  # fields of `Objects`, for one image
@@ -165,6 +166,8 @@ class OpenVocabDetector(Detector):
                     ids = self._wanted_ids()
                     names = self.names.of(ids, asked_for=self._is_users_list)
                     columns = self._detections(self.rescorer(tokens, names), ids, size)
+                    if _is_blank(rgb):  # which OWL-ViT takes for the sky
+                        columns = {name: column[:0] for name, column in columns.items()}
                 if self.training:
                     columns["targets"] = self._targets(columns, truth, protocol)
                 elif self.attribute_head is not None:
@@ -378,6 +381,12 @@ def _soft_nms(
         np.minimum(left, weak, out=left, where=is_duplicate[row, :, None])
         left[row] = left[iou[row] > _ONE_BOX] = left[iou[row] > _ONE_THING, column] = -1
     return rows, columns, kept_scores
+
+
+def _is_blank(rgb: Tensor) -> bool:
+    """Return whether a (3, h, w) image has one colour all over, noise aside."""
+    cells = F.adaptive_avg_pool2d(rgb, 12).flatten(1)
+    return bool((cells.amax(1) - cells.amin(1)).max() < _BLANK_CONTRAST)
 
 
 def _given(truth: Annotation) -> Columns:
