@@ -1,5 +1,5 @@
 // Ranking predicted triplets and matching them to the truth, for many images in one call.
-// sgg/evaluation/plain_kernels.py defines each result.
+// sgg/evaluation/reference_kernels.py defines each result.
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
