@@ -35,6 +35,8 @@ MODEL:
         grass: [field, lawn]
         water: [ocean, sea, lake, river]
         building: [house]
+      stuff: [sky, wall, ceiling, floor, ground, road, sidewalk, grass, water, snow, sand, beach,
+        dirt, hill, mountain, fence, table, bed]
   ROI_HEADS:
     SCORE_THRESH: 0.001
     DETECTIONS_PER_IMG: 64
@@ -67,7 +69,7 @@ TEST:
   RELATION:
     REQUIRE_OVERLAP: false
 PREDICT:
-  MIN_SCORE: 0.08
+  MIN_SCORE: 0.05
   MIN_OBJECT_SCORE: 0.25
   MIN_ATTRIBUTE_SCORE: 0.3
   SHOW_FROM: 0.0

@@ -28,13 +28,16 @@ CREDIT = "Photo: Grace Hopper, by the U.S. Navy, 1984 (public domain), from matp
 
 def draw_sample_photo(folder: Path) -> Path:
     """Print the image's triplets and its credit, and return the picture drawn in `folder`."""
-    graph = load().predict(Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg"))
+    photo = Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg")
+    graph = load(names=_NAMES).predict(photo)
     print(listing(graph, LISTED), CREDIT, sep="\n")
     picture = folder / picture_name(graph.id, "png")
     draw(graph, picture)
     return picture
 
 
+# With its own list of names, the model takes her for a man.
+_NAMES = ("person", "hat", "glasses", "shirt", "tie", "jacket", "flag")
 _DETECTOR_STEPS = 500
 _PREDCLS = {f"{HEAD}.USE_GT_BOX": True, f"{HEAD}.USE_GT_OBJECT_LABEL": True}
 _CAUSAL = "CausalAnalysisPredictor"

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -143,6 +144,17 @@ def test_a_box_has_one_label_and_a_likely_duplicate_a_low_score():
     assert kept == pytest.approx([0.9, 0.3, 0.15], abs=1e-3)
     assert _soft_nms(scores, iou, iou > 0.5, 0.01, 2)[0] == [0, 3]
     assert _soft_nms(scores, iou, iou > 0.5, 0, 0)[0] == [0, 3, 2, 4]
+
+
+@pytest.mark.parametrize(("label", "shown"), [("wall", 1), ("desk", 1), ("zebra", 2)])
+def test_overlapping_boxes_of_stuff_are_one_thing(label, shown):
+    detector = sgg.load("open-vocab").pipeline.model.detector
+    boxes = torch.tensor([[0, 0, 0.7, 1], [0.3, 0, 1, 1]])
+    tokens = SimpleNamespace(boxes=boxes, embeddings=torch.eye(2))
+    logits = torch.tensor([[0.8], [0.7]]).logit()
+    found = Candidates(tokens, torch.zeros(2, 1, dtype=torch.long), logits, Overlaps.of(boxes))
+    ids = torch.tensor([detector.setup.vocabulary.object_ids[label]])
+    assert (detector._detections(found, ids, (100, 100))["scores"] > 0.25).sum() == shown
 
 
 def test_a_new_wording_starts_from_its_trained_predicate(trained, own_data, tmp_path):

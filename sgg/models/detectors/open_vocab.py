@@ -29,6 +29,7 @@ _ONE_BOX = 0.85  # the IoU from which two boxes are one object, whatever they sh
 _ONE_THING = 0.5  # the same for boxes with one label; for similar ones it is only likely
 _SAME_LOOK = 0.85  # the cosine from which two tokens are similar
 _PIECE = 0.85  # a box with this share of it in another of its kind may be a piece of that one
+_PIECE_OF_STUFF = 0.5  # the same for stuff, whose boxes have no outline to agree on
 _POOLED = (0.5, 0.7)  # the IoUs from which two tokens pool their scores in part, and in full
 _DUPLICATE_SCORE = 0.15  # the most that a likely duplicate scores: under the default threshold
 _UNRELATED_WEIGHT, _RELATED_WEIGHT = 0.25, 1.75  # of a true object in the loss
@@ -47,6 +48,7 @@ class OpenVocabOptions:
     aliases: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # Groups of labels that may name one thing or a piece of it, as "uniform" and "jersey" may.
     similar: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    stuff: tuple[str, ...] = ()  # labels of regions and surfaces, such as "sky" and "table"
     references: Width = 1024
     hidden_dim: Width = 64
     rank: Width = 16  # of the rescorer's views of the two embeddings
@@ -196,10 +198,11 @@ class OpenVocabDetector(Detector):
         """Return the strongest boxes with one label each. Likely duplicates get a low score."""
         tokens, overlaps, external = candidates.tokens, candidates.overlaps, self.setup.external
         names, scores = _pooled_scores(candidates)
-        kinds = self._kinds(ids[names[scores.argmax(1)]])
+        kinds, is_stuff = self._kinds(ids[names[scores.argmax(1)]])
         is_akin = kinds[:, None] == kinds
         looks_alike = tokens.embeddings @ tokens.embeddings.t() > _SAME_LOOK
-        is_piece = is_akin & (torch.maximum(overlaps.inside, overlaps.inside.t()) > _PIECE)
+        shared = torch.maximum(overlaps.inside, overlaps.inside.t())
+        is_piece = is_akin & (shared > torch.where(is_stuff, _PIECE_OF_STUFF, _PIECE))
         is_duplicate = is_piece | ((is_akin | looks_alike) & (overlaps.iou > _ONE_THING))
         arrays = (each.cpu().numpy() for each in (scores, overlaps.iou, is_duplicate))
         rows, columns, kept_scores = _soft_nms(*arrays, external.min_score, external.max_count)
@@ -336,12 +339,17 @@ class OpenVocabDetector(Detector):
     def _groups(self) -> dict[str, str]:
         return self._general_names | _group_of(self.options.similar)
 
-    def _kinds(self, labels: Tensor) -> Tensor:
-        """Return a number that labels share if they may name one thing, as "man" and "boy" may."""
+    def _kinds(self, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """Return each label's kind, and whether that kind is stuff.
+
+        Labels share a kind if they may name one thing, as "man" and "boy" may.
+        """
         known, kinds = self.setup.vocabulary.objects, dict[str, int]()
         names = (known[label - 1] for label in labels.tolist())
-        groups = (self._groups.get(name, name) for name in names)
-        return labels.new_tensor([kinds.setdefault(name, len(kinds)) for name in groups])
+        groups = [self._groups.get(name, name) for name in names]
+        numbers = labels.new_tensor([kinds.setdefault(name, len(kinds)) for name in groups])
+        stuff = {self._groups.get(name, name) for name in self.options.stuff}
+        return numbers, labels.new_tensor([name in stuff for name in groups], dtype=torch.bool)
 
 
 def _group_of(groups: dict[str, tuple[str, ...]]) -> dict[str, str]:
