@@ -37,7 +37,7 @@ def draw_sample_photo(folder: Path) -> Path:
 
 
 # With its own list of names, the model takes her for a man.
-_NAMES = ("person", "hat", "glasses", "shirt", "tie", "jacket", "flag")
+_NAMES = ("person", "hat", "glasses", "shirt", "tie", "flag")
 _DETECTOR_STEPS = 500
 _PREDCLS = {f"{HEAD}.USE_GT_BOX": True, f"{HEAD}.USE_GT_OBJECT_LABEL": True}
 _CAUSAL = "CausalAnalysisPredictor"

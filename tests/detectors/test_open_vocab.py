@@ -14,6 +14,7 @@ import yaml
 import sgg
 from sgg.cli.main import main
 from sgg.models.detectors.open_vocab import _pooled_scores, _soft_nms
+from sgg.models.detectors.open_vocab_layers import AttributeHead
 from sgg.models.detectors.owl_vit import OwlViT
 from sgg.models.detectors.rescorer import Candidates, Overlaps
 from sgg.structures.errors import CheckpointError
@@ -155,6 +156,12 @@ def test_overlapping_boxes_of_stuff_are_one_thing(label, shown):
     found = Candidates(tokens, torch.zeros(2, 1, dtype=torch.long), logits, Overlaps.of(boxes))
     ids = torch.tensor([detector.setup.vocabulary.object_ids[label]])
     assert (detector._detections(found, ids, (100, 100))["scores"] > 0.25).sum() == shown
+
+
+def test_nobody_both_sits_and_stands():
+    head = AttributeHead(["sitting", "red", "standing", "blue"], 8, 0)
+    scores = head.scores(torch.tensor([[0.5, 0.4, 0.6, 0.45, 0.7]]).logit())
+    assert scores[0, 1:].tolist() == pytest.approx([0, 0.6, 0.45, 0.7])
 
 
 def test_a_new_wording_starts_from_its_trained_predicate(trained, own_data, tmp_path):

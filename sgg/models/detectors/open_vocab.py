@@ -173,7 +173,8 @@ class OpenVocabDetector(Detector):
                 if self.training:
                     columns["targets"] = self._targets(columns, truth, protocol)
                 elif self.attribute_head is not None:
-                    columns["attributes"] = self._attribute_logits(columns, rgb).sigmoid()
+                    logits = self._attribute_logits(columns, rgb)
+                    columns["attributes"] = self.attribute_head.scores(logits)
             images.append(columns)
         names_of_losses = losses[0] if losses else ()
         means = {n: torch.stack([each[n] for each in losses]).mean() for n in names_of_losses}

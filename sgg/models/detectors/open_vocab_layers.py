@@ -19,6 +19,16 @@ _USUAL_RELATEDNESS = 0.6  # relations per object
 _GRID = 12  # pixels along each side of a box that its colours are read from
 _COLOURS = 24  # bins of the learned histogram
 _HIDDEN = 128
+_CONTRADICTIONS = (
+    ("standing", "sitting", "walking", "running", "lying"),
+    ("large", "small"),
+    ("long", "short"),
+    ("tall", "short"),
+    ("old", "young"),
+    ("open", "closed"),
+    ("clear", "cloudy"),
+    ("dark", "light", "bright"),
+)
 
 
 class NameTable(nn.Module):
@@ -103,6 +113,15 @@ class AttributeHead(nn.Module):
         cosines = embeddings @ self.queries.t()
         by_text = 30 * self.text_weight * (cosines - cosines.mean(1, keepdim=True))
         return self.classify(hidden) + F.pad(by_text, (1, 0))
+
+    def scores(self, logits: Tensor) -> Tensor:
+        """Return probabilities, with 0 for an attribute that a likelier one contradicts."""
+        scores = logits.sigmoid()
+        for group in _CONTRADICTIONS:
+            if ids := [i for i, name in enumerate(self._attributes, 1) if name in group]:
+                rivals = scores[:, ids]
+                scores[:, ids] = rivals * (rivals == rivals.amax(1, keepdim=True))
+        return scores
 
     def _histograms(self, rgb: Tensor, boxes: Tensor) -> Tensor:
         """Return those of each box's middle, of the ring around that, and of its rim."""
