@@ -5,7 +5,13 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
-from sgg.cli.options import DATA_HELP, add_scoring_arguments, open_graphs, open_scorer, print_notes
+from sgg.cli.options import (
+    DATA_HELP,
+    add_scoring_arguments,
+    open_predictions,
+    open_scorer,
+    print_notes,
+)
 from sgg.evaluation.reporting import score_tables
 from sgg.evaluation.reporting.render import STYLES
 from sgg.evaluation.reporting.text import notes
@@ -37,9 +43,9 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError(
             f"--names gives {len(args.names)} for {len(paths)} models. Name each one."
         )
-    files = [open_graphs(args, path, args.split) for path in paths]
+    files = [open_predictions(args, path) for path in paths]
     models = dict(zip(_distinct(args.names or paths), files, strict=True))
-    comparison = compare(open_scorer(args), models, bootstrap)
+    comparison = compare(open_scorer(args, *files), models, bootstrap)
     if args.json:
         print(json.dumps(comparison.to_dict(), indent=1))
     elif args.table == "scores":

@@ -6,13 +6,19 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from tabulate import tabulate
 
-from sgg.cli.options import add_reading_arguments, open_data, positive
+from sgg.cli.options import (
+    add_reading_arguments,
+    open_data,
+    positive,
+    read_renames,
+    warn_of_unused_options,
+)
 from sgg.data.checks import full_check, warn_of_spellings
 from sgg.data.tools import conversion
 from sgg.data.tools.conversion import Edits, edit
@@ -20,10 +26,8 @@ from sgg.data.tools.splitting import divide, groups_by_id, groups_by_key
 from sgg.data.tools.summary import summarise
 from sgg.formats.api import GraphSource, writer
 from sgg.formats.base import SPLITS
-from sgg.formats.records import clean_name
+from sgg.formats.joins import id_in_split
 from sgg.formats.table import GraphTable
-from sgg.formats.vocabulary_file import read_vocabulary
-from sgg.io.text import read_json
 from sgg.structures.errors import ConfigError, DataError
 
 logger = logging.getLogger(__name__)
@@ -44,7 +48,6 @@ def _add_report_arguments(parser: argparse.ArgumentParser) -> None:
 def add_check_arguments(parser: argparse.ArgumentParser) -> None:
     _add_report_arguments(parser)
     parser.add_argument("--no-photos", action="store_true", help="check the annotations alone")
-    parser.add_argument("--vocabulary", metavar="FILE", help="report the names that it lacks")
 
 
 def add_stats_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,6 +65,7 @@ def _open_splits(args: argparse.Namespace) -> dict[str, GraphSource]:
         for split in SPLITS[1:]
         if (data := getattr(args, split))
     }
+    warn_of_unused_options(args, source, *apart.values())
     if source.splits and not source.options.split:
         held = {split: source.part(split) for split in source.splits} | apart
         return {split: held[split] for split in SPLITS if split in held}
@@ -74,7 +78,7 @@ def _notes(sources: Mapping[str, GraphSource]) -> dict[str, dict[str, int]]:
 
 def check(args: argparse.Namespace) -> int:
     sources = _open_splits(args)
-    vocabulary = read_vocabulary(args.vocabulary, args.encoding) if args.vocabulary else None
+    vocabulary = next(iter(sources.values())).options.vocabulary
     found = full_check(sources, photos=not args.no_photos, vocabulary=vocabulary)
     if not (found.images or found.faults):
         raise DataError(f"{args.data}: holds no images. Check the path and the split.")
@@ -190,13 +194,17 @@ def convert(args: argparse.Namespace) -> int:
     if not dividing and (args.group_by or args.group_key):
         raise ConfigError("Groups matter only in a split. Add --val-fraction or --test-fraction.")
     edits = Edits(
-        renames=_renames(args),
+        renames=read_renames(args),
         lowercase=args.lowercase,
         top_objects=args.top_objects,
         top_predicates=args.top_predicates,
     )
     source = open_data(args, args.data, args.split, keep_all=True)
-    whole = edit(source.table(sized=args.to != "graphs"), edits)
+    warn_of_unused_options(args, source)
+    whole = source.table(sized=args.to != "graphs")
+    if source.options.vocabulary and not whole.is_declared:
+        whole = GraphTable.of_graphs(whole, source.options.vocabulary)
+    whole = edit(whole, edits)
     warn_of_spellings(whole, source.name)
     by_split = args.to == "graphs" and (
         dividing or out.is_dir() or args.out.endswith(("/", os.sep))
@@ -204,7 +212,7 @@ def convert(args: argparse.Namespace) -> int:
     if dividing:
         tables = _divided(whole, fractions, args)
     elif by_split or args.to == "vg150":
-        tables = _own_splits(whole, source)
+        tables = _own_splits(whole, source, own_ids=by_split)
     else:
         tables = {WHOLE: whole}
     if source.splits[1:] and not source.options.split and (dividing or WHOLE in tables):
@@ -219,20 +227,6 @@ def convert(args: argparse.Namespace) -> int:
         print(f"{split}: {len(table):,} images, {objects:,} objects, {relations:,} relations")
     print("Wrote", ", ".join(map(str, written)))
     return 0
-
-
-def _renames(args: argparse.Namespace) -> dict[str, str]:
-    pairs: list[tuple[str, str]] = []
-    for entry in args.rename:
-        if "=" in entry and not os.path.isfile(entry):  # noqa: PTH113
-            pairs.append(entry.partition("=")[::2])
-        else:
-            pairs += read_json(Path(entry), dict[str, str], args.encoding).items()
-    renames: dict[str, str] = {}
-    for old, new in ((clean_name(old), clean_name(new)) for old, new in pairs):
-        if not new or renames.setdefault(old, new) != new:
-            raise ConfigError(f"--rename gives {old!r} no name, or two. Give it one.")
-    return renames
 
 
 def _divided(
@@ -254,13 +248,24 @@ def _divided(
     return {split: named[split] for split in SPLITS}
 
 
-def _own_splits(table: GraphTable, source: GraphSource) -> dict[str, GraphTable]:
-    """Return the table, which may have been edited, divided into its source's splits."""
+def _own_splits(table: GraphTable, source: GraphSource, *, own_ids: bool) -> dict[str, GraphTable]:
+    """Return the table, which may have been edited, divided into its source's splits.
+
+    With `own_ids`, an id that several splits have is again as each split has it.
+    """
     if source.options.split or not source.splits:
         return {source.options.split or "train": table}
-    positions = {image_id: position for position, image_id in enumerate(table.ids)}
-    parts = {split: source.part(split).table().ids for split in source.splits}
-    return {split: table.select([positions[name] for name in ids]) for split, ids in parts.items()}
+    unclaimed = {image_id: position for position, image_id in enumerate(table.ids)}
+    parts = {}
+    for split in source.splits:
+        ids = source.part(split).table().ids
+        rows = [unclaimed.pop(i if i in unclaimed else id_in_split(split, i)) for i in ids]
+        part = parts[split] = table.select(rows)
+        if own_ids and part.ids != ids:
+            graphs = (replace(graph, id=i) for graph, i in zip(part, ids, strict=True))
+            parts[split] = GraphTable.of_graphs(graphs, table.vocabulary)
+            parts[split].is_declared = table.is_declared
+    return parts
 
 
 _JOBS = (

@@ -10,7 +10,8 @@ from typing import Any
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from sgg.cli.options import add_reading_arguments, open_data, positive
+from sgg.cli.options import add_reading_arguments, open_data, positive, warn_of_unused_options
+from sgg.formats.image_files import composed
 from sgg.structures.errors import ConfigError, DataError, list_some, suggest
 from sgg.structures.graph import SceneGraph
 from sgg.visualize.gallery import PAGE_NAME, open_gallery
@@ -42,9 +43,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not 0 <= args.show_from <= 1:
         raise ConfigError(f"--show-from is {args.show_from}. Give a number from 0 to 1.")
-    graphs: Iterable[SceneGraph] = open_data(args, args.data, args.split)
-    if args.id:
-        graphs = _only(graphs, args.id, args.data)
+    source = open_data(args, args.data, args.split)
+    warn_of_unused_options(args, source)
+    graphs = _only(source, args.id, args.data) if args.id else source
     predicates: set[str] = set()
     with (
         open_gallery(args.out, top=args.top, format=args.format) as gallery,
@@ -71,7 +72,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _only(graphs: Iterable[SceneGraph], ids: Collection[str], data: str) -> list[SceneGraph]:
-    chosen = [graph for graph in graphs if graph.id in ids]
-    if missing := sorted(set(ids) - {graph.id for graph in chosen}):
+    wanted = set(map(composed, ids))
+    chosen = [graph for graph in graphs if composed(graph.id) in wanted]
+    if missing := sorted(wanted - {composed(graph.id) for graph in chosen}):
         raise DataError(f"{data}: has no image {list_some(missing)}. Check --id and --split.")
     return chosen

@@ -5,22 +5,26 @@ A reader's errors name the reading options.
 
 import argparse
 import logging
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from sgg.evaluation.api import DETECTION, Scorer
+from sgg.evaluation.api import DETECTION, Scorer, UnknownNames
+from sgg.evaluation.inputs import as_predictions
 from sgg.evaluation.rules import DEFAULT_KS, Rules
 from sgg.formats import catalog
 from sgg.formats.api import GraphSource, read
-from sgg.formats.base import SPLITS, VG_VAL_IMAGES
-from sgg.formats.legacy.custom_prediction import TEST_SIZE
+from sgg.formats.base import SPLITS, TEST_SIZE, VG_VAL_IMAGES
+from sgg.formats.records import clean_name
 from sgg.formats.vocabulary_file import read_vocabulary, vg150
-from sgg.io.text import UTF8
+from sgg.io.text import UTF8, read_json
 from sgg.structures.errors import ConfigError
 from sgg.structures.graph import MAX_SIDE
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
 
 
 def add_reading_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -49,6 +53,19 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> argparse._Argument
         metavar=("W", "H"),
         help="read Open Images without its images, as if all had this size",
     )
+    add(
+        "--test-size",
+        type=int,
+        nargs=2,
+        default=TEST_SIZE,
+        metavar=("MIN", "MAX"),
+        help="how custom_prediction.json's images were resized (default: 600 1000; none: 0 0)",
+    )
+    add(
+        "--vocabulary",
+        metavar="FILE",
+        help="all of the data's labels and predicates, or the word vg150 (default: its own)",
+    )
     return group
 
 
@@ -60,12 +77,43 @@ def open_data(
         data,
         split=split,
         images=args.images,
-        encoding=args.encoding,
         decimal=args.decimal,
         val_images=args.val_images,
         assumed_size=args.assume_size and tuple(args.assume_size),
-        **options,
+        test_size=tuple(args.test_size),
+        **{"encoding": args.encoding, "vocabulary": _vocabulary(args)} | options,
     )
+
+
+def warn_of_unused_options(args: argparse.Namespace, *sources: GraphSource) -> None:
+    """Warn of each reading option that is given, and means nothing to any of the sources."""
+    for flag, is_given, reader in (
+        ("--test-size", tuple(args.test_size) != TEST_SIZE, "custom-prediction"),
+        ("--val-images", args.val_images != VG_VAL_IMAGES, "vg150"),
+    ):
+        if is_given and all(source.format_name != reader for source in sources):
+            logger.warning("%s has no effect: it is for files in the format %s.", flag, reader)
+    if args.split and not any(source.splits for source in sources):
+        logger.warning("--split leaves no image out, since no file that is read holds splits.")
+
+
+def read_renames(args: argparse.Namespace) -> dict[str, str]:
+    """Return the new names that each `--rename` gives, as OLD=NEW or in a JSON file."""
+    pairs: list[tuple[str, str]] = []
+    for entry in args.rename:
+        if "=" in entry and not os.path.isfile(entry):  # noqa: PTH113
+            pairs.append(entry.partition("=")[::2])
+        elif not os.path.exists(entry):  # noqa: PTH110
+            raise ConfigError(
+                f"--rename {entry}: is neither OLD=NEW nor a file. Give one of those."
+            )
+        else:
+            pairs += read_json(Path(entry), dict[str, str], args.encoding).items()
+    renames: dict[str, str] = {}
+    for old, new in ((clean_name(old), clean_name(new)) for old, new in pairs):
+        if not new or renames.setdefault(old, new) != new:
+            raise ConfigError(f"--rename gives {old!r} no name, or two. Give it one.")
+    return renames
 
 
 def positive(text: str) -> int:
@@ -110,19 +158,22 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, formats: Sequence[str
     )
     add("--zero-shot", type=Path, metavar="FILE", help="a fixed list of zero-shot triplets instead")
     add(
-        "--vocabulary",
-        metavar="FILE",
-        help="all labels and predicates, or the word vg150 (default: DATA's own)",
+        "--rename",
+        action="append",
+        default=[],
+        metavar="OLD=NEW",
+        help="DATA's name for a predicted class; or a JSON file of {old: new}. Repeatable",
+    )
+    add(
+        "--unknown-names",
+        choices=list(map(str, UnknownNames)),
+        default="error",
+        help="what a predicted name outside the vocabulary counts as (default: error)",
     )
     add("--no-map", action="store_true", help="leave out the objects' mAP50")
 
     add_reading_arguments(parser).add_argument(
-        "--test-size",
-        type=int,
-        nargs=2,
-        default=TEST_SIZE,
-        metavar=("MIN", "MAX"),
-        help="how custom_prediction.json's images were resized (default: 600 1000; none: 0 0)",
+        "--pred-encoding", metavar="ENCODING", help="of the predictions (default: --encoding)"
     )
 
     output = parser.add_argument_group("output")
@@ -138,22 +189,26 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, formats: Sequence[str
     )
 
 
-def open_scorer(args: argparse.Namespace) -> Scorer:
+def open_scorer(args: argparse.Namespace, *predictions: GraphSource) -> Scorer:
     """Return a scorer of the ground truth DATA, with the scoring options of the command line."""
     if args.no_map and args.protocol == DETECTION:
         raise ConfigError(f"--protocol {DETECTION} measures only mAP50. Leave --no-map out.")
-    truth = open_graphs(args, args.data, args.split)
+    truth = _open_graphs(args, args.data, args.split)
     if truth.splits and truth.options.split is None and len(truth.splits) > 1:
         raise ConfigError(
             f"{args.data} holds the splits {', '.join(truth.splits)}. Choose one with --split."
         )
     train, zero_shot = None, args.zero_shot
     if args.train:
-        train = open_graphs(args, args.train, None)
+        train = _open_graphs(args, args.train, None)
         if "train" in train.splits and train.options.split is None:
-            train = open_graphs(args, args.train, "train")
+            train = _open_graphs(args, args.train, "train")
     elif zero_shot is None and args.protocol != DETECTION:
         zero_shot = catalog.zero_shot_file(args.data)
+    with as_predictions():
+        for source in predictions:
+            _ = source.format_name  # an unreadable file is refused before the long work
+    warn_of_unused_options(args, truth, *predictions, *filter(None, [train]))
     return Scorer(
         truth,
         args.protocol,
@@ -164,7 +219,8 @@ def open_scorer(args: argparse.Namespace) -> Scorer:
         vocabulary=_vocabulary(args),
         iou_threshold=args.iou,
         without=["mAP50"] if args.no_map else [],
-        test_size=tuple(args.test_size),
+        rename=read_renames(args),
+        unknown_names=args.unknown_names,
     )
 
 
@@ -174,13 +230,22 @@ def print_notes(args: argparse.Namespace, notes: Iterable[str]) -> None:
     if args.format == "text" and not args.json:
         print("", *lines, sep="\n")
     else:
-        logging.getLogger(__name__).info("%s", "\n".join(lines))
+        logger.info("%s", "\n".join(lines))
 
 
-def open_graphs(args: argparse.Namespace, name: str, split: str | None) -> GraphSource:
-    """Open ground truth or predictions for scoring."""
+def open_predictions(args: argparse.Namespace, name: str) -> GraphSource:
+    """Open predictions for scoring."""
+    options = {"encoding": args.pred_encoding or args.encoding}
+    if args.rename or args.unknown_names == UnknownNames.WRONG:
+        options["vocabulary"] = None  # or the reader would refuse the names before the scorer
+    return _open_graphs(args, name, args.split, **options)
+
+
+def _open_graphs(
+    args: argparse.Namespace, name: str, split: str | None, **options: Any
+) -> GraphSource:
     relations = args.protocol != DETECTION  # a detector is tested on images without relations too
-    return open_data(args, name, split, vocabulary=_vocabulary(args), relations=relations)
+    return open_data(args, name, split, relations=relations, **options)
 
 
 def _vocabulary(args: argparse.Namespace) -> Vocabulary | None:

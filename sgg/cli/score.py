@@ -5,7 +5,13 @@ import json
 import logging
 from pathlib import Path
 
-from sgg.cli.options import DATA_HELP, add_scoring_arguments, open_graphs, open_scorer, print_notes
+from sgg.cli.options import (
+    DATA_HELP,
+    add_scoring_arguments,
+    open_predictions,
+    open_scorer,
+    print_notes,
+)
 from sgg.evaluation.api import DETECTION
 from sgg.evaluation.evaluator import Scores
 from sgg.evaluation.reporting import score_tables
@@ -39,9 +45,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _check(args)
-    predictions = open_graphs(args, args.predictions, args.split)
+    predictions = open_predictions(args, args.predictions)
     worst = WorstImages(WORST_IMAGES)
-    scores = open_scorer(args).run(predictions, [worst.watch] if args.report else []).compute()
+    scorer = open_scorer(args, predictions)
+    scores = scorer.run(predictions, [worst.watch] if args.report else []).compute()
     if args.json:
         print(json.dumps(scores.to_dict(), indent=1))
     elif args.format == "original":

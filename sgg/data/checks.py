@@ -342,11 +342,13 @@ def full_check(
     first = next(iter(splits.values()))
     inspector = PhotoInspector(upright=first.format_name != "vg150")
     found: list[Fault] = []
+    warned: list[Fault] = []
     tables: dict[str, GraphTable] = {}
     for split, source in splits.items():
         file = str(source.path)
         table, reading = source.read_lenient(sized=photos)
         found += reading.faults
+        warned += reading.warnings.values()
         found += _annotation_faults(table, reading, vocabulary)
         if photos:
             found += inspector.faults(table, file, split)
@@ -363,7 +365,7 @@ def full_check(
     return Findings(
         images=sum(map(len, tables.values())),
         faults=[fault for fault in found if fault.kind not in _OFTEN_RIGHT],
-        warnings=[fault for fault in found if fault.kind in _OFTEN_RIGHT],
+        warnings=[*dict.fromkeys(warned), *(f for f in found if f.kind in _OFTEN_RIGHT)],
     )
 
 

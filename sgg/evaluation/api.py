@@ -1,7 +1,8 @@
 """`score` and `Scorer`: scoring a stream of predictions against ground truth held in memory."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,17 +13,21 @@ from sgg.evaluation.evaluator import Evaluator, Scores
 from sgg.evaluation.input_checks import SanityChecker
 from sgg.evaluation.inputs import (
     Graphs,
+    as_predictions,
     load_truth,
     name_of,
     opened,
     prediction_batches,
+    renamed,
     repeated_id,
 )
 from sgg.evaluation.matching import OPEN_IMAGES_TRIPLETS, Matches
 from sgg.evaluation.rules import DEFAULT_KS, Rules
 from sgg.evaluation.zero_shot import ZeroShot, read_zero_shot
 from sgg.formats.api import GraphSource
-from sgg.formats.legacy.custom_prediction import TEST_SIZE
+from sgg.formats.base import ReadOptions
+from sgg.formats.joins import JoinCheck
+from sgg.formats.records import clean_name
 from sgg.formats.table import GraphTable
 from sgg.formats.vocabulary_file import read_vocabulary
 from sgg.io.text import UTF8
@@ -40,6 +45,13 @@ Watcher = Callable[[Matches], None]  # is called with each batch of images
 Choice = TypeVar("Choice", bound=StrEnum)
 
 
+class UnknownNames(StrEnum):
+    """What a predicted name outside a given or declared vocabulary counts as."""
+
+    ERROR = "error"
+    WRONG = "wrong"
+
+
 def score(truth: Graphs, predictions: Graphs, protocol: str, **options: Any) -> Scores:
     """Score predictions against the ground truth. Images are joined by id.
 
@@ -48,7 +60,8 @@ def score(truth: Graphs, predictions: Graphs, protocol: str, **options: Any) -> 
         predictions: likewise. They may come in any order, and are read once.
         protocol: "predcls", "sgcls", "sgdet", or "detection" for objects alone.
         **options: those of `Scorer`: `rules`, `ks`, `train`, `zero_shot`, `vocabulary`,
-            `iou_threshold`, `without` and `test_size`.
+            `iou_threshold`, `without`, `test_size`, `rename`, `unknown_names` and
+            `pred_encoding`.
 
     Returns:
         The metrics as fractions by name, such as `scores["R@50"]`, and tables of details.
@@ -74,7 +87,11 @@ class Scorer:
         iou_threshold: the minimum IoU of a match.
         without: the registered names of metrics to leave out.
         test_size: the short and longest side of the images in the original's
-            custom_prediction.json.
+            custom_prediction.json; by default those of its reader, 600 and 1000.
+        rename: maps predicted labels and predicates to the ground truth's.
+        unknown_names: "wrong" counts a predicted name outside the vocabulary as a wrong answer,
+            in place of an "error".
+        pred_encoding: the encoding of the predictions' file.
 
     Raises:
         ConfigError, DataError: as in `score`.
@@ -92,20 +109,23 @@ class Scorer:
         vocabulary: Vocabulary | str | Path | None = None,
         iou_threshold: float = 0.5,
         without: Iterable[str] = (),
-        test_size: tuple[int, int] = TEST_SIZE,
+        test_size: tuple[int, int] | None = None,
+        rename: Mapping[str, str] | None = None,
+        unknown_names: str = UnknownNames.ERROR,
+        pred_encoding: str | None = None,
     ) -> None:
         self._protocol = None if protocol == DETECTION else _chosen(Protocol, protocol, DETECTION)
-        self._test_size = test_size
+        self._reading = {"test_size": test_size, "encoding": pred_encoding}
+        self._renames = {clean_name(old): clean_name(new) for old, new in (rename or {}).items()}
+        self._refuses_names = _chosen(UnknownNames, unknown_names) is UnknownNames.ERROR
         self._options: dict[str, Any] = {
             "rules": _chosen(Rules, rules),
             "ks": tuple(ks),
             "iou_threshold": iou_threshold,
             "without": tuple(without),
         }
-        if min(test_size) < 1 and any(test_size):
-            raise ConfigError(
-                f"The test size is {test_size}. Give two sides in pixels, or 0 and 0."
-            )
+        if test_size is not None:
+            ReadOptions(test_size=test_size)  # refuses a bad one before the truth is read
         if isinstance(vocabulary, str | Path):
             vocabulary = read_vocabulary(vocabulary)
         truth = opened(truth)
@@ -131,9 +151,11 @@ class Scorer:
         """Return an evaluator that has seen every image. A missing prediction scores zero."""
         evaluator = self.evaluator()
         closed = self.truth.is_closed
-        checker = SanityChecker(self.setup, closed=closed, harmless=self._trained_names)
+        checker = SanityChecker(
+            self.setup, closed=closed, harmless=self._trained_names, refuses=self._refuses_names
+        )
         try:
-            for truth, predicted, answered in self._joined(opened(predictions)):
+            for truth, predicted, answered in self._joined(opened(predictions, **self._reading)):
                 matches = evaluator.update_many(truth, predicted, np.full(len(truth), not answered))
                 if answered:
                     checker.watch(truth, predicted)
@@ -179,21 +201,25 @@ class Scorer:
             # Its triplets are among the predicates of as many pairs.
             keep = OPEN_IMAGES_TRIPLETS * len(self.truth.vocabulary.predicates)
         lines: dict[int, int | None] = {}
-        for batch in prediction_batches(
-            predictions, self.truth, keep=keep, test_size=self._test_size
-        ):
-            rows = self.truth.rows_of(batch)
-            for image, row in enumerate(rows):
-                if row in lines:
-                    raise repeated_id(batch, image, lines[row])
-                lines[row] = batch.images[image].line
-            yield self.truth.graphs.select(rows), batch, True
+        name = name_of(predictions, "the predictions")
+        check = JoinCheck(self.truth.index, self.truth.graphs.source, name)
+        with as_predictions():
+            batches = prediction_batches(predictions, self.truth, keep=keep)
+            for batch in renamed(batches, self._renames, name) if self._renames else batches:
+                rows = self.truth.rows_of(batch)
+                for image, (row, info) in enumerate(zip(rows, batch.images, strict=True)):
+                    if row in lines:
+                        raise repeated_id(batch, image, lines[row])
+                    lines[row] = info.line
+                    check.photos(info.id, row, info.image)
+                yield self.truth.graphs.select(rows), batch, True
+        check.warn()
         if rows := [row for row in range(len(self.truth)) if row not in lines]:
             truth = self.truth.graphs.select(rows)
             logger.warning(
                 "%s: has no prediction for %s of the %s images, the first being %s. All that is "
                 "in them counts as missed.",
-                name_of(predictions, "the predictions"),
+                name,
                 f"{len(rows):,}",
                 f"{len(self.truth):,}",
                 truth.images[0].id,
@@ -204,8 +230,9 @@ class Scorer:
 def _chosen(cls: type[Choice], name: str, *others: str) -> Choice:
     choices = [*map(str, cls), *others]
     if name not in choices:
+        noun = re.sub(r"\B(?=[A-Z])", " ", cls.__name__).lower().removesuffix("s")
         raise ConfigError(
-            f"{name!r} is not among the {cls.__name__.lower().removesuffix('s')} choices."
+            f"{name!r} is not among the {noun} choices."
             f"{suggest(str(name), choices)} Choose {', '.join(choices)}."
         )
     return cls(name)

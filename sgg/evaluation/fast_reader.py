@@ -1,5 +1,6 @@
 """Reading a graph file straight into flat arrays. A SceneGraph per line would double the time."""
 
+import os
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ import numpy as np
 from sgg.formats.api import GraphSource
 from sgg.formats.base import Source
 from sgg.formats.builtin.graph_file import photo_of, read_records
-from sgg.formats.image_files import PhotoFinder
+from sgg.formats.image_files import PhotoFinder, portable
 from sgg.formats.records import MAX_OBJECTS, ImageRecord, clean_name
 from sgg.structures.packed import (
     BATCH_ROWS,
@@ -42,9 +43,9 @@ class _Faulty(Exception):
 
 def _batches(source: Source, name_index: NameIndex, photos: bool) -> Iterator[PackedGraphs]:
     finder, names = PhotoFinder(source), [*map(_AsWritten, name_index.values())]
-    batch = _BatchBuilder(*names)
+    batch, folder = _BatchBuilder(*names), str(source.folder)
     for line, record, _ in read_records(source):
-        photo = photo_of(record, finder, source) if photos else None
+        photo = photo_of(record, finder, source) if photos else _as_written(record, folder)
         size = record.width or None, record.height or None
         info = ImageInfo(str(record.id).strip(), *size, photo, line)
         if source.faults or not info.id or len(record.objects) > MAX_OBJECTS:
@@ -57,6 +58,11 @@ def _batches(source: Source, name_index: NameIndex, photos: bool) -> Iterator[Pa
         raise _Faulty
     if batch.rows:
         yield batch.finish(source, name_index)
+
+
+def _as_written(record: ImageRecord, folder: str) -> str | None:
+    """Return the path of a record's photo, without looking for it on the disk."""
+    return record.image and os.path.normpath(os.path.join(folder, portable(record.image)))  # noqa: PTH118
 
 
 class _AsWritten(dict[str | int, int]):

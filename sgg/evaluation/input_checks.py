@@ -28,11 +28,18 @@ class UnknownName:
     where: str
     known: tuple[str, ...]
 
-    def error(self) -> DataError:
+    def error(self, hint: str = "Correct it, or give a vocabulary that has it.") -> DataError:
         return DataError(
             f"{self.where}: the {self.kind} {self.name!r} is not in the vocabulary."
-            f"{suggest(self.name, self.known)} Correct it, or give a vocabulary that has it."
+            f"{suggest(self.name, self.known)} {hint}"
         )
+
+
+def encoding_hint(*predicted: str) -> str:
+    """Return a hint for names or ids that the ground truth lacks, if they may be garbled."""
+    if all(map(str.isascii, predicted)):
+        return ""
+    return " If letters are garbled, name the predictions' encoding with --pred-encoding."
 
 
 def unknown_names(graphs: PackedGraphs, vocabulary: Vocabulary) -> Iterator[UnknownName]:
@@ -110,12 +117,17 @@ _FRAMES: dict[str, Callable[[Sizes], Sizes]] = {
 class SanityChecker:
     """Inspects one file of predictions, and then warns once of each kind of likely mistake.
 
-    If the vocabulary is `closed`, a name outside it is an error, unless only its case is wrong.
+    If the vocabulary is `closed`, a name outside it is an error, unless only its case is wrong,
+    or the checker never `refuses`.
     `harmless` names are outside an open vocabulary, but known from the training set.
     """
 
-    def __init__(self, setup: Setup, *, closed: bool, harmless: frozenset[str]) -> None:
+    def __init__(
+        self, setup: Setup, *, closed: bool, harmless: frozenset[str], refuses: bool = True
+    ) -> None:
         self._setup, self._closed, self._harmless = setup, closed, harmless
+        self._refuses = closed and refuses
+        self._resized: list[str] = []
         self._names_met: set[tuple[str, str]] = set()
         self._miscased: list[UnknownName] = []
         self._unknown: list[UnknownName] = []
@@ -125,6 +137,7 @@ class SanityChecker:
 
     def watch(self, truth: PackedGraphs, predicted: PackedGraphs) -> None:
         self._watch_names(predicted)
+        self._resized += _other_sizes(truth, predicted)
         if self._setup.gives_boxes:
             self._moved += map(predicted.where, _images_with_other_boxes(truth, predicted))
         if self._setup.protocol is not None:
@@ -144,8 +157,11 @@ class SanityChecker:
             self._names_met.add((unknown.kind, unknown.name))
             if _plain(unknown.name) in map(_plain, unknown.known):
                 self._miscased.append(unknown)
-            elif self._closed:
-                raise unknown.error()
+            elif self._refuses:
+                raise unknown.error(
+                    "Map it to a name that is with --rename OLD=NEW, or count such names as wrong "
+                    f"with --unknown-names wrong.{encoding_hint(unknown.name)}"
+                )
             else:
                 self._unknown.append(unknown)
 
@@ -160,9 +176,13 @@ class SanityChecker:
                 first = _first_of(found, "differs from a known one only in letter case or spacing")
                 yield f"{first} Names are compared exactly, so spell them as the ground truth does."
             if found := [name for name in self._unknown if name.kind == kind]:
-                first = _first_of(found, "never occurs in the ground truth, so it cannot be right")
+                cause = "never occurs in the ground truth, so it cannot be right"
                 hint = "Give --vocabulary to tell a misspelt name from a class these images lack."
-                yield f"{first} {hint}"
+                if self._closed:
+                    cause = "is not in the vocabulary, and counts as wrong"
+                    hint = "--rename OLD=NEW maps it to a name that is."
+                garbled = encoding_hint(*(unknown.name for unknown in found))
+                yield f"{_first_of(found, cause)} {hint}{garbled}"
 
     def _on_scores(self) -> Iterator[str]:
         if self._unscored:
@@ -195,11 +215,9 @@ class SanityChecker:
                     f"{hint}"
                 )
                 return
-        cause = (
-            _better_reading(truth, predicted)
-            or _inverted(predicted)
-            or _other_size(truth, predicted)
-        )
+        cause = _better_reading(truth, predicted) or _inverted(predicted)
+        if self._resized and not cause:
+            cause = f"{self._resized[0]} (images like this: {len(self._resized):,})"
         if cause:
             yield f"{predicted.source}: the boxes are probably {cause}. {hint}"
 
@@ -251,14 +269,13 @@ def _inverted(predicted: PackedGraphs) -> str | None:
     return f"in the form {_XYWH}: {count:,} of {len(predicted.boxes):,} end before they begin"
 
 
-def _other_size(truth: PackedGraphs, predicted: PackedGraphs) -> str | None:
+def _other_sizes(truth: PackedGraphs, predicted: PackedGraphs) -> Iterator[str]:
     for image in np.flatnonzero((abs(truth.sizes - predicted.sizes) > GIVEN_BOX_PIXELS).any(1)):
         true, own = truth.images[int(image)], predicted.images[int(image)]
-        return (
+        yield (
             f"in a resized frame: image {own.id} is {own.width} by {own.height} here, "
             f"and {true.width} by {true.height} in the ground truth"
         )
-    return None
 
 
 def _better_reading(truth: PackedGraphs, predicted: PackedGraphs) -> str | None:

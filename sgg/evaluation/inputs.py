@@ -1,23 +1,29 @@
 """Loading ground truth and predictions from any source into flat arrays."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
 from sgg.evaluation.fast_reader import graph_file_batches
-from sgg.evaluation.input_checks import unknown_names
+from sgg.evaluation.input_checks import encoding_hint, unknown_names
 from sgg.formats.api import GraphSource, read
 from sgg.formats.base import Source
+from sgg.formats.joins import ImageIndex
 from sgg.formats.legacy.custom_prediction import CustomFile
 from sgg.formats.legacy.eval_results import ResultsFile
 from sgg.formats.table import declared_vocabulary
-from sgg.structures.errors import DataError, suggest
+from sgg.structures.errors import DataError, list_some, suggest
 from sgg.structures.graph import SceneGraph
 from sgg.structures.packed import BATCH_ROWS, NameIndex, PackedGraphs, batch_rows
 from sgg.structures.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
 
 _IDS_SEARCHED = 2_000  # for the nearest to an unknown one
 
@@ -42,48 +48,46 @@ class GroundTruth:
         self.graphs, self.vocabulary = graphs, declared
         for unknown in unknown_names(graphs, declared):
             raise unknown.error()
-        self.rows: dict[str, int] = {}
-        for row, info in enumerate(graphs.images):
-            if (first := self.rows.setdefault(info.id, row)) != row:
+        self.ids = [info.id for info in graphs.images]
+        self.index = ImageIndex(self.ids, (info.image for info in graphs.images))
+        for row, image_id in enumerate(self.ids):
+            if (first := self.index.with_id(image_id)[0]) != row:
                 raise repeated_id(graphs, row, graphs.images[first].line)
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.graphs)
 
     def rows_of(self, predicted: PackedGraphs) -> list[int]:
         """Return the ground truth's row for each predicted image."""
-        for image, info in enumerate(predicted.images):
-            if info.id not in self.rows:
-                raise self.unknown_id(predicted.where(image), info.id)
-        return [self.rows[info.id] for info in predicted.images]
+        found = [self.index.with_id(info.id) for info in predicted.images]
+        if not all(found):
+            image = found.index([])
+            raise self.unknown_id(predicted.where(image), predicted.images[image].id)
+        return [rows[0] for rows in found]
 
     def row_of_photo(self, photo: str) -> int | None:
-        """Return the row of the one image whose id or photo has this path or file name."""
+        """Return the row of the one image whose id or photo has this path, or ends as it does."""
         path = PurePosixPath(photo)
-        for image_id in (photo, photo.removesuffix(path.suffix)):
-            if image_id in self.rows:
-                return self.rows[image_id]
-        rows = self._by_file_name.get(path.name) or self._by_file_name.get(path.stem, [])
+        rows = self.index.with_id(photo) or self.index.with_id(photo.removesuffix(path.suffix))
+        rows = rows or self.index.with_path(photo) or self._ids_as_paths.with_path(photo)
+        rows = rows or self._ids_as_paths.with_path(photo.removesuffix(path.suffix))
         return rows[0] if len(rows) == 1 else None
 
     def unknown_id(self, where: str, image_id: str) -> DataError:
         return DataError(
             f"{where}: {self.graphs.source} has no image with this id.{self._hint(image_id)} "
             "Use the ground truth's ids, and check that both files are of the same split."
+            f"{encoding_hint(image_id)}"
         )
 
     @cached_property
-    def _by_file_name(self) -> dict[str, list[int]]:
-        rows: dict[str, list[int]] = {}
-        for row, info in enumerate(self.graphs.images):
-            for name in {PurePosixPath(info.id).name, info.image.name if info.image else ""}:
-                rows.setdefault(name, []).append(row)
-        return rows
+    def _ids_as_paths(self) -> ImageIndex:
+        return ImageIndex(self.ids, self.ids)
 
     def _hint(self, image_id: str) -> str:
         if (row := self.row_of_photo(image_id)) is not None:
             return f" Did you mean {self.graphs.images[row].id!r}?"
-        ids = list(self.rows)[:_IDS_SEARCHED]
+        ids = self.ids[:_IDS_SEARCHED]
         near = "" if image_id.isdecimal() and ids[0].isdecimal() else suggest(image_id, ids)
         return near or f" Its first is {ids[0]!r}."
 
@@ -99,9 +103,43 @@ def repeated_id(graphs: PackedGraphs, image: int, first_line: int | None) -> Dat
 Graphs = Iterable[SceneGraph] | str | Path
 
 
-def opened(graphs: Graphs) -> Iterable[SceneGraph]:
-    """Return the graphs, opening them first if they are a path."""
-    return read(graphs) if isinstance(graphs, str | Path) else graphs
+def opened(graphs: Graphs, **options: Any) -> Iterable[SceneGraph]:
+    """Return the graphs, opening a path first. `options` that are not None replace a reader's."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if given and isinstance(graphs, GraphSource):
+        return GraphSource(graphs.path, replace(graphs.options, **given), name=graphs.name)
+    return read(graphs, **given) if isinstance(graphs, str | Path) else graphs
+
+
+@contextmanager
+def as_predictions() -> Iterator[None]:
+    """Make a reader's errors name the option for the predictions' encoding."""
+    try:
+        yield
+    except DataError as error:
+        error.args = (str(error).replace("--encoding", "--pred-encoding"),)
+        raise
+
+
+def renamed(
+    batches: Iterable[PackedGraphs], renames: Mapping[str, str], name: str
+) -> Iterator[PackedGraphs]:
+    """Yield the batches with new names for some labels and predicates, each renamed once."""
+    unused = dict(renames)
+    for batch in batches:
+        columns = {}
+        for column, numbering in batch.name_index.items():
+            numbers, size = getattr(batch, column), len(numbering)
+            new, counts = np.arange(size), np.bincount(numbers, minlength=size)
+            for old in renames:
+                if (number := numbering.get(old, size)) < size and counts[number]:
+                    new[number] = numbering[renames[old]]
+                    unused.pop(old, None)
+            columns[column] = new[numbers]
+        yield replace(batch, **columns)
+    if unused:
+        listed = list_some([repr(old) for old in unused])
+        logger.warning("%s: never predicts %s, so renaming that has no effect.", name, listed)
 
 
 def name_of(graphs: Iterable[SceneGraph], otherwise: str) -> str:
@@ -123,7 +161,7 @@ def load_truth(graphs: Iterable[SceneGraph], vocabulary: Vocabulary | None) -> G
 
 
 def prediction_batches(
-    graphs: Iterable[SceneGraph], truth: GroundTruth, *, keep: int, test_size: tuple[int, int]
+    graphs: Iterable[SceneGraph], truth: GroundTruth, *, keep: int
 ) -> Iterator[PackedGraphs]:
     """Yield the predictions in batches. Dense legacy outputs keep their `keep` best triplets."""
     name, name_index = name_of(graphs, "the predictions"), NameIndex(truth.vocabulary)
@@ -134,9 +172,7 @@ def prediction_batches(
         if graphs.format_name == "eval-results":
             graphs = _with_true_ids(ResultsFile(source), truth, keep, name)
         elif graphs.format_name == "custom-prediction":
-            graphs = CustomFile(source).predictions(
-                keep, test_size, partial(_identify, truth, name)
-            )
+            graphs = CustomFile(source).predictions(keep, partial(_identify, truth, name))
     return _batches(graphs, name, name_index)
 
 
@@ -178,7 +214,7 @@ def _with_true_ids(
     for position, (own, predicted) in enumerate(
         zip(results.truths(), results.predictions(keep), strict=False)
     ):
-        named = truth.row_of_photo(own.image.name) if own.image else None
+        named = truth.row_of_photo(own.image.as_posix()) if own.image else None
         row = position if named is None else named
         if row >= len(truth) or sorted(known[labels[starts[row] : starts[row + 1]]]) != sorted(
             own.labels

@@ -63,7 +63,13 @@ def read(source: str | Path, *, images: str | Path | None = None, **options: Any
     return GraphSource(path, chosen, name=Path(path.name.removesuffix(".gz")).stem)
 
 
-def write(path: str | Path, graphs: Iterable[SceneGraph], *, to: str = "graphs") -> None:
+def write(
+    path: str | Path,
+    graphs: Iterable[SceneGraph],
+    *,
+    to: str = "graphs",
+    vocabulary: Vocabulary | None = None,
+) -> None:
     """Write graphs as they come. The file appears whole or not at all.
 
     Args:
@@ -71,12 +77,17 @@ def write(path: str | Path, graphs: Iterable[SceneGraph], *, to: str = "graphs")
         graphs: any iterable. If it is a reader or a table whose source declares a vocabulary, a
             graph file gets NAME.vocabulary.json beside it.
         to: the name of a writable format.
+        vocabulary: the names to declare, for graphs that have left their reader, as a list has.
 
     Raises:
         ConfigError: there is no format of that name.
         DataError: the format is read-only, or cannot hold one of the graphs.
         OutputError: the file cannot be written.
     """
+    if isinstance(graphs, GraphSource) and not graphs.vocabulary:
+        vocabulary = vocabulary or graphs.options.vocabulary
+    if vocabulary:
+        graphs = GraphTable.of_graphs(graphs, vocabulary)
     writer(to).write(Path(path), {"train": graphs}, getattr(graphs, "vocabulary", None))
 
 
@@ -99,6 +110,7 @@ class GraphSource:
         self.counts: Mapping[str, int] = {}  # what reading left out or changed, once it has ended
         self.files: list[Path] = []  # what the table was read from, once it has been
         self._tables: dict[bool, table_cache.Cached] = {}
+        self._warned: list[Fault] = []
 
     @cached_property
     def format_name(self) -> str:
@@ -137,6 +149,10 @@ class GraphSource:
             self._tables[sized] = self._build(sized=sized)
         table, entry = self._tables[sized]
         self._report(entry.counts)
+        for warning in entry.warnings:  # a cached table is not read, and must still give them
+            if warning not in self._warned:
+                logger.warning("%s", warning)
+        self._warned = entry.warnings
         self.files = [Path(path) for path in entry.watched]
         return table
 
@@ -146,8 +162,8 @@ class GraphSource:
         return GraphSource(path, replace(self.options, split=split), name=f"{self.name} {split}")
 
     def read_lenient(self, *, sized: bool = False) -> tuple[GraphTable, Source]:
-        """Return the file's valid graphs, and the `Source` that holds its faults, unraised."""
-        source = Source(self.path, self.options)
+        """Return the file's valid graphs, and the `Source` that holds its faults and warnings."""
+        source = Source(self.path, self.options, is_quiet=True)
         graphs = self._open(source).graphs
         table = GraphTable.of_graphs(with_size_if_known(g, source) if sized else g for g in graphs)
         self._report(source.counts)
@@ -168,8 +184,14 @@ class GraphSource:
         contents = self._open(source)
         graphs = (with_size(graph, source) if sized else graph for graph in contents.graphs)
         table = GraphTable.of_graphs(self._valid_graphs(graphs, source), contents.vocabulary)
+        self._warned = list(source.warnings.values())
         entry = table_cache.CacheEntry(
-            self.format_name, table.vocabulary, table.is_declared, source.counts, source.watched
+            self.format_name,
+            table.vocabulary,
+            table.is_declared,
+            source.counts,
+            source.watched,
+            self._warned,
         )
         return table_cache.store(source, f"{sized=}", table, entry)
 

@@ -1,5 +1,6 @@
 """The `Format` interface, its registry, and the `Source` that a format reads from."""
 
+import logging
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -13,13 +14,16 @@ import msgspec
 
 from sgg.io.hashing import Stamp, stamp
 from sgg.io.text import UTF8, open_text, read_json, read_start, read_text
-from sgg.structures.errors import DataError, list_some
+from sgg.structures.errors import ConfigError, DataError, list_some
 from sgg.structures.graph import SceneGraph
 from sgg.structures.registry import Registry, WithOptions
 from sgg.structures.vocabulary import Vocabulary
 
+logger = logging.getLogger(__name__)
+
 SPLITS = ("train", "val", "test")
 VG_VAL_IMAGES = 5000
+TEST_SIZE = (600, 1000)  # INPUT.MIN_SIZE_TEST and MAX_SIZE_TEST of the original's configs
 _HEAD_CHARACTERS = 2**16
 _BINARY_STARTS = (b"\x89HDF", b"PK\x03\x04", b"\x80", b"\x89PNG", b"\xff\xd8\xff")
 
@@ -35,11 +39,19 @@ class ReadOptions:
     decimal: str | None = None  # "." or ",", for a CSV whose numbers could mean either
     assumed_size: tuple[int, int] | None = None  # for boxes in fractions, with no photo at hand
     default_label: str | None = None  # for a graph file's objects that have no label
+    # The short and longest side of custom_prediction.json's resized images; (0, 0) for none.
+    test_size: tuple[int, int] = TEST_SIZE
     # The rest is for the VG150 files.
     val_images: int = VG_VAL_IMAGES
     relations: bool = True  # leave out images without relations, before the validation cut
     overlapping_only: bool = False  # in the training split, only relations whose boxes overlap
     keep_all: bool = False  # cut the splits as `relations` does, but leave no image out
+
+    def __post_init__(self) -> None:
+        if min(self.test_size) < 1 and any(self.test_size):
+            raise ConfigError(
+                f"The test size is {self.test_size}. Give two sides in pixels, or 0 and 0."
+            )
 
 
 @dataclass(frozen=True)
@@ -81,6 +93,8 @@ class Source:
     # For an image that lost a faulty relation, where the file has those that remain.
     relation_rows: dict[str, list[int]] = field(default_factory=dict)
     watched: dict[str, Stamp] = field(default_factory=dict)  # what the result depends on
+    warnings: dict[str, Fault] = field(default_factory=dict)  # the first of each kind
+    is_quiet: bool = False  # whether the caller shows the warnings itself
 
     def fault(self, kind: str, record: str, message: str) -> None:
         """Report a bad record. All faults are raised together once the file has been read.
@@ -91,6 +105,16 @@ class Source:
             message: the cause, and how to fix it.
         """
         self.faults.append(Fault(kind, str(self.path), record, message))
+
+    def warn(self, kind: str, record: str, message: str) -> None:
+        """Warn of a record that is read, but probably wrongly. Only a kind's first is shown.
+
+        The arguments are those of `fault`.
+        """
+        if kind not in self.warnings:
+            self.warnings[kind] = Fault(kind, str(self.path), record, message)
+            if not self.is_quiet:
+                logger.warning("%s", self.warnings[kind])
 
     def count(self, what: str, number: SupportsInt = 1) -> None:
         """Add to the logged count of something that the reader left out or changed."""

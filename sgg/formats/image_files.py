@@ -1,6 +1,7 @@
 """Finding the image files that annotations name, and reading the sizes that they leave out."""
 
 import os
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -11,6 +12,8 @@ from sgg.io.image_paths import PHOTO_SUFFIXES
 from sgg.io.images import photo_size
 from sgg.structures.errors import PhotoError
 from sgg.structures.graph import SceneGraph
+
+_COMPARED_BYTES = 4096
 
 
 def portable(name: str) -> str:
@@ -32,17 +35,39 @@ def name_from(folder: Path, photo: Path) -> str:
     return photo.as_posix()
 
 
-def _photos_in(folder: str) -> list[str]:
+def have_same_content(first: str, second: str) -> bool | None:
+    """Return whether two photos have the same length and first bytes; None if one is missing."""
     try:
-        return list(filter(has_photo_suffix, os.listdir(folder)))  # noqa: PTH208 - for speed
+        one, other = os.stat(first), os.stat(second)  # noqa: PTH116 - pathlib is 5 times slower
+        if os.path.samestat(one, other) or one.st_size != other.st_size:
+            return one.st_size == other.st_size
+        with open(first, "rb", 0) as a, open(second, "rb", 0) as b:  # noqa: PTH123
+            return a.read(_COMPARED_BYTES) == b.read(_COMPARED_BYTES)
+    except (OSError, ValueError):
+        return None
+
+
+def composed(text: str) -> str:
+    """Return text with its accents composed (NFC). macOS often stores them apart."""
+    return unicodedata.normalize("NFC", text)
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)  # noqa: PTH208 - for speed
     except (OSError, ValueError):
         return []
+
+
+def _photos_in(folder: str) -> list[str]:
+    return list(filter(has_photo_suffix, _names_in(folder)))
 
 
 def _photos_by_stem(folder: str) -> dict[str, str]:
     """Return a folder's photos by stem, which saves trying each suffix. A .jpg wins."""
     ordered = sorted(_photos_in(folder), key=lambda name: (name.endswith(".jpg"), name))
-    return {name.rpartition(".")[0]: name for name in ordered}
+    stems = {name.rpartition(".")[0]: name for name in ordered}
+    return {composed(stem): name for stem, name in stems.items()} | stems
 
 
 class PhotoFinder:
@@ -62,30 +87,37 @@ class PhotoFinder:
         self._folders = [*filter(os.path.isdir, folders), str(root)]
         self._named = named is not None
         self._by_stem = cache(_photos_by_stem)
+        self._spellings = cache(lambda folder: {composed(n): n for n in _names_in(folder)})
+        self._taken_for: dict[str, str] = {}  # the name that each photo was found for
 
     def find(self, name: str) -> Path:
         """Return where the photo lies, or else where it should."""
         name = portable(name)
-        if not self._named and len(self._folders) == 1:
-            return self._in(self._folders[0], name)
-        return self._first(self._tails(name)) or self._in(self._folders[0], name)
+        searches = self._named or len(self._folders) > 1
+        if searches and (found := self._first(self._tails(name))):
+            return Path(self._checked(name, found))
+        return Path(self._in(self._folders[0], name))
 
     def find_any(self, *names: str) -> Path:
         """Return the path of a photo that may have any of these names; the last by default."""
-        return self._first(iter(map(portable, names))) or self.find(names[-1])
+        found = self._first(iter(map(portable, names)))
+        return Path(found) if found else self.find(names[-1])
 
     def find_by_id(self, image_id: str) -> Path:
         """Return the path of a photo whose name may lack its suffix."""
         if has_photo_suffix(image_id):
             return self.find(image_id)
-        for name in self._tails(portable(image_id)):
+        for name in self._tails(whole := portable(image_id)):
             for folder in self._folders:
-                parent, stem = os.path.split(os.path.join(folder, name))  # noqa: PTH118
-                found = self._by_stem(parent).get(stem)
+                parent, stem = os.path.split(self._in(folder, name))
+                stems = self._by_stem(parent)
+                found = stems.get(stem) or stems.get(composed(stem))
                 self._watch(parent, folder, found=found is not None)
                 if found:
-                    return self._in(parent, found)
-        return self._in(self._folders[0], f"{portable(image_id)}.jpg")
+                    return Path(
+                        self._checked(whole + found[found.rindex(".") :], self._in(parent, found))
+                    )
+        return Path(self._in(self._folders[0], f"{whole}.jpg"))
 
     def names(self) -> set[str]:
         """Return the file names of the photos that lie directly in the folders."""
@@ -99,23 +131,51 @@ class PhotoFinder:
         else:
             yield name
 
-    def _first(self, names: Iterator[str]) -> Path | None:
+    def _first(self, names: Iterator[str]) -> str | None:
         for name in names:
             for folder in self._folders:
-                path = os.path.join(folder, name)  # noqa: PTH118 - pathlib is 5 times slower
-                found = os.path.isfile(path)  # noqa: PTH113
+                path = self._in(folder, name)
+                found = os.path.isfile(path)  # noqa: PTH113 - pathlib is 5 times slower
                 self._watch(os.path.dirname(path), folder, found=found)  # noqa: PTH120
                 if found:
-                    return self._in(folder, name)
+                    return path
         return None
+
+    def _checked(self, name: str, found: str) -> str:
+        """Return `found`, and warn if `--images` has led `name` to another photo than its own."""
+        if not self._named or "other-photo" in self._source.warnings:
+            return found
+        written = self._in(str(self._source.folder), name)
+        if (earlier := self._taken_for.setdefault(found, written)) != written:
+            cause = f"and so does {earlier}"
+        elif not found.endswith(f"{os.sep}{os.path.normpath(name)}") and (
+            have_same_content(written, found) is False
+        ):
+            cause = f"which differs from {written}"
+        else:
+            return found
+        hint = "Name the folder that the whole path starts from, or leave --images out."
+        message = f"under --images it becomes {found}, {cause}. {hint}"
+        self._source.warn("other-photo", f"photo {name}", message)
+        return found
 
     def _watch(self, parent: str, folder: str, *, found: bool) -> None:
         if not (found and folder == self._folders[-1]):
             self._source.watch(parent)
 
-    @staticmethod
-    def _in(folder: str, name: str) -> Path:
-        return Path(os.path.normpath(os.path.join(folder, name)))  # noqa: PTH118
+    def _in(self, folder: str, name: str) -> str:
+        return self._as_stored(os.path.normpath(os.path.join(folder, name)))  # noqa: PTH118
+
+    def _as_stored(self, path: str) -> str:
+        """Return the path with its accents composed or apart, as the disk has them."""
+        if path.isascii() or os.path.exists(path):  # noqa: PTH110
+            return path
+        parent, name = os.path.split(path)
+        if parent == path:
+            return path
+        parent = self._as_stored(parent)
+        self._source.watch(parent)
+        return os.path.join(parent, self._spellings(parent).get(composed(name), name))  # noqa: PTH118
 
 
 def size_from_photo(

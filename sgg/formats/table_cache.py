@@ -1,6 +1,7 @@
 """The on-disk cache of big files' tables, valid until a file that they were read from changes."""
 
 import logging
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from sgg.formats.base import FORMATS, Source
+from sgg.formats.base import FORMATS, Fault, Source
 from sgg.formats.table import Arrays, GraphTable
 from sgg.io.atomic import atomic_path, write_text
 from sgg.io.cache import cache_folder
@@ -31,6 +32,8 @@ class CacheEntry(msgspec.Struct):
     declared: bool
     counts: dict[str, int]
     watched: dict[str, Stamp]
+    warnings: list[Fault] = []
+    checksum: int | None = None  # of the arrays' file; the first release stored none
 
 
 class Cached(NamedTuple):
@@ -45,6 +48,9 @@ def load(source: Source, variant: str) -> Cached | None:
         entry = msgspec.json.decode(index.read_bytes(), type=CacheEntry)
         if any(stamp(path) != then for path, then in entry.watched.items()):
             return None
+        if entry.checksum is not None and entry.checksum != _checksum(_arrays_path(index, entry)):
+            logger.warning("%s: its cached table is damaged, so it is read again.", source.path)
+            return None
         return _mapped(index, entry)
     except (OSError, ValueError, EOFError, msgspec.DecodeError):
         return None  # absent or damaged, so it is made again
@@ -58,12 +64,22 @@ def store(source: Source, variant: str, table: GraphTable, entry: CacheEntry) ->
     try:
         arrays = _arrays_path(index, entry)
         _save_arrays(arrays, table.arrays)
+        entry.checksum = _checksum(arrays)
         write_text(index, msgspec.json.encode(entry).decode())
     except (OutputError, UnicodeError) as error:
         logger.warning("%s is not cached (set SGG_CACHE_DIR to move it): %s", source.path, error)
         return Cached(table, entry)
     _remove_outdated(index, arrays)
     return _mapped(index, entry)
+
+
+def _checksum(path: Path) -> int:
+    """Return a file's CRC-32. It is checked at every start, for which SHA-256 is too slow."""
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def _mapped(index: Path, entry: CacheEntry) -> Cached:

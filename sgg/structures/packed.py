@@ -93,7 +93,7 @@ class ImageInfo(NamedTuple):
     id: str
     width: int | None
     height: int | None
-    image: Path | None
+    image: Path | str | None  # text is cheaper, where it is only compared
     line: int | None = None  # in a graph file
 
 
@@ -201,9 +201,8 @@ class PackedGraphs:
         one, info = self.select([image]), self.images[image]
         arrays = {name: getattr(one, name) for name in DTYPES}
         arrays |= {name: names(known)[arrays[name]] for name, known in self.name_index.items()}
-        return SceneGraph(
-            id=info.id, image=info.image, width=info.width, height=info.height, **arrays
-        )
+        photo = Path(info.image) if info.image else None
+        return SceneGraph(id=info.id, image=photo, width=info.width, height=info.height, **arrays)
 
     def where(self, image: int) -> str:
         """Return the start of a message about an image: its file, line and id."""

@@ -33,7 +33,7 @@ class Influences:
 
     def __init__(self, scorer: Scorer) -> None:
         self._setup = scorer.setup
-        self._numbers = {name: n for n, name in enumerate(sorted(scorer.truth.rows, key=id_order))}
+        self._numbers = {name: n for n, name in enumerate(sorted(scorer.truth.ids, key=id_order))}
         self._tallies: dict[str, list[Tally]] = defaultdict(list)
 
     def watch(self, matches: Matches) -> None:

@@ -7,6 +7,7 @@ import msgspec
 from sgg.formats.base import FORMATS, SPLITS, Contents, Format, Source
 from sgg.formats.builtin.coco import Coco, CocoBoxes
 from sgg.formats.graph_builder import declared
+from sgg.formats.joins import joined_splits
 from sgg.io.text import Key
 from sgg.structures.graph import SceneGraph
 
@@ -46,19 +47,19 @@ class RelTr(Format):
         relations = source.json(_Relations, source.path if held else source.beside(_RELATIONS))
         files = {split: CocoBoxes(source, path) for split, path in paths.items()}
         labels = (label for boxes in files.values() for label in boxes.labels.values())
-        return Contents(_graphs(files, relations), declared(labels, relations.rel_categories))
+        graphs = {split: _graphs(split, boxes, relations) for split, boxes in files.items()}
+        return Contents(joined_splits(graphs, source), declared(labels, relations.rel_categories))
 
 
-def _graphs(files: dict[str, CocoBoxes], relations: _Relations) -> Iterator[SceneGraph]:
-    for split, boxes in files.items():
-        boxes.add_objects(by_position=True)
-        if getattr(relations, split) is None:
-            boxes.source.fault("malformed", _RELATIONS, f"has no {split!r}. Add its relations.")
-        for key, triplets in (getattr(relations, split) or {}).items():
-            builder = boxes.builder(key.text, f"{split} in {_RELATIONS}")
-            for position, (subject, target, number) in enumerate(triplets):
-                if builder:
-                    part = f"relation {position}"
-                    predicate = builder.name(relations.rel_categories, number, "predicate", part)
-                    builder.relate(subject, predicate, target)
-        yield from boxes.graphs()
+def _graphs(split: str, boxes: CocoBoxes, relations: _Relations) -> Iterator[SceneGraph]:
+    boxes.add_objects(by_position=True)
+    if getattr(relations, split) is None:
+        boxes.source.fault("malformed", _RELATIONS, f"has no {split!r}. Add its relations.")
+    for key, triplets in (getattr(relations, split) or {}).items():
+        builder = boxes.builder(key.text, f"{split} in {_RELATIONS}")
+        for position, (subject, target, number) in enumerate(triplets):
+            if builder:
+                part = f"relation {position}"
+                predicate = builder.name(relations.rel_categories, number, "predicate", part)
+                builder.relate(subject, predicate, target)
+    yield from boxes.graphs()

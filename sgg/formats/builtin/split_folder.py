@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 from functools import reduce
-from itertools import chain
 
 from sgg.formats.autodetect import detect, split_files
 from sgg.formats.base import FORMATS, Contents, Format, Source
+from sgg.formats.joins import joined_splits
+from sgg.formats.table import GraphTable
 from sgg.structures.vocabulary import Vocabulary
 
 
@@ -18,13 +19,16 @@ class SplitFolder(Format):
         return tuple(split_files(source.path))
 
     def read(self, source: Source) -> Contents:
-        parts, options = [], replace(source.options, default_label=None)  # for one file only
+        parts, options = {}, replace(source.options, default_label=None)  # for one file only
         for split, path in split_files(source.path).items():
             if source.options.split in (None, split):
                 source.watch(path)
                 part = replace(source, path=path, options=options)  # shares faults and counts
-                parts.append(FORMATS[detect(part)]().read(part))
-        graphs = chain.from_iterable(part.graphs for part in parts)
-        declared = [part.vocabulary for part in parts if part.vocabulary]
-        whole = reduce(Vocabulary.union, declared) if len(declared) == len(parts) else None
-        return Contents(graphs, whole)
+                parts[split] = FORMATS[detect(part)]().read(part)
+        graphs = {split: part.graphs for split, part in parts.items()}
+        if not (declared := [part.vocabulary for part in parts.values() if part.vocabulary]):
+            return Contents(joined_splits(graphs, source))
+        for split in (split for split, part in parts.items() if not part.vocabulary):
+            graphs[split] = table = GraphTable.of_graphs(graphs[split])
+            declared.append(table.vocabulary)
+        return Contents(joined_splits(graphs, source), reduce(Vocabulary.union, declared))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -23,10 +24,13 @@ from sgg.structures.graph import SceneGraph
 from sgg.structures.vocabulary import Vocabulary
 
 INFO_FILE = "custom_data_info.json"
-TEST_SIZE = (600, 1000)  # INPUT.MIN_SIZE_TEST and MAX_SIZE_TEST of the original's configs
 
 _START = re.compile(r'\{\s*"\d+"\s*:\s*\{\s*"(bbox|rel_)')
 _KEYS = ("bbox_labels", "bbox_scores", "rel_pairs", "rel_all_scores")
+_SLACK_PIXELS = 2
+# Of this many detections, some come nearer than this share of the way to an edge.
+_MANY_BOXES, _MIN_REACH = 500, 0.9
+_SIZE_HINT = "Give the run's INPUT.MIN_SIZE_TEST and MAX_SIZE_TEST with --test-size."
 
 
 class _Info(msgspec.Struct):
@@ -67,18 +71,17 @@ class CustomFile:
     def predictions(
         self,
         keep: int = TRIPLETS_KEPT,
-        test_size: Size = TEST_SIZE,
         identify: Callable[[str], tuple[str, Size | None]] = lambda name: (name, None),
     ) -> Iterator[SceneGraph]:
         """Yield graphs in the photos' own pixels.
 
         Args:
             keep: how many of an image's best triplets to keep, besides each pair's best.
-            test_size: the short and longest side that the model saw; (0, 0) for no resizing.
             identify: gives the id, and the size if known, of a photo's path below the common
                 folder.
         """
         finder, below = PhotoFinder(self._source), _below_common_folder(self._photos)
+        test_size, reaches = self._source.options.test_size, list[float]()
         for entry, text in self._source.json(dict[Key, msgspec.Raw]).items():
             key = entry.text
             decoder = LegacyDecoder(self.vocabulary, f'{self._source.path}: entry "{key}"')
@@ -103,9 +106,26 @@ class CustomFile:
                 yield _at_full_size(graph, frame, size)
             elif any(test_size):
                 size = size or _size_of(photo, decoder)
-                yield _at_full_size(graph, resized_size(size, *test_size), size)
+                frame = resized_size(size, *test_size)
+                reaches += self._reaches(graph, frame, key)
+                self._source.count("images scaled back from --test-size {} {}".format(*test_size))
+                yield _at_full_size(graph, frame, size)
             else:
+                with suppress(PhotoError):  # boxes at full size need no photo
+                    self._reaches(graph, size or photo_size(photo, upright=False), key)
                 yield graph
+        if len(reaches) >= _MANY_BOXES and max(reaches) < _MIN_REACH:
+            cause = f"no box reaches past {max(reaches):.0%} of its photo, so all may be too small."
+            self._source.warn("test-size", "all images", f"{cause} {_SIZE_HINT}")
+
+    def _reaches(self, graph: SceneGraph, frame: Size, key: str) -> list[float]:
+        """Return how far across `frame` each box ends, and warn of one that ends outside it."""
+        ends = graph.boxes[:, 2:]
+        if (ends > np.add(frame, _SLACK_PIXELS)).any():  # the original clips its boxes
+            cause = "its boxes reach {:.0f} by {:.0f}, and do not fit a photo of {} by {}."
+            message = f"{cause.format(*ends.max(0), *frame)} {_SIZE_HINT}"
+            self._source.warn("test-size", f'entry "{key}"', message)
+        return (ends / frame).max(1).tolist()
 
 
 def _below_common_folder(photos: list[str]) -> list[str]:

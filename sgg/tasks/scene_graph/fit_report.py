@@ -207,7 +207,7 @@ def _gains(
 
     A model's own interval is that of its gain over one that predicts nothing.
     """
-    models = {_NOTHING: map(SceneGraph.empty, scorer.truth.rows), **models}
+    models = {_NOTHING: map(SceneGraph.empty, scorer.truth.ids), **models}
     ends = {}
     if has_intervals:
         comparison = compare(scorer, models, Bootstrap())
