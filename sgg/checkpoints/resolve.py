@@ -5,6 +5,7 @@ from pathlib import Path, PureWindowsPath
 
 from sgg.checkpoints.file import Checkpoint, read_checkpoint
 from sgg.io.download import download
+from sgg.io.guard import reading_outputs
 from sgg.io.hub import hub_errors
 from sgg.io.text import read_text
 from sgg.structures.errors import CheckpointError
@@ -27,7 +28,8 @@ def numbered_checkpoints(folder: Path) -> list[Path]:
 def pointed_checkpoint(folder: Path) -> Path | None:
     """Return the file that the folder's `last_checkpoint` names, whether or not it exists."""
     pointer = folder / POINTER
-    named = read_text(pointer).strip() if pointer.is_file() else ""
+    with reading_outputs():
+        named = read_text(pointer).strip() if pointer.is_file() else ""
     if not named:
         return None
     # The path is often another machine's, or that of the folder which this one was copied from.

@@ -6,6 +6,7 @@ import os
 
 import torch
 
+from sgg.cli.options import output_path
 from sgg.config.load import Config, check_settings, make_config, read_config_file, read_overrides
 from sgg.config.schema import Settings
 
@@ -42,7 +43,10 @@ def overrides_of(args: argparse.Namespace) -> Settings:
     """Return the settings that the data flags and the KEY VALUE pairs give."""
     given = {f"DATASETS.{flag.upper()}": getattr(args, flag) for flag in _DATA_FLAGS}
     flags = {key: value for key, value in given.items() if value}
-    return check_settings(flags, "The command line") | read_overrides(args.settings)
+    overrides = check_settings(flags, "The command line") | read_overrides(args.settings)
+    for key in overrides.keys() & {"OUTPUT_DIR", "DETECTED_SGG_DIR"}:
+        output_path(overrides[key])
+    return overrides
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:

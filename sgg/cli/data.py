@@ -7,7 +7,6 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Any
 
 from tabulate import tabulate
@@ -15,6 +14,7 @@ from tabulate import tabulate
 from sgg.cli.options import (
     add_reading_arguments,
     open_data,
+    output_path,
     positive,
     read_renames,
     warn_of_unused_options,
@@ -53,7 +53,7 @@ def add_check_arguments(parser: argparse.ArgumentParser) -> None:
 def add_stats_arguments(parser: argparse.ArgumentParser) -> None:
     _add_report_arguments(parser)
     parser.add_argument(
-        "--plot", type=Path, metavar="FILE", help="draw the long tail: PNG, SVG or PDF"
+        "--plot", type=output_path, metavar="FILE", help="draw the long tail: PNG, SVG or PDF"
     )
     parser.add_argument("--seed", type=int, default=0, help="for the images that are held out")
 
@@ -183,7 +183,7 @@ def add_convert_arguments(parser: argparse.ArgumentParser) -> None:
 def convert(args: argparse.Namespace) -> int:
     writer(args.to)  # a wrong name is refused before a long read
     fractions = {"test": args.test_fraction, "val": args.val_fraction}
-    dividing, out = any(fractions.values()), Path(args.out).expanduser()
+    dividing, out = any(fractions.values()), output_path(args.out)
     if args.to == "label-studio" and (dividing or out.is_dir()):
         raise ConfigError("Label Studio tasks go in one file. Name one, and split it afterwards.")
     if args.to == "graphs" and out.suffix.lower() in _NOT_GRAPH_FILES:

@@ -8,6 +8,7 @@ from pathlib import Path
 import matplotlib
 from tabulate import tabulate
 
+from sgg.cli.options import output_path
 from sgg.config.load import make_config, read_config_file, read_overrides
 from sgg.config.schema import EFFECT, HEAD, METHOD, PREDICTOR, Settings
 from sgg.data.synthetic import write_scenes
@@ -46,7 +47,7 @@ _COLUMNS = ("R@20", "R@50", "R@100", "mR@20", "mR@50", "mR@100")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=Path, default=Path("output/demo"), metavar="DIR")
+    parser.add_argument("--out", type=output_path, default=Path("output/demo"), metavar="DIR")
     parser.add_argument("--scenes", type=int, default=1000, help="how many to train on")
     parser.add_argument(
         "--vague", action="store_true", help="often label a precise predicate as a common one"

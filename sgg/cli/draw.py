@@ -4,13 +4,18 @@ import argparse
 import itertools
 import logging
 from collections.abc import Collection, Iterable
-from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from sgg.cli.options import add_reading_arguments, open_data, positive, warn_of_unused_options
+from sgg.cli.options import (
+    add_reading_arguments,
+    open_data,
+    output_path,
+    positive,
+    warn_of_unused_options,
+)
 from sgg.formats.image_files import composed
 from sgg.structures.errors import ConfigError, DataError, list_some, suggest
 from sgg.structures.graph import SceneGraph
@@ -23,7 +28,13 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", help="a file in any known format, or a catalog name")
-    add("--out", type=Path, required=True, metavar="DIR", help=f"for the pictures and {PAGE_NAME}")
+    add(
+        "--out",
+        type=output_path,
+        required=True,
+        metavar="DIR",
+        help=f"for the pictures and {PAGE_NAME}",
+    )
     add("--format", type=str.lower, choices=("png", "svg"), default="png", help="(default: png)")
     add("--top", type=positive, default=10, metavar="K", help="triplets per picture (default: 10)")
     add(

@@ -1,9 +1,9 @@
 """`sgg fit`: train a model on a data set, with no config to write."""
 
 import argparse
-from pathlib import Path
 
 from sgg.cli.config_options import add_data_arguments, add_set_argument, overrides_of
+from sgg.cli.options import output_path
 from sgg.cli.train import print_reports
 from sgg.config.load import read_overrides
 from sgg.structures.errors import ConfigError
@@ -12,7 +12,9 @@ from sgg.tasks.scene_graph.fit import fit
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="annotations in any known format")
-    parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run folder")
+    parser.add_argument(
+        "--out", type=output_path, required=True, metavar="RUN", help="the run folder"
+    )
     add_data_arguments(parser)
     parser.add_argument(
         "--hold-out",

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from sgg.io.guard import guarded_command, note_input
 from sgg.structures.errors import SggError, Stopped
 from sgg.structures.registry import load_plugin
 
@@ -49,8 +50,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.addHandler(console)
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
-        args = _parse(sys.argv[1:] if argv is None else list(argv))
-        return args.run(args)
+        with guarded_command():
+            args = _parse(sys.argv[1:] if argv is None else list(argv))
+            return args.run(args)
     except SggError as error:
         logger.error("%s", error)
         return BAD_INPUT
@@ -81,6 +83,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     plugged, argv = plugin_parser().parse_known_args(argv)
     for source in plugged.plugin:
         load_plugin(source)
+        note_input(os.path.expanduser(source))  # noqa: PTH111
 
     parser = argparse.ArgumentParser("sgg", description="Scene-graph detection.", epilog=_PLUGINS)
     parser.add_argument("--version", action="version", version=f"sgg {version('sgg')}")

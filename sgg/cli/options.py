@@ -19,7 +19,7 @@ from sgg.formats.base import SPLITS, TEST_SIZE, VG_VAL_IMAGES
 from sgg.formats.records import clean_name
 from sgg.formats.vocabulary_file import read_vocabulary, vg150
 from sgg.io.text import UTF8, read_json
-from sgg.structures.errors import ConfigError
+from sgg.structures.errors import ConfigError, OutputError
 from sgg.structures.graph import MAX_SIDE
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
@@ -114,6 +114,15 @@ def read_renames(args: argparse.Namespace) -> dict[str, str]:
         if not new or renames.setdefault(old, new) != new:
             raise ConfigError(f"--rename gives {old!r} no name, or two. Give it one.")
     return renames
+
+
+def output_path(text: str) -> Path:
+    if text in ("", "-"):
+        raise OutputError(
+            f"An output is named {text!r}, which is no file or folder, and does not mean standard "
+            "output here. Give a name."
+        )
+    return Path(os.path.expanduser(text))  # noqa: PTH111, as Path's raises on a stray ~
 
 
 def positive(text: str) -> int:

@@ -13,7 +13,7 @@ import msgspec
 from tqdm import tqdm
 
 from sgg.checkpoints.resolve import STARTER
-from sgg.cli.options import add_reading_arguments, open_data, positive
+from sgg.cli.options import add_reading_arguments, open_data, output_path, positive
 from sgg.config.load import make_config, read_overrides, read_shipped_config
 from sgg.formats.api import FORMATS
 from sgg.formats.base import Source
@@ -82,10 +82,20 @@ def _add_object_arguments(group: Any) -> None:
 
 def _add_output_arguments(group: Any) -> None:
     add = group.add_argument
-    add("--out", type=Path, metavar="GRAPHS", help="the graph file; a stopped run resumes in it")
+    add(
+        "--out",
+        type=output_path,
+        metavar="GRAPHS",
+        help="the graph file; a stopped run resumes in it",
+    )
     add("--overwrite", action="store_true", help="start again, whatever the files hold")
-    add("--features", type=Path, metavar="FILE.h5", help="object and relation features")
-    add("--draw", type=Path, metavar="DIR", help=f"for pictures, and {PAGE_NAME} to browse them")
+    add("--features", type=output_path, metavar="FILE.h5", help="object and relation features")
+    add(
+        "--draw",
+        type=output_path,
+        metavar="DIR",
+        help=f"for pictures, and {PAGE_NAME} to browse them",
+    )
     add("--draw-format", type=str.lower, choices=("png", "svg"), default="png")
     add("--draw-top", type=int, default=LISTED, metavar="K", help="triplets per picture")
     add(

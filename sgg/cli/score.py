@@ -3,13 +3,13 @@
 import argparse
 import json
 import logging
-from pathlib import Path
 
 from sgg.cli.options import (
     DATA_HELP,
     add_scoring_arguments,
     open_predictions,
     open_scorer,
+    output_path,
     print_notes,
 )
 from sgg.evaluation.api import DETECTION
@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--table", choices=["scores", *score_tables.DETAILS], help="print only this table"
     )
     details.add_argument(
-        "--report", type=Path, metavar="FILE.html", help="also write one self-contained page"
+        "--report", type=output_path, metavar="FILE.html", help="also write one self-contained page"
     )
 
 

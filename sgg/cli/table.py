@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from sgg.cli.config_options import add_data_arguments, add_set_argument, overrides_of
+from sgg.cli.options import output_path
 from sgg.config.schema import flatten
 from sgg.experiments.aggregate import Aggregator
 from sgg.experiments.grid import Plan
@@ -21,7 +22,7 @@ _PROGRESS = (__name__, "sgg.experiments", "sgg.engine.logger")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("experiment", metavar="EXPERIMENT.yaml", help="a file, or a shipped experiment's name")
-    add("--out", type=Path, metavar="DIR", help="default: output/ and the experiment's name")
+    add("--out", type=output_path, metavar="DIR", help="default: output/ and the experiment's name")
     add("--data", metavar="DATA", help="data to use instead of the experiment's")
     add("--detector", metavar="MODEL", help="a trained detector to use instead of the experiment's")
     add_set_argument(parser, "override a config key in all rows")

@@ -5,6 +5,7 @@ import argparse
 from sgg.checkpoints.load_model import stored_settings
 from sgg.checkpoints.resolve import open_checkpoint
 from sgg.cli.config_options import add_config_arguments, config_of, overrides_of
+from sgg.cli.options import output_path
 from sgg.cli.train import print_reports
 from sgg.config.load import make_config
 from sgg.structures.errors import ConfigError
@@ -16,7 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model", help="open-vocab, starter, a checkpoint, a run folder or a hub id"
     )
-    parser.add_argument("--out", metavar="DIR", help="with --model: the only folder written to")
+    parser.add_argument(
+        "--out", type=output_path, metavar="DIR", help="with --model: the only folder written to"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -27,6 +30,6 @@ def run(args: argparse.Namespace) -> int:
         return 0
     overrides, checkpoint = overrides_of(args), open_checkpoint(args.model)
     config = make_config(stored_settings(checkpoint, args.config_file), overrides=overrides)
-    outputs = {"OUTPUT_DIR": args.out, "DETECTED_SGG_DIR": args.out}
+    outputs = {"OUTPUT_DIR": str(args.out), "DETECTED_SGG_DIR": str(args.out)}
     print_reports(run_test(config.updated(outputs), checkpoint))
     return 0

@@ -10,6 +10,7 @@ import yaml
 
 from sgg.config.legacy_keys import FIXED, IGNORED
 from sgg.config.schema import DEFAULTS, OPEN_NODES, Settings, convert, flatten, literal
+from sgg.io.guard import note_input
 from sgg.structures.errors import ConfigError
 
 _PACKAGE = Path(__file__).parent.parent
@@ -141,6 +142,7 @@ def read_shipped_config(name: str) -> Settings:
 
 def read_yaml(path: Path) -> dict[Any, Any]:
     """Return a YAML file's mapping, or raise a `ConfigError` that says what is wrong with it."""
+    note_input(path)
     if path.stat().st_size > _MAX_BYTES:
         raise ConfigError(f"{path}: is over 1 MB, so it is not a config. Give a YAML file.")
     try:

@@ -3,6 +3,7 @@
 import logging
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -10,10 +11,17 @@ from typing import Any
 from uuid import uuid4
 
 from sgg.checkpoints.file import Checkpoint, read_checkpoint, write_checkpoint
-from sgg.checkpoints.resolve import FINAL, POINTER, numbered_checkpoints, run_checkpoints
+from sgg.checkpoints.resolve import (
+    FINAL,
+    POINTER,
+    numbered_checkpoints,
+    pointed_checkpoint,
+    run_checkpoints,
+)
 from sgg.engine.solver import Plateau, Schedule
 from sgg.engine.step import TrainStep
 from sgg.io.atomic import atomic_path, write_text
+from sgg.io.guard import claim, is_claimed, reading_outputs
 from sgg.runtime.distributed import DistContext, sharded_modules, sharded_state
 from sgg.structures.errors import CheckpointError
 
@@ -213,6 +221,17 @@ def keep_originals(folder: Path) -> None:
         if path.is_file() and not copy.exists():
             with atomic_path(copy) as partial:
                 shutil.copyfile(path, partial)
+            claim(path)
+
+
+def claim_checkpoints(folder: Path) -> None:
+    """Tell the guard that a resumed run's pointer and weights are its own, as after copying it."""
+    if (pointed := pointed_checkpoint(folder)) and pointed.suffix == ".pth":
+        claim(folder / POINTER)
+    for path in (folder / FINAL, folder / BEST):
+        with suppress(CheckpointError), reading_outputs():
+            if not is_claimed(path) and not read_checkpoint(path).is_original:
+                claim(path)
 
 
 def _shard_files(checkpoint: Checkpoint) -> list[Path]:

@@ -6,7 +6,7 @@ import logging
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from importlib.util import find_spec
@@ -19,6 +19,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from sgg.engine.step import StepResult
 from sgg.io.atomic import output_errors, write_text
+from sgg.io.guard import claim
 from sgg.visualize.plots import plot_training
 
 logger = logging.getLogger(__name__)
@@ -27,6 +28,8 @@ logger = logging.getLogger(__name__)
 log_file_only = logging.getLogger("sgg.results")
 log_file_only.propagate = False
 
+METRICS = "metrics.jsonl"
+PLOT = "training.png"
 _FIRST_LINE_SECONDS = 3.0
 _LINE_SECONDS = 20.0  # a line waits for the step in hand, so the gaps are somewhat longer
 _RECENT_STEPS = 50
@@ -154,8 +157,9 @@ class TrainLogger:
             if self._folder is not None:
                 # What came after the checkpoint is about to happen again.
                 done = {"train": self._first, "val": validated if self._first else -1}
-                kept = [row for row in self._rows() if row["step"] <= done[row["phase"]]]
-                write_text(self._folder / "metrics.jsonl", "".join(map(_line, kept)))
+                rows = _resumed_rows(self._folder) if self._first else []
+                kept = [row for row in rows if row["step"] <= done[row["phase"]]]
+                write_text(self._folder / METRICS, "".join(map(_line, kept)))
                 if find_spec("tensorboard"):
                     from torch.utils.tensorboard import SummaryWriter
 
@@ -219,25 +223,45 @@ class TrainLogger:
         self.heartbeat.postpone()
 
     def plot(self) -> None:
-        if self._folder is not None and (rows := self._rows()):
-            plot_training(rows, self._folder / "training.png")
+        if self._folder is not None and (rows := [*filter(None, _rows(self._folder))]):
+            plot_training(rows, self._folder / PLOT)
             gc.collect()  # a figure's pixels hang in a cycle, and would pile up over a long run
 
     def _record(self, phase: str, step: int, values: Mapping[str, float]) -> None:
         if self._folder is None:
             return
-        path = self._folder / "metrics.jsonl"
-        with output_errors(path, "Free some space."), path.open("a", encoding="utf-8") as file:
+        path = self._folder / METRICS
+        with output_errors(path), path.open("a", encoding="utf-8") as file:
             file.write(_line({"phase": phase, "step": step, **values}))
+        claim(path)
         for name, value in values.items() if self._board else ():
             self._board.add_scalar(f"{phase}/{name}", value, step)
 
-    def _rows(self) -> list[dict[str, Any]]:
-        assert self._folder is not None
-        path = self._folder / "metrics.jsonl"
-        lines = path.read_text(encoding="utf-8").splitlines(keepends=True) if path.exists() else []
-        # A kill can cut the last line short.
-        return [json.loads(line) for line in lines if line.endswith("\n")]
+
+def _resumed_rows(folder: Path) -> list[dict[str, Any]]:
+    """Return the rows of earlier runs. If the file holds no others, it and its plot are ours."""
+    rows = _rows(folder)
+    if rows and all(rows):
+        claim(folder / METRICS)
+        with suppress(OSError):
+            if b"Matplotlib" in (folder / PLOT).read_bytes()[:256]:
+                claim(folder / PLOT)
+    return [*filter(None, rows)]
+
+
+def _rows(folder: Path) -> list[dict[str, Any] | None]:
+    """Return the rows of the metrics file, with None for a line of another program's."""
+    path = folder / METRICS
+    lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+    return [_row(line) for line in lines if line.endswith(b"\n")]  # a kill can cut the last short
+
+
+def _row(line: bytes) -> dict[str, Any] | None:
+    with suppress(ValueError, RecursionError):
+        match row := json.loads(line):
+            case {"phase": "train" | "val", "step": int()}:
+                return row
+    return None
 
 
 def _duration(seconds: float) -> timedelta:

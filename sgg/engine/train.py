@@ -12,15 +12,24 @@ import torch
 from torch import nn
 
 from sgg.checkpoints.file import Checkpoint, write_checkpoint
-from sgg.checkpoints.resolve import FINAL
+from sgg.checkpoints.resolve import FINAL, POINTER
 from sgg.config.load import Config
 from sgg.config.roles import INIT_WEIGHTS
-from sgg.engine.checkpointer import keep_originals, mark_newest, newest_checkpoint
+from sgg.engine.checkpointer import (
+    BEST,
+    claim_checkpoints,
+    keep_originals,
+    mark_newest,
+    newest_checkpoint,
+)
+from sgg.engine.logger import METRICS, PLOT
 from sgg.engine.resume import check_same_data, check_same_settings
-from sgg.engine.run_folder import lock_run_folder, write_records
+from sgg.engine.run_folder import claim_records, lock_run_folder, write_records
 from sgg.engine.solver import peak_lr
 from sgg.engine.task import Report, Task
 from sgg.engine.trainer import Trainer
+from sgg.io.cache import files_named
+from sgg.io.guard import note_input, reading_outputs, require_writable
 from sgg.runtime.devices import resolve_device
 from sgg.runtime.distributed import join_world
 from sgg.structures.errors import ConfigError, OutputError
@@ -46,17 +55,20 @@ def train(task: Task[Any]) -> list[Report]:
         timeout = timedelta(minutes=config.SOLVER.TIMEOUT_MINUTES)
         task.world = world = stack.enter_context(join_world(device, timeout))
         _check_batch_size(task)
+        for source in files_named(list(config.DATASETS.values())):  # the log opens before they do
+            note_input(source)
         if world.is_main:
             stack.enter_context(lock_run_folder(folder))
         stack.enter_context(_deterministic(device))
         world.barrier()
 
-        resumed = newest_checkpoint(folder)
+        with reading_outputs():
+            resumed = newest_checkpoint(folder)
         if len(set(world.gather(resumed and resumed.path.name))) > 1:
             raise OutputError(f"{folder}: is not the same on all machines. Use a shared folder.")
         model, template = _prepare(task, resumed)
-        if resumed is not None and resumed.is_original and world.is_main:
-            keep_originals(folder)
+        if world.is_main:
+            _take_over(folder, resumed)
         _describe(task, template)
         world.barrier()  # every process has chosen its checkpoint before the folder changes
         if any(tensor.requires_grad for tensor in model.parameters()):
@@ -88,7 +100,8 @@ def _prepare(task: Task[Any], resumed: Checkpoint | None) -> tuple[nn.Module, Ch
     """Return the model, and its final checkpoint without the weights and the training state."""
     asked = task.config.settings  # building may add the settings that some weights expect
     if resumed is not None:
-        check_same_settings(resumed, asked)
+        with reading_outputs():
+            check_same_settings(resumed, asked)
     digests = task.data_digests()
     torch.manual_seed(task.config.SEED)
     if resumed is None:
@@ -103,6 +116,18 @@ def _prepare(task: Task[Any], resumed: Checkpoint | None) -> tuple[nn.Module, Ch
     template = Checkpoint(Path(task.config.OUTPUT_DIR, FINAL), {}, settings, **task.metadata())
     template.training.update(asked=asked, data=digests)
     return model, template
+
+
+def _take_over(folder: Path, resumed: Checkpoint | None) -> None:
+    """Refuse now what the guard would refuse after training, and claim a resumed run's files."""
+    for name in (FINAL, BEST, POINTER, METRICS, PLOT):
+        require_writable(folder / name)
+    if resumed is None:
+        return
+    if resumed.is_original:
+        keep_originals(folder)
+    claim_checkpoints(folder)
+    claim_records(folder, resumed.settings)
 
 
 def _describe(task: Task[Any], template: Checkpoint) -> None:

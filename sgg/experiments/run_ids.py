@@ -16,6 +16,7 @@ from sgg.config.schema import DEFAULTS, HEAD, Settings
 from sgg.formats.api import read
 from sgg.io.atomic import write_text
 from sgg.io.cache import cache_folder, files_named
+from sgg.io.guard import reading_outputs
 from sgg.io.hashing import Stamp, code_digest, file_digest, json_digest, source_digests, stamp
 from sgg.io.text import read_json
 from sgg.structures.errors import OutputError, SggError
@@ -76,7 +77,7 @@ def content_digest(dataset: Dataset) -> str:
         shown = tqdm(images, "Reading the images", leave=False, unit="image", disable=None)
         pixels = digest([file_digest(image)[:_DIGITS] for image in shown])
         with suppress(OutputError):
-            write_text(kept, pixels)
+            write_text(kept, pixels, scratch=True)
     return digest([dataset.table.digest(), dataset.table.ids, pixels])
 
 
@@ -97,7 +98,8 @@ def record_code(folder: Path, settings: Settings) -> None:
 def changed_code(folder: Path) -> set[str]:
     """Return the modules that differ from those that `record_code` recorded, if it did."""
     try:
-        recorded = read_json(folder / _CODE_FILE, dict[str, str])
+        with reading_outputs():
+            recorded = read_json(folder / _CODE_FILE, dict[str, str])
     except SggError:
         return set()
     return {name for name, _ in recorded.items() - _code_digests().items()}

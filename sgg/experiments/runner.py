@@ -40,7 +40,8 @@ from sgg.experiments.run_ids import (
     settings_digest,
     weights_digest,
 )
-from sgg.io.atomic import output_errors, write_text
+from sgg.io.atomic import lock_path, output_errors, write_text
+from sgg.io.guard import require_named
 from sgg.io.hashing import bytes_digest
 from sgg.models.base import Model
 from sgg.models.relation.debias import NO_METHOD
@@ -234,9 +235,10 @@ class TrialResult:
 @contextmanager
 def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
     """Create a folder and lock it. Without `wait`, raise `Timeout` if another process has it."""
+    require_named(folder)
     with output_errors(folder, "Choose another folder with --out."):
         folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".table.lock", timeout=-1 if wait else 0):
+    with FileLock(lock_path(folder / ".table.lock"), timeout=-1 if wait else 0):
         yield
 
 

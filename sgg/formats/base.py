@@ -12,6 +12,7 @@ from typing import Any, ClassVar, SupportsInt
 
 import msgspec
 
+from sgg.io.guard import note_input
 from sgg.io.hashing import Stamp, stamp
 from sgg.io.text import UTF8, open_text, read_json, read_start, read_text
 from sgg.structures.errors import ConfigError, DataError, list_some
@@ -125,6 +126,7 @@ class Source:
         """Make the cached table stale once `path` appears, changes or is deleted."""
         if str(path) not in self.watched:
             self.watched[str(path)] = stamp(path)
+            note_input(path)
 
     @cached_property
     def folder(self) -> Path:

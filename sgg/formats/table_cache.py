@@ -15,6 +15,7 @@ from sgg.formats.base import FORMATS, Fault, Source
 from sgg.formats.table import Arrays, GraphTable
 from sgg.io.atomic import atomic_path, write_text
 from sgg.io.cache import cache_folder
+from sgg.io.guard import note_input
 from sgg.io.hashing import Stamp, code_digest, stamp, text_digest
 from sgg.structures.errors import OutputError
 from sgg.structures.vocabulary import Vocabulary
@@ -51,6 +52,8 @@ def load(source: Source, variant: str) -> Cached | None:
         if entry.checksum is not None and entry.checksum != _checksum(_arrays_path(index, entry)):
             logger.warning("%s: its cached table is damaged, so it is read again.", source.path)
             return None
+        for path in entry.watched:
+            note_input(path)
         return _mapped(index, entry)
     except (OSError, ValueError, EOFError, msgspec.DecodeError):
         return None  # absent or damaged, so it is made again
@@ -65,7 +68,7 @@ def store(source: Source, variant: str, table: GraphTable, entry: CacheEntry) ->
         arrays = _arrays_path(index, entry)
         _save_arrays(arrays, table.arrays)
         entry.checksum = _checksum(arrays)
-        write_text(index, msgspec.json.encode(entry).decode())
+        write_text(index, msgspec.json.encode(entry).decode(), scratch=True)
     except (OutputError, UnicodeError) as error:
         logger.warning("%s is not cached (set SGG_CACHE_DIR to move it): %s", source.path, error)
         return Cached(table, entry)
@@ -114,7 +117,7 @@ def _hash(value: object) -> str:
 def _save_arrays(path: Path, arrays: Arrays) -> None:
     """Write one .npy file, which holds a single record with a field for each array."""
     fields = [(name, array.dtype, array.shape) for name, array in arrays.items()]
-    with atomic_path(path) as partial, partial.open("wb") as stream:
+    with atomic_path(path, scratch=True) as partial, partial.open("wb") as stream:
         record = np.zeros(1, np.dtype(fields, align=True))
         for name, array in arrays.items():
             record[name][0] = array

@@ -59,10 +59,14 @@ def _in_order(numbers: Mapping[str, int], path: Path) -> list[str]:
 
 
 def write_vocabulary(path: Path, vocabulary: Vocabulary) -> None:
+    write_text(path, encode_vocabulary(vocabulary).decode())
+
+
+def encode_vocabulary(vocabulary: Vocabulary) -> bytes:
     lists = {"objects": vocabulary.objects, "predicates": vocabulary.predicates}
     if vocabulary.attributes:
         lists["attributes"] = vocabulary.attributes
-    write_text(path, msgspec.json.format(msgspec.json.encode(lists), indent=1).decode() + "\n")
+    return msgspec.json.format(msgspec.json.encode(lists), indent=1) + b"\n"
 
 
 @cache

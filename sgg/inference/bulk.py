@@ -19,11 +19,12 @@ from sgg.inference.pipeline import Pipeline
 from sgg.inference.postprocess import PostprocessOptions
 from sgg.inference.writers.features import DETECTOR_KEY, FeatureFile, stored_detector
 from sgg.inference.writers.graphs import GraphWriter
-from sgg.io.atomic import write_text
-from sgg.io.text import read_text
+from sgg.io.atomic import remove, write_text
+from sgg.io.guard import claim, note_input, reading_outputs, require_writable
+from sgg.io.text import read_start
 from sgg.models.detectors.base import Detector
 from sgg.runtime.distributed import DistContext
-from sgg.structures.errors import OutputError, PhotoError
+from sgg.structures.errors import DataError, OutputError, PhotoError
 from sgg.structures.graph import SceneGraph
 from sgg.visualize.drawing import draw
 from sgg.visualize.gallery import Gallery, open_gallery, picture_name, require_own_page
@@ -55,7 +56,7 @@ class Pictures:
         # Stopped runs hold this very text.
         options = f"folder={self.folder!a}, format={self.format!a}, top={self.top!a}"
         record, text = _pictures_record(out), f"Pictures({options}, least={self.min_score!a})"
-        if not record.is_file() or read_text(record) != text:
+        if not record.is_file() or record.read_bytes() != text.encode():
             write_text(record, text)
 
     def gallery(self) -> AbstractContextManager[Gallery]:
@@ -79,7 +80,7 @@ class BulkRun:
 
     def stream(self, show: Callable[[SceneGraph], object]) -> Failures:
         """Pass each graph to `show`, and return the failures. Such a run cannot resume."""
-        self._check()
+        self._check(self.features)
         identity, options = self._resolve(None) if self.features else ({}, self.options)
         features = FeatureFile(self.features, identity) if self.features else None
         if features:
@@ -98,8 +99,9 @@ class BulkRun:
 
     def into(self, path: Path, world: DistContext) -> Failures:
         """Write or resume the graph file, and return the failures. Every process calls this."""
-        self._check()
+        self._check(path, self.features)
         writer = GraphWriter(path)
+        require_writable(writer.failed)
         # The first process decides, as it alone changes the files.
         decided = self._resolve(writer) if world.is_main else ({}, self.options)
         identity, options = world.gather(decided)[0]
@@ -129,7 +131,11 @@ class BulkRun:
         """The external detector, if one finds the objects."""
         return self.pipeline.detector if self.inputs.boxes is None else None
 
-    def _check(self) -> None:
+    def _check(self, *outputs: Path | None) -> None:
+        for photo in filter(None, self.inputs.photos.values()):  # outputs open before images do
+            note_input(photo)
+        for output in filter(None, outputs):
+            require_writable(output)
         if self.pictures:
             require_own_page(self.pictures.folder)
         for graph in self.inputs.boxes or ():
@@ -205,10 +211,13 @@ class BulkRun:
             features.begin(photos, overwrite=self.overwrite)
         is_complete = features.has if features else None
         done = writer.begin(identity, photos, is_complete, overwrite=self.overwrite)
+        with suppress(DataError), reading_outputs():
+            if read_start(record := _pictures_record(writer.path), 9) == b"Pictures(":
+                claim(record)
         if self.pictures:
             self.pictures.begin(writer.path)
         elif len(done) < len(photos):  # pictures of earlier runs may no longer be true
-            _pictures_record(writer.path).unlink(missing_ok=True)
+            remove(_pictures_record(writer.path))
         if done:
             logger.info("%s has %d of the %d images already.", writer.path, len(done), len(photos))
         return [image_id for image_id in photos if image_id not in done]
@@ -254,7 +263,7 @@ class BulkRun:
             )
         if features:
             features.finish(ids)
-        self._list_failures(writer.path, failures)
+        self._list_failures(writer.failed, failures)
         logger.info("%s holds %d graphs.", writer.path, len(ids))
         if self.pictures:
             records = (writer.record, _pictures_record(writer.path))
@@ -265,14 +274,13 @@ class BulkRun:
                     is_stale = picture.exists() and picture.stat().st_mtime_ns < since
                     gallery.add(self.pictures.shown(graph), redraw=is_stale)
 
-    def _list_failures(self, out: Path, failures: Failures) -> None:
-        path = out.with_name(f"{out.name}.failed")
+    def _list_failures(self, path: Path, failures: Failures) -> None:
         ids = (image_id for image_id in self.inputs.photos if image_id in failures)
         if lines := [json.dumps({"id": i, "error": failures[i]}) + "\n" for i in ids]:
             write_text(path, "".join(lines))
             logger.info("%s lists the images that were skipped.", path)
         else:
-            path.unlink(missing_ok=True)
+            remove(path)
 
 
 def model_begun_with(out: Path | None, features: Path | None) -> str | None:

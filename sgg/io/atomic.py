@@ -1,45 +1,120 @@
-"""Atomic writes: a file appears whole or not at all."""
+"""Atomic writes: a file appears whole or not at all, and only where the guard allows."""
 
+import errno
 import os
+import platform
+import re
+import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
+from sgg.io.guard import back_up, claim, require_writable
+from sgg.io.hashing import text_digest
 from sgg.structures.errors import OutputError
+
+_HOST = text_digest(ascii(platform.node()))[:8]
+_PARTIAL = re.compile(r"\..*\.(?P<process>\d{1,9})(-(?P<host>[0-9a-f]{8}))?\.partial", re.S)
+_DAY_SECONDS = 24 * 3600
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
-def output_errors(
-    path: Path, hint: str = "Free some space, or choose another place."
-) -> Iterator[None]:
+def output_errors(path: Path, hint: str = "Choose another place.") -> Iterator[None]:
     """Turn an `OSError` into an `OutputError` that names `path` and ends in `hint`."""
     try:
         yield
     except OSError as error:
         cause = error.strerror or error
-        raise OutputError(f"{path}: cannot be written ({cause}). {hint}") from error
+        cure = "Free some space, or choose another place." if error.errno in _NO_ROOM else hint
+        raise OutputError(f"{path}: cannot be written ({cause}). {cure}") from error
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path, *, scratch: bool = False) -> Iterator[Path]:
     """Yield a temporary path beside `path`, and rename it to `path` if the block succeeds.
 
+    Args:
+        path: the file. If it is a link, the file that it names is replaced.
+        scratch: whether it lies in a folder that only sgg fills, such as a cache. The guard
+            is then not asked.
+
     Raises:
-        OutputError: the file cannot be written.
+        OutputError: the file cannot be written, or the guard refuses it.
     """
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    target = path if scratch else require_writable(path)
     with output_errors(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = partial_path(target)
         try:
             yield partial
             with partial.open("rb+") as written:
                 os.fsync(written.fileno())
-            partial.replace(path)
+            if not scratch:
+                require_writable(path)  # a lazy reader may have opened it meanwhile
+                with suppress(OSError):
+                    shutil.copymode(target, partial)
+                back_up(target, partial)
+                claim(target, partial)
+            partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    """Write a UTF-8 text file atomically."""
-    with atomic_path(path) as partial:
+def write_text(path: Path, text: str, *, scratch: bool = False) -> None:
+    """Write a UTF-8 text file atomically. `scratch` is as in `atomic_path`."""
+    with atomic_path(path, scratch=scratch) as partial:
         partial.write_text(text, encoding="utf-8", newline="\n")
+
+
+def remove(path: Path) -> None:
+    """Remove an outdated output, if it is there. The guard treats this as a write."""
+    target = require_writable(path)
+    with output_errors(path):
+        back_up(target)
+        target.unlink(missing_ok=True)
+
+
+def lock_path(path: Path) -> Path:
+    """Return `path`, fit for a `FileLock`. That empties its file, so one of the user's is kept."""
+    with output_errors(path):
+        target = require_writable(path)
+        # Where the file system has no locks, a held one begins with its process's number.
+        with suppress(FileNotFoundError):
+            if not re.match(rb"\d+\n|$", target.read_bytes()):
+                back_up(target)
+    return target
+
+
+def partial_path(path: Path) -> Path:
+    """Make the folder of `path`, and return the hidden name under which this process builds it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _remove_partials_once(path.parent.absolute())
+    name = path.name if len(os.fsencode(path.name)) < 200 else text_digest(ascii(path.name))
+    return path.with_name(f".{name}.{os.getpid()}-{_HOST}.partial")
+
+
+def remove_partials(folder: Path, seconds: float = _DAY_SECONDS) -> None:
+    """Remove what killed runs left: partial files whose process is gone, or that are this old."""
+    with suppress(OSError):
+        for path in folder.glob(".*.partial"):
+            if not (found := _PARTIAL.fullmatch(path.name)):
+                continue
+            with suppress(OSError):  # another process was first
+                is_dead = found["host"] in (None, _HOST) and _has_ended(int(found["process"]))
+                if is_dead or time.time() - path.lstat().st_mtime > seconds:
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+_remove_partials_once = lru_cache(maxsize=256)(remove_partials)  # a folder may be large
+
+
+def _has_ended(process: int) -> bool:
+    if os.name == "nt":  # where the signal 0 is Ctrl-C
+        return False
+    try:
+        os.kill(process, 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from sgg.io.guard import note_input
 from sgg.structures.errors import CheckpointError
 
 STARTER_DETECTOR = "facebook/detr-resnet-50"
@@ -15,6 +16,7 @@ VERIFIER = "google/siglip-base-patch16-224"
 _WEIGHTS = "model.safetensors"
 _PATIENCE_SECONDS = 5
 _MODEL_FILES = [_WEIGHTS, "*.json", "vocab.txt"]  # no pickles, and no exports to other runtimes
+_READ_FILES = ("*.safetensors", "*.bin", "*.json", "*.txt", "*.model")  # of a model's folder
 # The hub models that the shipped ones use, each with the files that it needs beside its weights.
 SHIPPED_NEEDS = {
     STARTER_DETECTOR: ("config.json", "preprocessor_config.json"),
@@ -31,6 +33,9 @@ SHIPPED_NEEDS = {
 def hub_errors(repo: str) -> Iterator[None]:
     """Turn a failure to get the model `repo` into a `CheckpointError` with a hint."""
     try:
+        for pattern in _READ_FILES if Path(repo).is_dir() else ():
+            for file in Path(repo).glob(pattern):
+                note_input(file)
         yield
     except Exception as error:  # the hub's errors share no base class with those of its transport
         cause = str(error).strip().partition("\n")[0] or type(error).__name__

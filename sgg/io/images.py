@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from sgg.io.atomic import atomic_path
+from sgg.io.guard import note_input
 from sgg.structures.errors import OutputError, PhotoError
 
 PhotoLike = str | os.PathLike[str] | Image.Image | ArrayLike
@@ -99,6 +100,7 @@ def _explained(name: object) -> Iterator[None]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
+    note_input(path)
     with _explained(path):
         try:
             stored = Image.open(path, formats=_readable_formats())

@@ -13,6 +13,7 @@ from typing import Any, TextIO
 
 import msgspec
 
+from sgg.io.guard import note_input
 from sgg.structures.errors import DataError
 
 UTF8 = "utf-8-sig"
@@ -25,6 +26,7 @@ _NOT_FINITE = re.compile(r"[:,\[] ?-?(NaN|Infinity)\s*[,\]}]")
 
 def read_start(path: Path, count: int) -> bytes:
     """Return the first bytes of the file as it is stored."""
+    note_input(path)
     with _explained(path, UTF8), path.open("rb") as stream:
         return stream.read(count)
 

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from sgg.io.guard import note_input
 from sgg.structures.errors import CheckpointError
 
 _NUMPY_BUILDERS: dict[str, Any] = {
@@ -69,6 +70,7 @@ def _explained(path: Path) -> Iterator[None]:
     """Turn a failure to load `path` into a `CheckpointError` with its cause and a hint."""
     if not path.is_file():
         raise CheckpointError(f"{path}: there is no such file. Check the path.")
+    note_input(path)
     try:
         yield
     except MemoryError:

@@ -15,8 +15,9 @@ from sgg.formats.base import FORMATS, Contents, Source, Splits, WritableFormat
 from sgg.formats.image_files import PhotoFinder, name_from
 from sgg.formats.records import ImageRecord, ObjectRecord, RelationRecord, to_graph
 from sgg.formats.table import declared_vocabulary
-from sgg.formats.vocabulary_file import read_vocabulary, write_vocabulary
+from sgg.formats.vocabulary_file import encode_vocabulary, read_vocabulary
 from sgg.io.atomic import atomic_path
+from sgg.io.guard import reading_outputs
 from sgg.io.text import explain_bad_json, open_text
 from sgg.structures.errors import DataError
 from sgg.structures.graph import Extras, SceneGraph
@@ -73,13 +74,13 @@ def write_graph_files(
                         stream.write(encode_line(graph, path.parent))
         if declared:
             for path in vocabulary_outputs(files, declared):
-                write_vocabulary(stack.enter_context(atomic_path(path)), declared)
+                stack.enter_context(atomic_path(path)).write_bytes(encode_vocabulary(declared))
 
 
 def vocabulary_outputs(paths: Iterable[Path], declared: Vocabulary) -> Iterator[Path]:
     """Yield the vocabulary files of these graph files that do not hold `declared` yet."""
     for path in map(_vocabulary_path, paths):
-        with suppress(DataError):
+        with suppress(DataError), reading_outputs():
             if read_vocabulary(path) == declared:
                 continue
         yield path

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -27,9 +27,11 @@ from sgg.formats.catalog import dictionary_name
 from sgg.formats.image_files import PhotoFinder, has_photo_suffix
 from sgg.formats.table import GraphTable
 from sgg.io.atomic import atomic_path
+from sgg.io.guard import require_writable
+from sgg.io.hdf5 import new_hdf5
 from sgg.io.images import place_as_jpeg
 from sgg.structures.boxes import clip
-from sgg.structures.errors import DataError, list_some
+from sgg.structures.errors import DataError, OutputError, list_some
 from sgg.structures.graph import SceneGraph, names
 from sgg.structures.vocabulary import Vocabulary
 
@@ -80,16 +82,34 @@ class Vg150(WritableFormat):
         arrays["split"] = np.array([POOL] * (len(val) + len(train)) + [TEST] * len(test), np.int32)
         arrays["attributes"] = _attribute_numbers(graphs, vocabulary)
         entries = [IndexEntry(_as_number(g.id), g.width or 0, g.height or 0) for g in graphs]
+        listed = msgspec.json.encode(entries)
+        for output in self.outputs(path):
+            require_writable(output)
+        _require_own_index(self.outputs(path)[0], listed)
         _place_photos(graphs, self.outputs(path)[0].parent / PHOTO_FOLDERS[0])
         with ExitStack() as stack:
             annotations, dictionary, index = (
                 stack.enter_context(atomic_path(output)) for output in self.outputs(path)
             )
-            with h5py.File(annotations, "w", locking=False) as file:
+            with new_hdf5(annotations) as file:
                 file.update(arrays)
                 file.attrs[VALIDATION_ROWS] = len(val)
             dictionary.write_bytes(msgspec.json.encode(_dictionary(graphs, vocabulary)))
-            index.write_bytes(msgspec.json.encode(entries))
+            index.write_bytes(listed)
+
+
+def _require_own_index(annotations: Path, listed: bytes) -> None:
+    """Refuse to change an index of images that another data set in the folder depends on."""
+    index = annotations.with_name(IMAGE_INDEX)
+    if not index.is_file() or index.read_bytes() == listed:
+        return
+    for other in sorted({*index.parent.glob("*.h5"), *index.parent.glob("*.hdf5")} - {annotations}):
+        with suppress(OSError), h5py.File(other, "r", locking=False) as file:
+            if "img_to_first_box" in file:
+                raise OutputError(
+                    f"{index}: lists the images of {other.name}, and new ones would break that "
+                    "data set. Write to another folder."
+                )
 
 
 def _graphs(files: Vg150Files) -> Iterator[SceneGraph]:

@@ -14,7 +14,9 @@ import numpy as np
 from sgg.inference.pipeline import Features
 from sgg.inference.writers.graphs import Photos
 from sgg.io.atomic import atomic_path
+from sgg.io.guard import claim
 from sgg.io.hashing import bytes_digest, portable_stamp, text_digest
+from sgg.io.hdf5 import new_hdf5
 from sgg.structures.errors import DataError, OutputError
 
 FORMAT_VERSION = 1
@@ -43,10 +45,10 @@ class FeatureFile:
     def begin(self, photos: Photos, *, overwrite: bool) -> None:
         """Start or resume the file, or raise an `OutputError` if it holds another run's."""
         _require_distinct(photos)
-        if self.path.is_dir():
-            raise OutputError(f"{self.path}: is a folder. Name a file, such as features.h5.")
+        if _RUN in _read_header(self.path):
+            claim(self.path.resolve())
         if overwrite:  # emptied now, so that the run can resume after a kill without that option
-            with atomic_path(self.path) as partial, h5py.File(partial, "w") as file:
+            with atomic_path(self.path) as partial, new_hdf5(partial) as file:
                 self._write_header(file)
         elif self.path.exists():
             if self._stored_run() != self._run:
@@ -66,14 +68,14 @@ class FeatureFile:
 
     def add(self, image_id: str, photo: Path | None, features: Features) -> None:
         """Store one image's features until `finish`."""
-        with atomic_path(self._part(image_id)) as partial, partial.open("wb") as file:
+        with atomic_path(self._part(image_id), scratch=True) as partial, partial.open("wb") as file:
             tables = {name: rows for name, rows in vars(features).items() if rows is not None}
             np.savez(file, sgg_photo=portable_stamp(photo), **tables)
 
     def finish(self, ids: Iterable[str]) -> None:
         """Write the HDF5 file, with the features of these images."""
         with atomic_path(self.path) as partial, ExitStack() as stack:
-            new = stack.enter_context(h5py.File(partial, "w"))
+            new = stack.enter_context(new_hdf5(partial))
             self._write_header(new)
             reusable = self._stored_run() == self._run
             old = stack.enter_context(h5py.File(self.path)) if reusable else {}

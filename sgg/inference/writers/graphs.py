@@ -5,7 +5,7 @@ import logging
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -14,16 +14,18 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from sgg.formats.builtin.graph_file import encode_line
-from sgg.io.atomic import atomic_path, write_text
+from sgg.io.atomic import atomic_path, lock_path, remove, write_text
+from sgg.io.guard import claim, is_claimed, reading_outputs
 from sgg.io.hashing import portable_stamp
 from sgg.io.text import open_text, read_json
 from sgg.runtime.distributed import join_parts, part_file
-from sgg.structures.errors import OutputError, list_some
+from sgg.structures.errors import DataError, OutputError, list_some
 from sgg.structures.graph import SceneGraph
 
 logger = logging.getLogger(__name__)
 
 Photos = Mapping[str, Path | None]  # by id, in the order of the output
+_LINE_START = '{"id":"'
 _START_AGAIN = "Choose another --out, or add --overwrite to start again."
 
 
@@ -49,6 +51,7 @@ class GraphWriter:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.record = self._hidden("run.json")
+        self.failed = path.with_name(f"{path.name}.failed")  # lists the images that were skipped
         self._stamps = self._hidden("photos.json")
         self._zipped = path.suffix.lower() == ".gz"
         self._main = self._part(0)
@@ -56,13 +59,11 @@ class GraphWriter:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the file's lock, or raise an `OutputError` if another run has it."""
-        if self.path.exists() and not self.path.is_file():
-            raise OutputError(f"{self.path}: is not a file. Name one, such as graphs.jsonl.")
         with ExitStack() as stack:
             with self._friendly_os_errors():
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 try:
-                    stack.enter_context(FileLock(self._hidden("lock"), timeout=2))
+                    stack.enter_context(FileLock(lock_path(self._hidden("lock")), timeout=2))
                 except Timeout:
                     raise OutputError(
                         f"{self.path}: another run is writing it. Stop it, or change --out."
@@ -78,12 +79,13 @@ class GraphWriter:
         overwrite: bool,
     ) -> set[str]:
         """Return the ids that earlier runs have finished. `is_complete` can reject any of them."""
-        with self._friendly_os_errors():
+        with self._friendly_os_errors(), reading_outputs():
+            self._claim_earlier_run()
             if self._has_graphs() and not overwrite:
                 self._require_same(identity)
             else:
                 for file in {self.path, self._stamps, *self._parts()}:
-                    file.unlink(missing_ok=True)
+                    remove(file)
                 write_text(self.record, msgspec.json.encode(identity).decode())
             if self._zipped and self.path.exists() and not self._main.exists():
                 self._unzip()
@@ -110,7 +112,8 @@ class GraphWriter:
         """Return the identity of the run whose graphs it holds; empty if it holds none."""
         if not self.record.is_file() or not self._has_graphs():
             return {}
-        return read_json(self.record, dict[str, str])
+        with reading_outputs():
+            return read_json(self.record, dict[str, str])
 
     def append(self, graph: SceneGraph, rank: int) -> None:
         """Add a graph to the file of the process `rank`."""
@@ -120,6 +123,7 @@ class GraphWriter:
     def finish(self, photos: Photos) -> list[str]:
         """Leave one file, in the order of `photos`, and return its ids."""
         with self._friendly_os_errors():
+            claim(self._main.resolve())  # it has grown
             ids = self._settle(self._index(), photos)
             if self._zipped:
                 with (
@@ -131,6 +135,18 @@ class GraphWriter:
                     shutil.copyfileobj(lines, zipped)
                 self._main.unlink()
         return ids
+
+    def _claim_earlier_run(self) -> None:
+        """Tell the guard which files an earlier run left, as it may have been killed or copied."""
+        for path in (self.record, self._stamps):
+            with suppress(DataError):
+                read_json(path, dict[str, str])
+                claim(path)
+        for path in (self.path, self.failed, *self._parts()) if is_claimed(self.record) else ():
+            with suppress(DataError), open_text(path, "latin-1") as lines:
+                start = lines.read(len(_LINE_START))
+                if _LINE_START.startswith(start.replace(" ", "") if path == self.failed else start):
+                    claim(path.resolve())
 
     def _has_graphs(self) -> bool:
         return any(file.exists() and file.stat().st_size for file in (self.path, *self._parts()))

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sgg.io.guard import note_input
 from sgg.models.layers.common import NameKind
 from sgg.models.outputs import Objects
 from sgg.models.pretrained import load_pretrained
@@ -57,6 +58,7 @@ def glove_vectors(path: Path, names: Sequence[str], width: int) -> dict[str, Ten
     longest = {name: max(name.split(" "), key=len) for name in names}
     wanted = {word.encode() for word in (*names, *longest.values())}
     found = {}
+    note_input(path)
     with path.open("rb") as lines:
         for number, line in enumerate(lines, start=1):
             word, _, entries = line.partition(b" ")

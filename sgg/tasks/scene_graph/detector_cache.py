@@ -6,7 +6,6 @@ the image's pixels and annotations. After a change to any of them, it is never r
 
 import logging
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,7 +21,7 @@ from torch import Tensor
 
 from sgg.config.load import Config
 from sgg.config.roles import EXTERNAL_DETECTOR, only, select_keys
-from sgg.io.atomic import atomic_path, write_text
+from sgg.io.atomic import atomic_path, remove_partials, write_text
 from sgg.io.cache import files_named
 from sgg.io.hashing import code_digest, file_digest, json_digest, source_digests, tensor_digest
 from sgg.models.base import Model
@@ -48,10 +47,8 @@ class TensorStore:
 
     def __init__(self, root: Path, owner: str) -> None:
         self._root, self._folder = root, root / owner
-        for path in root.glob("*/.*.partial"):
-            with suppress(OSError):  # another process was first
-                if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
-                    path.unlink()
+        for folder in root.glob("*"):
+            remove_partials(folder, _ABANDONED_SECONDS)
 
     def get(self, key: str) -> dict[str, Tensor] | None:
         """Return an entry and mark it as used, or return None if it is absent or damaged."""
@@ -72,7 +69,7 @@ class TensorStore:
         if self._has_room(sum(tensor.nbytes for tensor in tensors.values())):
             # Copied, because a file cannot hold one piece of memory under two names.
             apart = {name: t.to("cpu", copy=True).contiguous() for name, t in tensors.items()}
-            with atomic_path(self._path(key)) as temporary:
+            with atomic_path(self._path(key), scratch=True) as temporary:
                 temporary.write_bytes(save(apart))
 
     def _has_room(self, size: int) -> bool:
@@ -96,7 +93,9 @@ class LimitedTensorStore(TensorStore):
         self._lock = FileLock(root / "lock")
         with self._lock:
             found = {path: path.stat() for path in root.glob(f"*/*{_SUFFIX}")}
-            write_text(self._tally, str(sum(status.st_size for status in found.values())))
+            write_text(
+                self._tally, str(sum(status.st_size for status in found.values())), scratch=True
+            )
         order = sorted(found, key=lambda path: (path.parent == self._folder, found[path].st_mtime))
         self._unused = [(path, found[path]) for path in reversed(order)]
 
@@ -113,7 +112,7 @@ class LimitedTensorStore(TensorStore):
                         path.unlink()
                         used -= before.st_size
             self._is_full = used > self._limit
-            write_text(self._tally, str(used - size if self._is_full else used))
+            write_text(self._tally, str(used - size if self._is_full else used), scratch=True)
         if self._is_full:
             logger.warning(
                 "%s is full at %g GB, so the remaining images' feature maps are computed at every "
@@ -285,7 +284,7 @@ def _open_stores(
     code, record = json_digest(source_digests(*_DETECTOR_CODE)), root / "code" / owner
     if not record.is_file():
         with suppress(OutputError):  # a cache may be read-only
-            write_text(record, code)
+            write_text(record, code, scratch=True)
     elif record.read_text("ascii") != code:
         owner = json_digest([owner, code])[:16]
     maps = LimitedTensorStore(root / "maps", owner, limit) if limit else None

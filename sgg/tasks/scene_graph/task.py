@@ -27,7 +27,8 @@ from sgg.engine.task import TASKS, Report, StepInput, Task
 from sgg.evaluation.reporting.coco_summary import coco_summary
 from sgg.evaluation.reporting.text import notes, original_report
 from sgg.formats.api import read
-from sgg.io.atomic import write_text
+from sgg.io.atomic import remove, write_text
+from sgg.io.guard import is_input
 from sgg.models.base import Model
 from sgg.models.detectors.precomputed import PrecomputedDetections
 from sgg.models.optimize import optimize_for_cpu
@@ -182,9 +183,9 @@ class SceneGraphTask(Task[Batch]):
             str(self.precision.dtype).removeprefix("torch."),
             "native" if use_native(device) else "plain",
         )
-        if self.world.is_main:
-            labels = json.dumps(dict(enumerate((BACKGROUND, *objects))), indent=2)
-            write_text(Path(self.config.OUTPUT_DIR, "labels.json"), labels)
+        path = Path(self.config.OUTPUT_DIR, "labels.json")
+        if self.world.is_main and not is_input(path):  # the checkpoints hold the names too
+            write_text(path, json.dumps(dict(enumerate((BACKGROUND, *objects))), indent=2))
 
     def batches(self, done: int) -> Generator[StepInput[Batch], None, None]:
         loader = TrainLoader(self.config, self.datasets.train, self.eval_loop.model, self.world)
@@ -250,8 +251,8 @@ class SceneGraphTask(Task[Batch]):
             command = write_rescoring_files(folder, dataset, scores)
             logger.info("Wrote %s. To make it again:\n%s", folder / "metrics.json", command)
         else:
-            # An earlier test's would be taken for this one's.
-            (folder / "predictions.jsonl").unlink(missing_ok=True)
+            if not is_input(earlier := folder / "predictions.jsonl"):
+                remove(earlier)  # it would be taken for this test's
             logger.info("Wrote %s.", folder / "metrics.json")
         return Report(scores, text)
 
