@@ -63,7 +63,7 @@ def readers_folder(readers_files, tmp_path, monkeypatch):
     return folder
 
 
-def stand_in_detector(setup, device, names=(), *_):
+def stand_in_detector(setup, device, names=(), *_, **__):
     detector = FunctionDetector(
         setup, lambda photo: ([[5, 5, 60, 90], [20, 50, 120, 150]], [*names, "person", "horse"][:2])
     )

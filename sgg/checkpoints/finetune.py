@@ -28,6 +28,7 @@ from sgg.config.schema import HEAD, Settings
 from sgg.data.statistics import label_counts
 from sgg.models.base import Model
 from sgg.models.detectors.open_vocab import OpenVocabDetector
+from sgg.models.detectors.precomputed import check_dataset
 from sgg.models.features.frequency import FrequencyBias, log_prior
 from sgg.models.features.words import OpenWords, WordEmbedding, glove_vectors, text_model_vectors
 from sgg.models.layers.common import NameKind
@@ -122,7 +123,7 @@ def initialise(model: Model, start: InitWeights, datasets: Datasets) -> None:
         CheckpointError: if the detector or the backbone of `start` does not fit the model.
     """
     for dataset in datasets.train:
-        model.detector.check_images(dataset.table.ids)
+        check_dataset(model.detector, dataset.table, dataset.source)
     if start.checkpoint is None:
         _init_priors(model, start.config, datasets, given=())
         return

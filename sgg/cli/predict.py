@@ -13,9 +13,15 @@ import msgspec
 from tqdm import tqdm
 
 from sgg.checkpoints.resolve import STARTER
-from sgg.cli.options import add_reading_arguments, open_data, output_path, positive
+from sgg.cli.options import (
+    add_reading_arguments,
+    open_data,
+    output_path,
+    positive,
+    warn_of_unused_options,
+)
 from sgg.config.load import make_config, read_overrides, read_shipped_config
-from sgg.formats.api import FORMATS
+from sgg.formats.api import FORMATS, GraphSource
 from sgg.formats.base import Source
 from sgg.formats.catalog import is_catalog_name
 from sgg.formats.table import GraphTable
@@ -236,8 +242,10 @@ def _check_arguments(args: argparse.Namespace) -> None:
 
 def _inputs(args: argparse.Namespace) -> InputList:
     def read_table(data: str) -> GraphTable:
-        return open_data(args, data, args.split, default_label=UNLABELLED).table()
+        sources.append(open_data(args, data, args.split, default_label=UNLABELLED))
+        return sources[-1].table()
 
+    sources: list[GraphSource] = []
     boxes = read_table(args.boxes) if args.boxes else None
     if args.paths and not _is_data(args.paths):
         photos: Any = photos_under(args.paths)
@@ -246,6 +254,7 @@ def _inputs(args: argparse.Namespace) -> InputList:
         table = read_table(args.paths[0]) if args.paths else boxes
         assert table is not None
         photos = dict(zip(table.ids, table.photos(), strict=True))
+    warn_of_unused_options(args, *sources)
     if not photos:
         named = ", ".join(args.paths) or args.boxes
         raise PhotoError(f"{named}: has no images. Name JPEG, PNG, WebP, TIFF or BMP files.")

@@ -1,6 +1,7 @@
 """The `Config` object, and reading settings from YAML files and KEY VALUE overrides."""
 
 import difflib
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
@@ -12,6 +13,8 @@ from sgg.config.legacy_keys import FIXED, IGNORED
 from sgg.config.schema import DEFAULTS, OPEN_NODES, Settings, convert, flatten, literal
 from sgg.io.guard import note_input
 from sgg.structures.errors import ConfigError
+
+logger = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the configs inside the package; a checkout holds them beside it.
@@ -165,6 +168,8 @@ def read_overrides(words: Sequence[str]) -> Settings:
             f"Settings come as KEY VALUE pairs, but one word is left over, near "
             f"{next(keys, words[-1])!r}. Give every key a value, and quote values with spaces."
         )
+    if ignored := sorted(IGNORED.intersection(words[::2])):
+        logger.warning("%s: no effect, since only the original reads that.", ", ".join(ignored))
     return check_settings(dict(zip(words[::2], words[1::2], strict=True)), "The command line")
 
 

@@ -41,7 +41,7 @@ class Sample:
 
     @property
     def origin(self) -> Origin:
-        return Origin(self.graph.id, self.full_size, self.flipped)
+        return Origin(self.graph.id, self.full_size, self.flipped, self.graph.image)
 
     def restore(self, prediction: SceneGraph, *, boxes_given: bool) -> SceneGraph:
         """Return a prediction for this sample in the photo's own pixels."""

@@ -1,7 +1,8 @@
 """How often each predicate occurs, and joins each ordered pair of classes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from sgg.formats.api import read
 from sgg.formats.base import VG_VAL_IMAGES, Source, raise_faults
 from sgg.formats.builtin.vg150_files import Vg150Files, shared_sides
 from sgg.formats.table import GraphTable
+from sgg.io.text import UTF8
 from sgg.structures.errors import DataError, list_some
 from sgg.structures.graph import Integers, SceneGraph
 from sgg.structures.packed import Mask
@@ -65,15 +67,23 @@ def _predicate_ids(table: GraphTable, vocabulary: Vocabulary) -> Integers:
 
 
 def vg150_frequency_counts(
-    source: str, vocabulary: Vocabulary, val_images: int = VG_VAL_IMAGES
+    source: str,
+    vocabulary: Vocabulary,
+    val_images: int = VG_VAL_IMAGES,
+    *,
+    without: Collection[str] = (),
+    declared: Vocabulary | None = None,
+    encoding: str = UTF8,
 ) -> Counts:
     """Return the frequency counts as the original computes them, whatever the config says.
 
     That is over the training split, and only relations whose boxes overlap. Slot 0 is one more
     than the pairs that share some area, annotated or not; all pairs of an image that has none.
+    The predicates `without` are not counted. `declared` names the classes of files that do not.
     """
     opened = read(source, val_images=val_images, relations=True, overlapping_only=True)
-    reading = Source(opened.path, replace(opened.options, split="train"))
+    options = replace(opened.options, split="train", vocabulary=declared, encoding=encoding)
+    reading = Source(opened.path, options, is_quiet=True)  # the table has given its warnings
     files = Vg150Files(reading)
     known = files.vocabulary
     counts = _no_counts(vocabulary)
@@ -83,7 +93,9 @@ def vg150_frequency_counts(
         distinct = ~np.eye(len(labels), dtype=bool)
         sharing = (shared_sides(row.corners[:, None], row.corners) > 0).all(axis=-1) & distinct
         background = sharing if sharing.any() else distinct
-        _add_image(counts, labels, row.pairs, _ids(named, vocabulary.predicate_ids), background)
+        kept = np.array([name not in without for name in named], bool)
+        predicates = _ids([*compress(named, kept)], vocabulary.predicate_ids)
+        _add_image(counts, labels, row.pairs[kept], predicates, background)
     raise_faults(reading.faults)
     return counts
 

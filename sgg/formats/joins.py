@@ -16,7 +16,7 @@ from sgg.structures.graph import SceneGraph
 logger = logging.getLogger(__name__)
 
 Photo = Path | str | None
-Sides = tuple[int | None, int | None]  # width and height, where known
+Sides = Sequence[int | None]  # width and height, where known
 
 _ROUNDING_PIXELS = 2
 
@@ -28,7 +28,7 @@ class ImageIndex:
     """
 
     def __init__(self, ids: Sequence[str], photos: Iterable[Photo]) -> None:
-        self._ids, self._photos = ids, list(photos)
+        self._ids, self._photos = ids, [photo and os.fspath(photo) for photo in photos]
         self._by_id: dict[str, list[int]] = {}
         for row, image_id in enumerate(ids):
             self._by_id.setdefault(composed(image_id), []).append(row)
@@ -49,7 +49,7 @@ class ImageIndex:
     def find(self, image_id: str, photo: Photo) -> list[int]:
         """Return the rows that may be this image. Its file wins over an id that says otherwise."""
         rows = self.with_id(image_id)
-        if not photo or (len(rows) == 1 and self._photos[rows[0]] == photo):
+        if not photo or (len(rows) == 1 and self._photos[rows[0]] == os.fspath(photo)):
             return rows
         same_file = self.with_file(photo)
         if both := [row for row in rows if row in same_file]:
@@ -59,10 +59,8 @@ class ImageIndex:
 
     def agrees(self, row: int, photo: Photo) -> bool:
         """Return whether `photo` may be that of the row: the same file, a copy, or its namesake."""
-        if not (photo and self._photos[row]):
-            return True
-        own, other = os.fspath(self._photos[row] or ""), os.fspath(photo)
-        if own == other:
+        own, other = self._photos[row], os.fspath(photo or "")
+        if not own or other in ("", own):
             return True
         is_copy = have_same_content(own, other)
         if is_copy or _bare_name(own) != _bare_name(other):

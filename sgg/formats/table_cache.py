@@ -51,6 +51,7 @@ def load(source: Source, variant: str) -> Cached | None:
             return None
         if entry.checksum is not None and entry.checksum != _checksum(_arrays_path(index, entry)):
             logger.warning("%s: its cached table is damaged, so it is read again.", source.path)
+            index.unlink()
             return None
         for path in entry.watched:
             note_input(path)

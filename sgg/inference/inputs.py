@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from sgg.formats.joins import ImageIndex, JoinCheck
 from sgg.formats.table import GraphTable
 from sgg.io.image_paths import absolute, common_folder, find_photos, id_below
 from sgg.io.images import PhotoLike, as_photo, photo_size
@@ -90,25 +91,23 @@ def photos_under(paths: Sequence[PathLike]) -> dict[str, Path]:
 
 def boxes_of(photos: Mapping[str, Path | None], boxes: GraphTable) -> GraphTable:
     """Return each image's graph, found by its id, its file, or its id without the suffix."""
-    by_id = {image_id: row for row, image_id in enumerate(boxes.ids)}
-    files = [file and os.path.realpath(file) for file in boxes.photos()]
-    by_file = {file: row for row, file in enumerate(files) if file}
+    index = ImageIndex(boxes.ids, boxes.photos())
+    check = JoinCheck(index, "the boxes", "the images")
     rows, missing = [], []
     for image_id, photo in photos.items():
-        file = photo and os.path.realpath(photo)
-        row = by_id.get(image_id, by_id.get(image_id.rpartition(".")[0]))
-        if file in by_file and (row is None or files[row] != file):
-            row = by_file[file]
-        if row is None:
-            missing.append(image_id)
+        named = image_id if index.with_id(image_id) else image_id.rpartition(".")[0]
+        if found := index.find(named, photo):
+            rows.append(found[0])
+            check.photos(image_id, found[0], photo)
         else:
-            rows.append(row)
+            missing.append(image_id)
     if missing:
         raise DataError(
             f"The boxes have no entry for these images: {list_some(missing)}."
-            f"{suggest(missing[0], by_id)} Add a line for each, or name no images, to take those "
-            "that the boxes name."
+            f"{suggest(missing[0], boxes.ids)} Add a line for each, or name no images, to take "
+            "those that the boxes name."
         )
+    check.warn()
     return boxes.select(rows)
 
 

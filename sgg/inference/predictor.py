@@ -16,6 +16,7 @@ from sgg.checkpoints.resolve import OPEN_VOCAB, STARTER, open_checkpoint
 from sgg.config.build.heads import protocol_of
 from sgg.config.build.model import head_predicts_attributes, validate_config
 from sgg.config.build.transforms import build_preprocessing
+from sgg.config.build.unused import warn_of_unused_settings
 from sgg.config.load import Config, Section, check_settings, make_config, read_shipped_config
 from sgg.config.roles import NOT_IN_PREDICT_RUN, only, select_keys, without
 from sgg.config.schema import SMALLEST_DETECTOR_SIZE, Settings
@@ -225,6 +226,8 @@ def load(
             "False), and a graph needs a relation head. Give the checkpoint of a relation run."
         )
     validate_config(config)
+    if overrides:
+        warn_of_unused_settings(config)
     config, network, precision = load_model(
         checkpoint, config.updated({"MODEL.DEVICE": str(place)})
     )
@@ -353,10 +356,11 @@ def _detector_loader(
                 "for names, use the model open-vocab."
             )
         return partial(FunctionDetector, model.detector.setup, detector) if detector else None
+    load = partial(load_hub_detector, is_size_asked=size is not None)
     if str(detector) == (defaults.DETECTOR or STARTER_DETECTOR):
         size = size or defaults.DETECTOR_SIZE
     setup = model.detector.setup.for_finder(str(detector))
-    return partial(load_hub_detector, setup, precision.device, names, size, precision.dtype)
+    return partial(load, setup, precision.device, names, size, precision.dtype)
 
 
 def _identity(

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
 from sgg.io.atomic import atomic_path
 from sgg.io.guard import note_input
@@ -76,7 +77,18 @@ def as_photo(source: PhotoLike) -> Image.Image:
     with _explained(getattr(source, "filename", "") or "The image"):
         image = source if isinstance(source, Image.Image) else _from_array(source)
         _check_size(image)
+        if isinstance(image, TiffImageFile):
+            _load_unmapped(image)
         return _decode(image, upright=True)
+
+
+def _load_unmapped(image: TiffImageFile) -> None:
+    """Decode a TIFF that the caller opened by name, as `_opened` would."""
+    name, image.filename = image.filename, ""
+    try:
+        image.load()
+    finally:
+        image.filename = name
 
 
 class _Unusable(Exception):
@@ -101,9 +113,10 @@ def _explained(name: object) -> Iterator[None]:
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     note_input(path)
-    with _explained(path):
+    # Given a name, Pillow maps an uncompressed TIFF into memory, and garbles one on its side.
+    with _explained(path), Path(path).open("rb") as file:
         try:
-            stored = Image.open(path, formats=_readable_formats())
+            stored = Image.open(file, formats=_readable_formats())
         except UnidentifiedImageError:
             raise _Unusable(_why_unidentified(Path(path))) from None
         with stored:

@@ -3,22 +3,27 @@
 import json
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from sgg.io.hashing import file_digest
+from sgg.io.hashing import file_digest, json_digest
 from sgg.io.hub import SHIPPED_NEEDS, cached_snapshot, hub_errors, hub_file
 from sgg.structures.errors import CheckpointError, list_some
 
-_WEIGHTS = "model.safetensors"
+# In the order in which `transformers` looks for them. An index lists shards.
+_WEIGHTS = (
+    *("model.safetensors", "model.safetensors.index.json"),
+    *("pytorch_model.bin", "pytorch_model.bin.index.json"),
+)
 
 
 class HubWeights(nn.Module):
     """A checkpoint's stand-in for the weights of the hub model `repo`, if one is named.
 
-    It holds their file's SHA-256, and refuses to load the hash of other weights.
+    It holds their SHA-256, and refuses to load the hash of other weights.
     """
 
     digest: Tensor
@@ -37,8 +42,26 @@ class HubWeights(nn.Module):
 
 def weights_hash(repo: str) -> Tensor:
     """Return the SHA-256 of a hub model's weights as 32 bytes, or zeros if none is named."""
-    digest = file_digest(hub_file(pretrained_source(repo), _WEIGHTS)) if repo else "00" * 32
+    digests = [*map(file_digest, weight_files(repo))] if repo else ["00" * 32]
+    digest = json_digest(digests) if digests[1:] else digests[0]
     return torch.tensor(list(bytes.fromhex(digest)), dtype=torch.uint8)
+
+
+def weight_files(repo: str) -> list[Path]:
+    """Return the file of a hub model's weights, or its shards."""
+    source, errors = pretrained_source(repo), []
+    for name in _WEIGHTS:
+        try:
+            path = hub_file(source, name)
+        except CheckpointError as error:
+            errors.append(error)
+            continue
+        if not name.endswith(".json"):
+            return [path]
+        with hub_errors(repo):
+            shards = sorted({*json.loads(path.read_bytes())["weight_map"].values()})
+        return [hub_file(source, shard) for shard in shards]
+    raise errors[0]
 
 
 def hub_config(repo: str) -> dict[str, Any]:
@@ -52,7 +75,7 @@ def require_same_weights(repo: str, found: Tensor, stored: Tensor | None) -> Non
     if stored is not None and stored.any() and not torch.equal(stored.cpu(), found.cpu()):
         raise CheckpointError(
             f"{repo}: is not the model that this checkpoint was trained on, whose "
-            f"{_WEIGHTS} has the SHA-256 {bytes(stored.tolist()).hex()}. Download that "
+            f"weights have the SHA-256 {bytes(stored.tolist()).hex()}. Download that "
             "revision, and name its folder in MODEL.DETECTOR.OPTIONS."
         )
 

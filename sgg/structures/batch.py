@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from sgg.structures.boxes import Boxes, clip, scale_boxes
@@ -24,7 +25,7 @@ class TensorFields:
         """Return the fields that hold a tensor, by name."""
         from torch import Tensor
 
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
         return {name: value for name, value in values.items() if isinstance(value, Tensor)}
 
     def map_tensors(self, function: Callable[[Tensor], Tensor]) -> Self:
@@ -62,6 +63,8 @@ class Origin:
     id: str
     full_size: Size  # the frame of the boxes in its files
     flipped: tuple[bool, bool] = (False, False)  # left and right; top and bottom
+    # It tells apart images of two splits with one id. Cache keys hold the repr, and no paths.
+    photo: Path | None = field(default=None, repr=False)
 
     def place(self, boxes: Boxes, size: Size) -> Boxes:
         """Return boxes of the full-size photo where they lie in the sample, which has `size`."""

@@ -259,3 +259,52 @@ def test_the_option_that_an_ambiguous_truth_asks_for_is_there(tmp_path, capsys):
 def test_predcls_predictions_without_objects_are_told_to_list_them(run):
     status, _, errors = run([line("1", [], [(0, "riding", 1)])], protocol="predcls")
     assert status == 2 and "List its objects, even for PredCls." in errors
+
+
+OWN_WORDS = [
+    line(
+        str(n),
+        [("person", MAN), ("horse", HORSE), ("hat", HAT)],
+        [(0, "rides", 1, 0.9), (0, "has", 2, 0.5)],
+    )
+    for n in (1, 2, 3)
+]
+CLOSED = ("--json", "--k", "2", "--vocabulary", "names.json")
+
+
+def test_predicted_names_can_be_renamed_or_counted_as_wrong(run, tmp_path):
+    status, _, err = run(OWN_WORDS, *CLOSED)
+    assert status == 2 and "--rename" in err and "--unknown-names wrong" in err
+    status, out, err = run(OWN_WORDS, *CLOSED, "--rename", "person=man", "--unknown-names", "wrong")
+    assert (status, json.loads(out)["R@2"]) == (0, 0.5)
+    assert "'rides' is not in the vocabulary, and counts as wrong" in err
+    (tmp_path / "map.json").write_text('{"rides": "riding", "riding": "on"}')
+    status, out, err = run(OWN_WORDS, *CLOSED, "--rename", "person=man", "--rename", "map.json")
+    assert (status, json.loads(out)["R@2"]) == (0, 1)
+    assert "never predicts 'riding'" in err
+
+
+def test_python_and_compare_rename_too(run, capsys):
+    run(OWN_WORDS)
+    options = {"rename": {"person": "man"}, "unknown_names": "wrong", "vocabulary": VOCABULARY}
+    for predictions in ("model.jsonl", map(graph, OWN_WORDS)):
+        assert sgg.score("truth.jsonl", predictions, "sgdet", **options)["R@20"] == 0.5
+    words = ["compare", "truth.jsonl", "truth.jsonl", "model.jsonl", "--protocol", "sgdet", *CLOSED]
+    assert main([*words, "--rename", "person=man", "--unknown-names", "wrong"]) == 0
+    models = json.loads(capsys.readouterr().out)["models"]
+    assert [scores["R@2"] for scores in models.values()] == [1, 0.5]
+
+
+@pytest.mark.parametrize(("of_truth", "of_model"), [("cp1252", "utf-8"), ("utf-8", "utf-16")])
+def test_predictions_have_an_encoding_of_their_own(of_truth, of_model, tmp_path, capsys):
+    text = json.dumps(rider("1", (0, "près de", 1, 0.9)), ensure_ascii=False)
+    truth, model = tmp_path / "truth.jsonl", tmp_path / "model.jsonl"
+    truth.write_text(text, of_truth)
+    model.write_text(text, of_model)
+    words = ["score", str(truth), str(model), "--protocol=sgdet", "--json", "--encoding", of_truth]
+    main(words)
+    assert "--pred-encoding" in capsys.readouterr().err
+    assert main([*words, "--pred-encoding", of_model]) == 0
+    assert json.loads(capsys.readouterr().out)["R@20"] == 1
+    source = sgg.read(truth, encoding=of_truth)
+    assert sgg.score(source, model, "sgdet", pred_encoding=of_model)["R@20"] == 1

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 import sgg
 from sgg.cli.main import main
@@ -193,3 +193,41 @@ def test_what_cannot_work_is_refused(
 ):
     assert tiny.train(tmp_path, scenes, protocol, hub(hub_options, **changes), more) == 2
     assert said in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("form", ["shards", "bin"])
+def test_weights_may_be_shards_or_a_pickle(form, hub_options, tmp_path):
+    import transformers
+
+    def stored_as(source, cls):
+        folder = shutil.copytree(source, tmp_path / cls.__name__)
+        model = cls.from_pretrained(source)
+        tensors = load_file(f"{source}/model.safetensors")
+        (folder / "model.safetensors").unlink()
+        if form == "shards":
+            model.save_pretrained(folder, max_shard_size="20KB")
+            assert len([*folder.glob("*.safetensors")]) > 1
+        else:
+            torch.save(tensors, folder / "pytorch_model.bin")
+        return folder
+
+    changes = {
+        "detector": stored_as(hub_options["detector"], transformers.YolosForObjectDetection),
+        "backbone": stored_as(hub_options["backbone"], transformers.Dinov2Model),
+    }
+    usual, other = (
+        build_model(tiny.config("sgdet", hub(hub_options, **each)), VOCABULARY).detector
+        for each in ({}, changes)
+    )
+    with torch.no_grad():
+        np.testing.assert_array_equal(usual.find(picture())[0], other.find(picture())[0])
+    with pytest.raises(CheckpointError, match="is not the model that this checkpoint"):
+        other.load_state_dict(usual.state_dict())
+
+
+def test_a_timm_network_may_be_a_pickle(tmp_path):
+    network, photo = save_timm(tmp_path, "test_resnet", {}), torch.rand(3, 64, 64)
+    expected = HubBackbone(str(tmp_path), 32)([photo])
+    (tmp_path / "model.safetensors").unlink()
+    torch.save(network.state_dict(), tmp_path / "pytorch_model.bin")
+    assert HubBackbone(str(tmp_path), 32)([photo]).equal(expected)

@@ -1,6 +1,7 @@
 """Detections from a file."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -164,3 +165,26 @@ def test_a_missing_test_image_is_refused_before_training(scenes, tmp_path, capsy
     assert tiny.train(tmp_path / "run", scenes, "sgdet", listed, test=True) == 2
     assert "has no detections for the images 8" in capsys.readouterr().err
     assert not list(tmp_path.glob("run/*.pth"))
+
+
+def test_splits_that_share_ids_get_their_own_detections(scenes, tmp_path, capsys):
+    for split in ("train", "test"):
+        graphs = enumerate(sgg.read(scenes[f"DATASETS.{split.upper()}"]))
+        sgg.write(tmp_path / f"data/{split}.jsonl", [replace(g, id=str(n)) for n, g in graphs])
+    data = dict.fromkeys(("DATASETS.TRAIN", "DATASETS.TEST"), tmp_path / "data")
+    assert main(["data", "convert", str(tmp_path / "data"), str(tmp_path / "all.jsonl")]) == 0
+    for name in ("data", "all.jsonl"):
+        listed, run = {"DATASETS.DETECTIONS": tmp_path / name}, tmp_path / f"run {name}"
+        assert tiny.train(run, scenes, data, "sgdet", FREQUENCY, listed, test=True) == 0
+        assert json.loads((run / "inference/data/metrics.json").read_text())["mAP50"] == 1
+    assert "Check that both" not in capsys.readouterr().err
+
+
+def test_detections_of_another_photo_or_shape_draw_a_warning(scenes, tmp_path, capsys):
+    listed = detections(scenes, path := tmp_path / "found.jsonl")
+    rows = tiny.records(path)
+    rows[0]["image"], rows[-1]["width"] = "elsewhere/other.jpg", 2 * rows[-1]["width"]
+    tiny.write_records(path, rows)
+    assert tiny.train(tmp_path / "run", scenes, "sgdet", FREQUENCY, listed, test=True) == 0
+    said = capsys.readouterr().err
+    assert "image 0: its photo is" in said and "image 8: its shape is" in said

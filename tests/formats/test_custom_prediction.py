@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 import sgg
+from sgg.cli.main import main
 from sgg.formats.vocabulary_file import vg150
 from sgg.structures.errors import DataError
 from tests.evaluation.simulation import World
@@ -85,3 +86,32 @@ def test_the_names_file_is_needed(tmp_path, graphs):
     (tmp_path / "custom_data_info.json").unlink()
     with pytest.raises(DataError, match=r"custom_data_info\.json.* is not beside it"):
         list(sgg.read(path))
+
+
+def with_photos(folder):
+    for name in ("7.jpg", "8.jpg"):
+        Image.new("RGB", (500, 375)).save(folder / name)
+    return ["--images", str(folder)]
+
+
+def test_every_command_takes_the_test_size(tmp_path, graphs, capsys):
+    path = str(write_custom(tmp_path, graphs[1], PHOTOS, (900, 1500)))
+    images, out = with_photos(tmp_path), str(tmp_path / "out.jsonl")
+    assert main(["data", "convert", path, out, *images]) == 0
+    assert "do not fit a photo of 800 by 600" in capsys.readouterr().err
+    sized = [*images, "--test-size", "900", "1500"]
+    assert main(["data", "convert", path, out, *sized]) == 0
+    assert main(["data", "stats", path, *sized]) == 0
+    assert main(["draw", path, "--out", str(tmp_path / "drawn"), "--format", "svg", *sized]) == 0
+    assert "warning" not in capsys.readouterr().err
+    for source in (sgg.read(out), sgg.read(path, images=tmp_path, test_size=(900, 1500))):
+        np.testing.assert_allclose(list(source)[1].boxes, graphs[1][1].boxes, atol=1e-3)
+    assert main(["data", "stats", out, *sized]) == 0
+    assert "--test-size has no effect" in capsys.readouterr().err
+
+
+def test_many_boxes_that_all_stay_clear_of_the_edges_draw_a_warning(tmp_path, graphs, caplog):
+    many = [graph.select_objects([0] * 250) for graph in graphs[1]]
+    with_photos(tmp_path)
+    list(sgg.read(write_custom(tmp_path, many, PHOTOS, (300, 500)), images=tmp_path))
+    assert "all may be too small" in caplog.text

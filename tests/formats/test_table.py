@@ -108,3 +108,25 @@ def test_old_tables_do_not_pile_up(cache, tmp_path):
         path = save_lines(tmp_path / "data/g.jsonl", map(record, range(count)))
         assert len(sgg.read(path).table()) == count
     assert len(list(cache.glob("tables/*.npy"))) == 2
+
+
+def test_zeros_in_a_cached_table_are_noticed_and_mended(cache, tmp_path, caplog):
+    lines = [record(n, [("a", [1, 2, 30, 40])] * 20) for n in range(50)]
+    path = save_lines(tmp_path / "g.jsonl", lines)
+    digest = sgg.read(path).table().digest()
+    (arrays,) = cache.glob("tables/*.npy")
+    with arrays.open("r+b") as file:
+        file.seek(4096)
+        file.write(bytes(4096))
+    assert [sgg.read(path).table().digest() for _ in range(2)] == [digest] * 2
+    assert caplog.text.count("its cached table is damaged") == 1
+
+
+def test_a_cached_table_still_gives_its_warnings(cache, tmp_path, caplog):
+    samples.save_photo(tmp_path / "a/1.jpg", (4, 4))
+    lines = [record(name, image=f"{name}/1.jpg") for name in "ab"]
+    path = save_lines(tmp_path / "g.jsonl", lines)
+    for times in (1, 2):
+        source = sgg.read(path, images=tmp_path / "a")
+        assert source.table().ids == source.table().ids == ["a", "b"]
+        assert caplog.text.count("photo b/1.jpg") == times

@@ -151,3 +151,11 @@ def test_mistakes_show_on_loading(hf, fixed, open_ended, untrained, tmp_path):
     ):
         with pytest.raises(error, match=message):
             sgg.load(untrained, **options)
+
+
+def test_a_size_that_the_longer_sides_limit_lowers_draws_one_warning(fixed, untrained, caplog):
+    model = sgg.load(untrained, detector=fixed, detector_size=60)
+    model.predict(picture(size=(300, 200)))
+    assert "longer side" not in caplog.text
+    list(model.predict_many([picture(size=(400, 200))] * 2))
+    assert caplog.text.count("at a shorter side of 48, not the 60") == 1

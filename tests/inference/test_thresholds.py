@@ -40,7 +40,7 @@ def asked(monkeypatch):
     """Every hub detector finds three objects. Gives the name and size of each that was loaded."""
     loaded = []
 
-    def load(setup, device, names, size, dtype):
+    def load(setup, device, names, size, dtype, is_size_asked):
         loaded.append((setup.name, size))
         return FunctionDetector(setup, three_objects)
 

@@ -218,3 +218,17 @@ def test_the_callers_image_is_left_alone():
 def test_what_is_not_a_photo_is_refused(source, message):
     with pytest.raises(PhotoError, match=message):
         as_photo(source)
+
+
+@pytest.mark.parametrize("mode", ["L", "I;16", "RGBA", "CMYK", "P"])
+@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
+def test_an_uncompressed_tiff_on_its_side_is_turned(tmp_path, mode, orientation):
+    deep = Image.fromarray(GREY.astype("<u2") * 257)
+    image = deep if mode == "I;16" else Image.fromarray(PIXELS).convert(mode)
+    flat = np.asarray(as_photo(image))
+    turned = np.rot90(flat, -1 if orientation in (5, 6) else 1)
+    expected = turned[:, ::-1] if orientation in (5, 7) else turned
+    path = saved(image, tmp_path / "a.tif", exif=tagged(orientation))
+    np.testing.assert_array_equal(open_photo(path), expected)
+    with Image.open(path) as opened:
+        np.testing.assert_array_equal(as_photo(opened), expected)

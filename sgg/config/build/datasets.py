@@ -18,7 +18,7 @@ from sgg.formats.api import read
 from sgg.formats.base import Source
 from sgg.formats.builtin.vg150 import Vg150
 from sgg.formats.catalog import is_catalog_name, zero_shot_file
-from sgg.formats.table import GraphTable
+from sgg.formats.table import GraphTable, declared_vocabulary
 from sgg.formats.vocabulary_file import read_vocabulary
 from sgg.structures.errors import ConfigError, DataError, list_some, suggest
 from sgg.structures.graph import SceneGraph
@@ -42,6 +42,7 @@ class Dataset:
     table: GraphTable
     as_original: bool  # whether it is in Visual Genome's files
     is_held_out: bool = False  # whether it is the share of a training set that is tested on
+    declared: Vocabulary | None = None  # by its files, before any predicate is left out
 
     def check(self, *, need_photos: bool) -> None:
         """Raise a `DataError` if the data cannot be trained or tested on."""
@@ -90,7 +91,14 @@ class Datasets:
     def frequency_counts(self, vocabulary: Vocabulary) -> NDArray[np.integer]:
         """Return (C, C, K) counts. Slot 0 is one more than the pairs that have no relation."""
         first, *rest = (
-            vg150_frequency_counts(dataset.source, vocabulary, self._section.VG_VAL_IMAGES)
+            vg150_frequency_counts(
+                dataset.source,
+                vocabulary,
+                self._section.VG_VAL_IMAGES,
+                without=self._section.WITHOUT_PREDICATES,
+                declared=dataset.declared,
+                encoding=self._section.ENCODING,
+            )
             if dataset.as_original and not self._holds_out
             else frequency_counts(dataset.table, vocabulary)
             for dataset in self.train
@@ -117,7 +125,13 @@ class Datasets:
         if not self._config.MODEL.RELATION_ON:
             return None
         if listed := self._config.TEST.ZERO_SHOT_TRIPLETS or zero_shot_file(dataset.source):
-            return read_zero_shot(listed, vocabulary)
+            # Its numbers are the data's. A model may order the names otherwise, or lack some.
+            left_out = self._section.WITHOUT_PREDICATES
+            if dataset.declared and (dataset.as_original or left_out):
+                vocabulary = dataset.declared.union(vocabulary)
+            return read_zero_shot(
+                listed, vocabulary.union(Vocabulary((), tuple(dict.fromkeys(left_out))))
+            )
         return self._unseen_in_training
 
     @cached_property
@@ -163,6 +177,7 @@ class Datasets:
     def _open(self, split: str, overlapping_only: bool = False) -> list[Dataset]:
         datasets: list[Dataset] = []
         for source in self._section[split.upper()]:
+            as_original = is_vg150(source)
             table = read(
                 source,
                 split=split,
@@ -170,17 +185,18 @@ class Datasets:
                 overlapping_only=overlapping_only,
                 val_images=self._section.VG_VAL_IMAGES,
                 images=Path(self._section.IMAGES) if self._section.IMAGES else None,
-                vocabulary=self._declared if split == "train" else None,
+                vocabulary=self._declared if split == "train" or as_original else None,
                 encoding=self._section.ENCODING,
                 decimal=self._section.DECIMAL,
             ).table(sized=True)
+            declared = declared_vocabulary(table)
             table = _without_predicates(table, self._section.WITHOUT_PREDICATES)
             if self._section.ALLOW_INVERTED_BOXES:
                 table = GraphTable.of_graphs(map(_with_empty_boxes, table), table.vocabulary)
             name = Path(source.removesuffix(".gz")).stem
             if any(name == earlier.name for earlier in datasets):
                 name += f"_{len(datasets) + 1}"
-            datasets.append(Dataset(source, name, table, is_vg150(source)))
+            datasets.append(Dataset(source, name, table, as_original, declared=declared))
         return datasets
 
 

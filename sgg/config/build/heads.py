@@ -104,6 +104,17 @@ def head_options(config: Config) -> Any:
     return options
 
 
+def unread_head_keys(config: Config) -> frozenset[str]:
+    """Return the keys that are other heads' options, or that this head's OPTIONS replace."""
+    head = config.MODEL.ROI_RELATION_HEAD
+    replaced = {name.lower() for name in head.OPTIONS}
+    own = {k for name, k in _OPTION_KEYS.get(head.PREDICTOR, {}).items() if name not in replaced}
+    # Any head accepts the effect none, and a branch that it cannot do without.
+    own.update(["CAUSAL.EFFECT_TYPE"], _NEEDED_BRANCHES.get(head.PREDICTOR, ()))
+    every = {key for keys in _OPTION_KEYS.values() for key in keys.values()}
+    return frozenset(f"{HEAD}.{key}" for key in every - own)
+
+
 def _inherited_options(model: Section) -> dict[str, Any]:
     """Return the options that the original's heads take from the keys that they have there."""
     head, attributes = model.ROI_RELATION_HEAD, model.ROI_ATTRIBUTE_HEAD

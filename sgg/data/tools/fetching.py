@@ -13,7 +13,7 @@ import h5py
 from tqdm import tqdm
 
 from sgg.evaluation.zero_shot import read_zero_shot
-from sgg.formats.builtin.vg150_files import IMAGE_INDEX, IndexEntry
+from sgg.formats.builtin.vg150_side_files import IMAGE_INDEX, IndexEntry
 from sgg.formats.catalog import ZERO_SHOT_FILE
 from sgg.formats.vocabulary_file import read_vocabulary, vg150
 from sgg.io.atomic import atomic_path

@@ -16,13 +16,12 @@ from numpy.typing import NDArray
 from sgg.formats.base import FORMATS, SPLITS, Contents, Source, Splits, WritableFormat
 from sgg.formats.builtin.vg150_files import (
     FRAME,
-    IMAGE_INDEX,
     POOL,
     TEST,
     VALIDATION_ROWS,
-    IndexEntry,
     Vg150Files,
 )
+from sgg.formats.builtin.vg150_side_files import IMAGE_INDEX, PHOTO_FOLDERS, IndexEntry, find_photos
 from sgg.formats.catalog import dictionary_name
 from sgg.formats.image_files import PhotoFinder, has_photo_suffix
 from sgg.formats.table import GraphTable
@@ -37,7 +36,6 @@ from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-PHOTO_FOLDERS = ("VG_100K", "VG_100K_2")
 _ANNOTATIONS = "VG-SGG-with-attri.h5"
 _ATTRIBUTE_SLOTS = 10
 
@@ -115,7 +113,7 @@ def _require_own_index(annotations: Path, listed: bytes) -> None:
 def _graphs(files: Vg150Files) -> Iterator[SceneGraph]:
     known = files.vocabulary
     labels, predicates = names(known.objects), names(known.predicates)
-    photos = PhotoFinder(files.source, *PHOTO_FOLDERS, "images")
+    photos = find_photos(files.source, files.index[0].image_id if files.index else "")
     for row in files.rows():
         image_id, width, height = str(row.entry.image_id).strip(), row.entry.width, row.entry.height
         scaled = row.corners.astype(np.float64) / FRAME * max(width, height)

@@ -1,36 +1,34 @@
 """The arrays of the original's Visual Genome files, and its splits and filters."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import h5py
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from sgg.formats.base import VG_VAL_IMAGES, Source
-from sgg.formats.catalog import dictionary_name
+from sgg.formats.builtin.vg150_side_files import (
+    IMAGE_INDEX,
+    IndexEntry,
+    find_index,
+    find_vocabulary,
+)
 from sgg.formats.records import MAX_OBJECTS
-from sgg.formats.vocabulary_file import read_vocabulary
 from sgg.structures.errors import DataError
-from sgg.structures.graph import Id, Integers, Side
-from sgg.structures.vocabulary import Vocabulary
+from sgg.structures.graph import Integers
 
 FRAME = 1024  # boxes are stored as if the photo's longer side were this
 POOL, TEST = 0, 2  # values of `split`; the pool is validation, then training
 VALIDATION_ROWS = "validation_rows"  # our own note, in a file that we wrote
-IMAGE_INDEX = "image_data.json"
 MAX_VALUES = 2**29  # in one dataset; Visual Genome's largest has 11 million
 
-_CORRUPTED = frozenset({"1592", "1722", "4616", "4617"})  # in the index, but without a row
+# Arrays may take this many bytes, or this many times the file's. Real ones compress far less.
+_FREE_BYTES, _MAX_EXPANSION = 2**28, 100
 _RANGES = ("img_to_first_box", "img_to_last_box", "img_to_first_rel", "img_to_last_rel")
-
-
-class IndexEntry(msgspec.Struct):
-    image_id: Id
-    width: Side
-    height: Side
+_ARRAYS = ("split", "boxes_1024", "labels", "attributes", "relationships", "predicates", *_RANGES)
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class Vg150Files:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.vocabulary = _vocabulary(source)
+        self.vocabulary = find_vocabulary(source)
         try:
             with h5py.File(source.path, "r", locking=False) as file:
                 self._read(file)
@@ -64,13 +62,14 @@ class Vg150Files:
             ) from error
 
     def _read(self, file: h5py.File) -> None:
+        _check_sizes(file, self.source.path.stat().st_size)
         self.split = _integers(file, "split", None)[:, 0]
         self.boxes = _dataset(file, "boxes_1024", None, 4)  # centre and size
         self.relationships = _integers(file, "relationships", None, 2)
         self.attributes: Integers = np.zeros((len(self.boxes), 0), np.int64)
         if "attributes" in file and file["attributes"].size:
             self.attributes = _integers(file, "attributes", len(self.boxes), None)
-        self.index = _index(self.source, len(self.split))
+        self.index = find_index(self.source, len(self.split))
         self.ranges = np.hstack([_integers(file, name, len(self.split)) for name in _RANGES])
         self.labels = _integers(file, "labels", len(self.boxes))[:, 0]
         self.predicates = _integers(file, "predicates", len(self.relationships))[:, 0]
@@ -123,6 +122,14 @@ class Vg150Files:
             if options.split == "train":
                 what = f"images kept for training, being too few to spare {held:,} (--val-images)"
                 self.source.count(what, len(pool))
+            return 0
+        if options.split == "train" and len(usable) and held == VG_VAL_IMAGES:
+            message = (
+                f"has only {len(usable):,} images, too few to spare {held:,} for validation, so "
+                "train and val are the same images. DATASETS.VG_VAL_IMAGES, or --val-images, "
+                "sets another number."
+            )
+            self.source.warn("no-validation", "the training pool", message)
             return 0
         if options.split == "train" and len(usable):
             raise DataError(
@@ -212,6 +219,24 @@ def _span(first: int, last: int, rows: int) -> slice | None:
     return slice(first, last + 1) if first <= last < rows else None
 
 
+def _check_sizes(file: h5py.File, file_bytes: int) -> None:
+    """Refuse arrays that would fill the memory. A small file can declare any shape."""
+    arrays = {name: file[name] for name in _ARRAYS if isinstance(file.get(name), h5py.Dataset)}
+    # A chunk is unpacked whole, however small its array.
+    values = {name: max(a.size or 0, math.prod(a.chunks or ())) for name, a in arrays.items()}
+    for name in (name for name in values if values[name] > MAX_VALUES):
+        raise DataError(
+            f"{file.filename}: `{name}` is over the limit of {MAX_VALUES:,} values. Split the data."
+        )
+    if (needed := 8 * sum(values.values())) > max(_FREE_BYTES, _MAX_EXPANSION * file_bytes):
+        name = max(values, key=values.__getitem__)
+        raise DataError(
+            f"{file.filename}: has {file_bytes:,} bytes, but its arrays would take {needed:,}, "
+            f"which is over the limit of {_MAX_EXPANSION} times as many. `{name}` has the shape "
+            f"{arrays[name].shape}. Store only the rows that are used."
+        )
+
+
 def _dataset(file: h5py.File, name: str, rows: int | None, columns: int | None) -> NDArray[Any]:
     """Return a matrix of numbers. A single column may be stored as a vector."""
     stored = file.get(name)
@@ -220,8 +245,6 @@ def _dataset(file: h5py.File, name: str, rows: int | None, columns: int | None) 
             f"{file.filename}: has no array of numbers named `{name}`. "
             "docs/formats.md lists what a VG150 file holds."
         )
-    if stored.size > MAX_VALUES:
-        raise DataError(f"{file.filename}: `{name}` is over the limit of {MAX_VALUES:,} values.")
     values = stored[()].astype(np.int64 if stored.dtype.kind in "iu" else stored.dtype, copy=False)
     if values.ndim == 1:
         values = values[:, None] if len(values) else values.reshape(0, columns or 1)
@@ -237,26 +260,3 @@ def _integers(file: h5py.File, name: str, rows: int | None, columns: int | None 
     if values.dtype.kind == "f" and not ((values == values.round()) & (abs(values) < 2**53)).all():
         raise DataError(f"{file.filename}: `{name}` holds fractions. Store whole numbers in it.")
     return values.astype(np.int64, copy=False)
-
-
-def _vocabulary(source: Source) -> Vocabulary:
-    usual = dictionary_name(source.path.name)
-    others = ("VG-SGG-dicts-with-attri.json", "VG-SGG-dicts.json")
-    path = source.beside(usual, f"{source.path.stem}-dicts.json", *others)
-    if path is None and source.options.vocabulary:
-        return source.options.vocabulary
-    path = path or source.require_beside(usual, "class names")
-    return read_vocabulary(path, source.options.encoding)
-
-
-def _index(source: Source, rows: int) -> list[IndexEntry]:
-    path = source.require_beside(IMAGE_INDEX, "ids or sizes")
-    entries: list[IndexEntry] = source.json(list[IndexEntry], path)
-    if len(entries) != rows:  # in a user's own data, those four ids are ordinary
-        entries = [entry for entry in entries if str(entry.image_id) not in _CORRUPTED]
-    if len(entries) != rows:
-        raise DataError(
-            f"{path}: lists {len(entries):,} images, but {source.path.name} has {rows:,} rows. "
-            "Entry k belongs to row k, so use the two files that were made together."
-        )
-    return entries

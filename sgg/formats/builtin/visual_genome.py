@@ -6,8 +6,7 @@ from pathlib import Path
 import msgspec
 
 from sgg.formats.base import FORMATS, Contents, Format, Source
-from sgg.formats.builtin.vg150 import PHOTO_FOLDERS
-from sgg.formats.builtin.vg150_files import IMAGE_INDEX, IndexEntry
+from sgg.formats.builtin.vg150_side_files import IMAGE_INDEX, PHOTO_FOLDERS, IndexEntry
 from sgg.formats.graph_builder import GraphBuilder, decode_entry, from_corner_and_size
 from sgg.formats.image_files import PhotoFinder
 from sgg.formats.records import ObjectRecord, clean_name

@@ -1,6 +1,7 @@
 """Frozen object detectors and backbones from the Hugging Face hub."""
 
 import inspect
+import logging
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ from sgg.structures.boxes import clip, scale_boxes
 from sgg.structures.errors import ConfigError
 from sgg.structures.graph import SceneGraph
 
+logger = logging.getLogger(__name__)
+
 _LONGEST_SIDE = 2048  # a processor makes float copies of an image before it shrinks them
 _LONGEST_SHAPE = 16  # a thinner strip would be resized to nothing, so it is stretched
 _NO_CLASS = "N/A"  # pads COCO's 80 classes to its 91 ids
@@ -50,10 +53,12 @@ def load_hub_detector(
     dtype: torch.dtype = torch.float32,
     *,
     default_names: Sequence[str] = (),
+    is_size_asked: bool = False,
 ) -> Detector:
     """Return the hub's detector `setup.name`, which sees images at the shorter side `size`.
 
-    An open-vocabulary one looks for `names`, or else `default_names`.
+    An open-vocabulary one looks for `names`, or else `default_names`. If the size `is_size_asked`
+    for, and is no default, there is a warning when the limit on the longer side lowers it.
     """
     repo, config = setup.name, load_pretrained("AutoConfig", setup.name)
     import transformers
@@ -64,7 +69,7 @@ def load_hub_detector(
                 f"{repo}: is an open-vocabulary detector, and needs names to look for. "
                 'Give them, as in --names person horse "straw hat".'
             )
-        return _OpenDetector(setup, names, size, dtype).to(device)
+        return _OpenDetector(setup, names, size, dtype, is_size_asked).to(device)
     if type(config) not in transformers.MODEL_FOR_OBJECT_DETECTION_MAPPING:
         raise ConfigError(f"{repo}: is a {config.model_type}, not an object detector. Name one.")
     if names:
@@ -72,7 +77,7 @@ def load_hub_detector(
             f"{repo}: has fixed classes, and takes no names. Leave them out, or name an "
             "open-vocabulary detector, such as google/owlv2-base-patch16-ensemble."
         )
-    return _HubDetector(setup, names, size, dtype).to(device)
+    return _HubDetector(setup, names, size, dtype, is_size_asked).to(device)
 
 
 class _HubDetector(Detector):
@@ -80,7 +85,12 @@ class _HubDetector(Detector):
     _model_class, _processor_class = "AutoModelForObjectDetection", "AutoImageProcessor"
 
     def __init__(
-        self, setup: DetectorSetup, names: Sequence[str], size: int | None, dtype: torch.dtype
+        self,
+        setup: DetectorSetup,
+        names: Sequence[str],
+        size: int | None,
+        dtype: torch.dtype,
+        is_size_asked: bool = False,
     ) -> None:
         super().__init__(setup, self.NoOptions())
         self._size = size
@@ -94,8 +104,9 @@ class _HubDetector(Detector):
         self.default_min_score = _MIN_SCORES.get(model.config.model_type, usual)
         if not self.has_fixed_classes and self.default_min_score != usual:
             self.former_min_score = usual
+        self._cap_to_report: int | None = None
         if size is not None:
-            self._set_size(size)
+            self._set_size(size, is_size_asked)
 
     def find(self, photo: Image.Image) -> Any:
         found = self.prepare_find(photo, SceneGraph.empty(""))()
@@ -104,6 +115,7 @@ class _HubDetector(Detector):
     def prepare_find(self, photo: Image.Image, blank: SceneGraph) -> Callable[[], SceneGraph]:
         size = (blank.width or photo.width, blank.height or photo.height)
         photo = _within_bounds(photo)
+        self._warn_if_capped(photo.size)
         return partial(self._run, self._inputs(photo), photo.size, size, blank)
 
     def _run(self, inputs: Any, shown: Size, size: Size, blank: SceneGraph) -> SceneGraph:
@@ -129,13 +141,25 @@ class _HubDetector(Detector):
         classes = self._model.config.id2label
         return found["boxes"], [classes[i] for i in found["labels"].tolist()], found["scores"]
 
-    def _set_size(self, size: int) -> None:
+    def _set_size(self, size: int, is_asked: bool) -> None:
         resizing = getattr(self._processor, "image_processor", self._processor).size
         if not resizing.get("shortest_edge"):
             raise ConfigError(
                 f"{self.setup.name}: takes images of one size only. Leave the size out."
             )
+        if is_asked or size > resizing["shortest_edge"]:
+            self._cap_to_report = resizing.get("longest_edge")
         resizing["shortest_edge"] = size
+
+    def _warn_if_capped(self, photo: Size) -> None:
+        cap, size = self._cap_to_report, self._size
+        if cap and size and (seen := round(cap * min(photo) / max(photo))) < size:
+            self._cap_to_report = None
+            logger.warning(
+                "%s: limits an image's longer side to %d pixels, so it sees some at a shorter side "
+                "of %d, not the %d that was asked for. A larger size has no effect on them.",
+                *(self.setup.name, cap, seen, size),
+            )
 
 
 class _OpenDetector(_HubDetector):

@@ -28,6 +28,7 @@ from sgg.formats.builtin.graph_file import encode_line
 from sgg.formats.vocabulary_file import write_vocabulary
 from sgg.io.atomic import atomic_path
 from sgg.models.base import Model
+from sgg.models.detectors.precomputed import check_dataset
 from sgg.models.optimize import frozen_weights
 from sgg.models.outputs import Prediction, require_finite
 from sgg.models.relation.model import RelationModel
@@ -62,7 +63,7 @@ class EvalLoop:
     def check(self, dataset: Dataset) -> None:
         """Raise an `SggError` if the model cannot be scored on `dataset`."""
         dataset.check(need_photos=self.model.needs_pixels)
-        self.model.detector.check_images(dataset.table.ids)
+        check_dataset(self.model.detector, dataset.table, dataset.source)
         if self.model.protocol and self.model.protocol.gives_labels:
             self.model.extend_vocabulary(dataset.table.vocabulary.objects)
             require_known_names(dataset, self.model.vocabulary, owner="the model", predicates=False)

@@ -97,12 +97,10 @@ def fit(
     """
     start = _open_vocab_checkpoint(model) if model else None
     logger.info("Reading %s.", data)
-    splits = read(data, encoding=make_config(overrides).DATASETS.ENCODING).splits
-    named = {"DATASETS.TRAIN": (data,)}
-    named |= {f"DATASETS.{split.upper()}": (data,) for split in ("val", "test") if split in splits}
-    base = (_fine_tuning_recipe(start) if start else _recipe(overrides)) | named | overrides
+    recipe = _fine_tuning_recipe(start) if start else _recipe(overrides)
+    validate_config(make_config(recipe | overrides))
+    base = recipe | _own_splits(data, make_config(recipe | overrides)) | overrides
     config = make_config(base)
-    validate_config(config)
     datasets = Datasets(config)
     datasets.vocabulary()  # refuses data with no relations before an hour goes into its detector
     for dataset in datasets.train:
@@ -124,6 +122,22 @@ def fit(
         yield from _fit_both(config, out)
     hint = " --boxes DETECTIONS" if config.DATASETS.DETECTIONS else ""
     logger.info("Done. To use it: sgg predict PHOTOS --model %s%s", out, hint)
+
+
+def _own_splits(data: str, config: Config) -> Settings:
+    """Return the settings that name the data's splits, less those with no images of their own."""
+    splits = read(data, encoding=config.DATASETS.ENCODING).splits
+    named: Settings = {"DATASETS.TRAIN": (data,)}
+    named |= {f"DATASETS.{split.upper()}": (data,) for split in ("val", "test") if split in splits}
+    if len(named) > 1:
+        datasets = Datasets(config.updated(named, {"DATASETS.HOLD_OUT": 0.0}))
+        trained = {*datasets.train[0].table.ids}
+        for key, found in (("DATASETS.VAL", datasets.val), ("DATASETS.TEST", datasets.test)):
+            for each in found if key in named else ():
+                # VG150 files that are too small to spare any validate on the training images.
+                if not each.table or (each.as_original and trained <= {*each.table.ids}):
+                    del named[key]
+    return named
 
 
 def _recipe(overrides: Settings) -> Settings:

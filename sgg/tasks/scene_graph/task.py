@@ -19,6 +19,7 @@ from sgg.checkpoints.state_dict import load_weights
 from sgg.config.build.datasets import Dataset, Datasets, require_known_names
 from sgg.config.build.detector import needs_detector
 from sgg.config.build.model import build_model, validate_config
+from sgg.config.build.unused import warn_of_unused_settings
 from sgg.config.load import Config
 from sgg.engine.logger import Heartbeat, log_file_only
 from sgg.engine.resume import check_same_detections, check_same_detector, detector_digest
@@ -77,6 +78,7 @@ class SceneGraphTask(Task[Batch]):
         conclude: Callable[[Config, Datasets, Sequence[Path]], str] | None = None,
     ) -> None:
         validate_config(config)
+        warn_of_unused_settings(config)
         super().__init__(config, test=test)
         self.datasets = Datasets(config)
         self._uses_test_set, self._watch, self._conclude = test or tested_later, watch, conclude
@@ -128,7 +130,7 @@ class SceneGraphTask(Task[Batch]):
         listed = model.detector.setup.precomputed
         if not isinstance(listed, PrecomputedDetections) or model.protocol is None:
             return ""
-        return listed.digest([name for each in self.datasets.train for name in each.table.ids])
+        return listed.digest(each.table for each in self.datasets.train)
 
     def _open_data(self) -> list[Dataset]:
         """Check the training sets, choose the validation sets, and return all that are scored."""
