@@ -4,6 +4,7 @@ import ast
 import contextlib
 import importlib
 import io
+import json
 import re
 import shutil
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+import sgg
 from sgg.cli import main as cli
 from sgg.config.legacy_keys import FIXED, IGNORED
 from sgg.config.load import find_config, read_overrides
@@ -43,6 +45,8 @@ def readers_files(tmp_path_factory):
     tiny.write_records(truth, records)
     for name in ("train", "graphs", "shop", "predictions", "baseline", "ours", "boxes"):
         shutil.copy(truth, folder / f"{name}.jsonl")
+    sgg.write(coco := folder / "_annotations.coco.json", sgg.read(truth))
+    (folder / "results.json").write_text(json.dumps(json.loads(coco.read_bytes())["annotations"]))
     for name in ("photo.jpg", "photos/0.jpg", "new-photos/0.jpg"):
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copy(folder / "scenes/0.jpg", folder / name)

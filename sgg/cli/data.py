@@ -7,12 +7,14 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from tabulate import tabulate
 
 from sgg.cli.options import (
     add_reading_arguments,
+    named_vocabulary,
     open_data,
     output_path,
     positive,
@@ -24,10 +26,11 @@ from sgg.data.tools import conversion
 from sgg.data.tools.conversion import Edits, edit
 from sgg.data.tools.splitting import divide, groups_by_id, groups_by_key
 from sgg.data.tools.summary import summarise
-from sgg.formats.api import GraphSource, writer
+from sgg.formats.api import GraphSource, format_of_suffix, known_suffixes, writer
 from sgg.formats.base import SPLITS
 from sgg.formats.joins import id_in_split
 from sgg.formats.table import GraphTable
+from sgg.formats.writing import OneFileFormat
 from sgg.structures.errors import ConfigError, DataError
 
 logger = logging.getLogger(__name__)
@@ -150,13 +153,12 @@ def _difficulty(summary: Mapping[str, Any]) -> str:
     )
 
 
-_NOT_GRAPH_FILES = (".csv", ".tsv", ".xlsx", ".h5", ".hdf5")
-
-
 def add_convert_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", metavar="OUT", help="a file; a folder for VG150 and for splits")
     parser.add_argument(
-        "--to", default="graphs", metavar="FORMAT", help="graphs (default), vg150 or label-studio"
+        "--to",
+        metavar="FORMAT",
+        help="graphs, coco, csv, graphml, vg150 or label-studio (default: by OUT's suffix)",
     )
     add = parser.add_argument_group("classes").add_argument
     add(
@@ -167,6 +169,7 @@ def add_convert_arguments(parser: argparse.ArgumentParser) -> None:
         help="rename a class, or merge it into another; or a JSON file of {old: new}. Repeatable",
     )
     add("--lowercase", action="store_true", help="put labels and predicates in lower case")
+    add("--keep", metavar="VOCABULARY", help="keep the classes of a vocabulary file, or of vg150")
     add("--top-objects", type=positive, metavar="N", help="keep the N commonest labels")
     add("--top-predicates", type=positive, metavar="N", help="keep the N commonest predicates")
     splitting = parser.add_argument_group("splitting")
@@ -181,52 +184,62 @@ def add_convert_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def convert(args: argparse.Namespace) -> int:
-    writer(args.to)  # a wrong name is refused before a long read
     fractions = {"test": args.test_fraction, "val": args.val_fraction}
     dividing, out = any(fractions.values()), output_path(args.out)
-    if args.to == "label-studio" and (dividing or out.is_dir()):
-        raise ConfigError("Label Studio tasks go in one file. Name one, and split it afterwards.")
-    if args.to == "graphs" and out.suffix.lower() in _NOT_GRAPH_FILES:
-        raise ConfigError(
-            f"{out}: would hold JSON Lines, whatever its name says. End the name in .jsonl, or "
-            "give --to vg150 or --to label-studio."
-        )
+    to_folder = dividing or os.path.isdir(out) or args.out.endswith(("/", os.sep))  # noqa: PTH112
+    to = args.to or ("graphs" if to_folder else _format_of(out))
+    chosen = writer(to)  # a wrong name is refused before a long read
+    if to_folder and to in ("label-studio", "graphml"):
+        raise ConfigError(f"Graphs in the format {to} go in one file. Name one, without splitting.")
     if not dividing and (args.group_by or args.group_key):
         raise ConfigError("Groups matter only in a split. Add --val-fraction or --test-fraction.")
     edits = Edits(
         renames=read_renames(args),
         lowercase=args.lowercase,
+        keep=named_vocabulary(args.keep, args.encoding),
         top_objects=args.top_objects,
         top_predicates=args.top_predicates,
     )
     source = open_data(args, args.data, args.split, keep_all=True)
     warn_of_unused_options(args, source)
-    whole = source.table(sized=args.to != "graphs")
+    whole = source.table(sized=chosen.needs_sizes)
     if source.options.vocabulary and not whole.is_declared:
         whole = GraphTable.of_graphs(whole, source.options.vocabulary)
     whole = edit(whole, edits)
     warn_of_spellings(whole, source.name)
-    by_split = args.to == "graphs" and (
-        dividing or out.is_dir() or args.out.endswith(("/", os.sep))
-    )
+    by_split = to_folder and isinstance(chosen, OneFileFormat)
     if dividing:
         tables = _divided(whole, fractions, args)
-    elif by_split or args.to == "vg150":
+    elif by_split or to == "vg150":
         tables = _own_splits(whole, source, own_ids=by_split)
     else:
         tables = {WHOLE: whole}
     if source.splits[1:] and not source.options.split and (dividing or WHOLE in tables):
         logger.info("Its splits (%s) were joined. --split picks one.", ", ".join(source.splits))
     tables = _non_empty(tables, args.data)
-    if by_split:
-        written = conversion.save_by_split(tables, out, source.files)
+    if to_folder and isinstance(chosen, OneFileFormat):
+        written = conversion.save_by_split(tables, out, chosen, source.files)
     else:
-        written = conversion.save(tables, out, args.to, source.files)
+        written = conversion.save(tables, out, chosen, source.files)
     for split, table in tables.items():
         objects, relations = (table.counts(column).sum() for column in ("boxes", "pairs"))
         print(f"{split}: {len(table):,} images, {objects:,} objects, {relations:,} relations")
     print("Wrote", ", ".join(map(str, written)))
     return 0
+
+
+def _format_of(out: Path) -> str:
+    """Return the format that the name of an output file asks for."""
+    if name := format_of_suffix(out):
+        return name
+    others = ", ".join(suffix for suffix, name in known_suffixes().items() if name != "graphs")
+    if not out.name.lower().removesuffix(".gz").endswith(".json"):
+        raise ConfigError(
+            f"{out}: no format is known by this suffix. End the name in .jsonl or one of "
+            f"{others}, or name the format with --to, such as graphs, vg150 or label-studio."
+        )
+    logger.warning("%s: will hold JSON Lines. For one JSON document, give --to coco.", out)
+    return "graphs"
 
 
 def _divided(

@@ -51,7 +51,18 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> argparse._Argument
         type=positive,
         nargs=2,
         metavar=("W", "H"),
-        help="read Open Images without its images, as if all had this size",
+        help="read Open Images, or boxes in a frame, as if all images had this size",
+    )
+    add(
+        "--box-frame",
+        type=positive,
+        metavar="N",
+        help="a vision-language model's boxes run from 0 to N on both axes, often 1000",
+    )
+    add(
+        "--ids-from",
+        metavar="FILE",
+        help="the annotations whose ids COCO's results or SGBench's predictions use",
     )
     add(
         "--test-size",
@@ -81,17 +92,26 @@ def open_data(
         val_images=args.val_images,
         assumed_size=args.assume_size and tuple(args.assume_size),
         test_size=tuple(args.test_size),
-        **{"encoding": args.encoding, "vocabulary": _vocabulary(args)} | options,
+        ids_from=args.ids_from,
+        **{
+            "encoding": args.encoding,
+            "vocabulary": named_vocabulary(args.vocabulary, args.encoding),
+            "box_frame": args.box_frame,
+        }
+        | options,
     )
 
 
 def warn_of_unused_options(args: argparse.Namespace, *sources: GraphSource) -> None:
     """Warn of each reading option that is given, and means nothing to any of the sources."""
-    for flag, is_given, reader in (
+    for flag, is_given, *readers in (
         ("--test-size", tuple(args.test_size) != TEST_SIZE, "custom-prediction"),
         ("--val-images", args.val_images != VG_VAL_IMAGES, "vg150"),
+        ("--box-frame", args.box_frame, "vlm"),
+        ("--ids-from", args.ids_from, "coco-results", "sgbench"),
     ):
-        if is_given and all(source.format_name != reader for source in sources):
+        if is_given and all(source.format_name not in readers for source in sources):
+            reader = " or ".join(readers)
             logger.warning("%s has no effect: it is for files in the format %s.", flag, reader)
     if args.split and not any(source.splits for source in sources):
         logger.warning("--split leaves no image out, since no file that is read holds splits.")
@@ -202,16 +222,17 @@ def open_scorer(args: argparse.Namespace, *predictions: GraphSource) -> Scorer:
     """Return a scorer of the ground truth DATA, with the scoring options of the command line."""
     if args.no_map and args.protocol == DETECTION:
         raise ConfigError(f"--protocol {DETECTION} measures only mAP50. Leave --no-map out.")
-    truth = _open_graphs(args, args.data, args.split)
+    # The ground truth is in pixels, whatever frame the predictions are in.
+    truth = _open_graphs(args, args.data, args.split, box_frame=None)
     if truth.splits and truth.options.split is None and len(truth.splits) > 1:
         raise ConfigError(
             f"{args.data} holds the splits {', '.join(truth.splits)}. Choose one with --split."
         )
     train, zero_shot = None, args.zero_shot
     if args.train:
-        train = _open_graphs(args, args.train, None)
+        train = _open_graphs(args, args.train, None, box_frame=None)
         if "train" in train.splits and train.options.split is None:
-            train = _open_graphs(args, args.train, "train")
+            train = _open_graphs(args, args.train, "train", box_frame=None)
     elif zero_shot is None and args.protocol != DETECTION:
         zero_shot = catalog.zero_shot_file(args.data)
     with as_predictions():
@@ -225,7 +246,7 @@ def open_scorer(args: argparse.Namespace, *predictions: GraphSource) -> Scorer:
         ks=[k for numbers in args.k for k in numbers],
         train=train,
         zero_shot=zero_shot,
-        vocabulary=_vocabulary(args),
+        vocabulary=named_vocabulary(args.vocabulary, args.encoding),
         iou_threshold=args.iou,
         without=["mAP50"] if args.no_map else [],
         rename=read_renames(args),
@@ -257,10 +278,11 @@ def _open_graphs(
     return open_data(args, name, split, relations=relations, **options)
 
 
-def _vocabulary(args: argparse.Namespace) -> Vocabulary | None:
-    if args.vocabulary == "vg150":
+def named_vocabulary(name: str | None, encoding: str) -> Vocabulary | None:
+    """Return the vocabulary of a file, or of the word vg150."""
+    if name == "vg150":
         return vg150()
-    return read_vocabulary(args.vocabulary, args.encoding) if args.vocabulary else None
+    return read_vocabulary(name, encoding) if name else None
 
 
 def _whole_numbers(text: str) -> list[int]:

@@ -21,7 +21,7 @@ from sgg.cli.options import (
     warn_of_unused_options,
 )
 from sgg.config.load import make_config, read_overrides, read_shipped_config
-from sgg.formats.api import FORMATS, GraphSource
+from sgg.formats.api import FORMATS, GraphSource, format_of_suffix
 from sgg.formats.base import Source
 from sgg.formats.catalog import is_catalog_name
 from sgg.formats.table import GraphTable
@@ -231,6 +231,11 @@ def _check_arguments(args: argparse.Namespace) -> None:
         raise ConfigError("--boxes and --detector both give the objects. Leave one out.")
     if not 1 <= args.draw_top <= MAX_TRIPLETS:
         raise ConfigError(f"--draw-top is {args.draw_top}. Give 1 to {MAX_TRIPLETS}.")
+    if args.out and (named := format_of_suffix(args.out)) != "graphs":
+        cure = "End the name in .jsonl; `sgg data convert` makes other formats of that."
+        if named:
+            raise ConfigError(f"{args.out}: predictions are JSON Lines, and not {named}. {cure}")
+        logger.warning("%s: will hold JSON Lines, whatever its name says. %s", args.out, cure)
     taken = {Path(name).resolve() for name in (*args.paths, args.boxes, args.model) if name}
     for output in filter(None, (args.out, args.features)):
         if output.resolve() in taken:

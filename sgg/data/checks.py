@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from sgg.formats.api import GraphSource, undeclared_names
 from sgg.formats.base import Fault, Source, raise_faults
+from sgg.formats.repeated_keys import repeated_keys
 from sgg.formats.table import GraphTable
 from sgg.io.hashing import file_digest
 from sgg.io.images import open_photo, photo_size
@@ -373,6 +374,7 @@ def _annotation_faults(
     table: GraphTable, reading: Source, vocabulary: Vocabulary | None
 ) -> Iterator[Fault]:
     file = str(reading.path)
+    yield from repeated_keys(reading)
     yield from convention_faults(table, file)
     # The reader has reported the boxes that are not finite.
     yield from (fault for fault in box_faults(table, file) if fault.kind != "non-finite-box")

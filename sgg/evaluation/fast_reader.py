@@ -14,6 +14,7 @@ from sgg.formats.base import Source
 from sgg.formats.builtin.graph_file import photo_of, read_records
 from sgg.formats.image_files import PhotoFinder, portable
 from sgg.formats.records import MAX_OBJECTS, ImageRecord, clean_name
+from sgg.structures.graph import Crowd, has_type
 from sgg.structures.packed import (
     BATCH_ROWS,
     DTYPES,
@@ -44,10 +45,12 @@ class _Faulty(Exception):
 def _batches(source: Source, name_index: NameIndex, photos: bool) -> Iterator[PackedGraphs]:
     finder, names = PhotoFinder(source), [*map(_AsWritten, name_index.values())]
     batch, folder = _BatchBuilder(*names), str(source.folder)
-    for line, record, _ in read_records(source):
+    for line, record, extras in read_records(source):
         photo = photo_of(record, finder, source) if photos else _as_written(record, folder)
         size = record.width or None, record.height or None
-        info = ImageInfo(str(record.id).strip(), *size, photo, line)
+        crowds = extras.graph.get("crowds") if extras else None
+        crowds = crowds if crowds and has_type(crowds, list[Crowd]) else None
+        info = ImageInfo(str(record.id).strip(), *size, photo, line, crowds)
         if source.faults or not info.id or len(record.objects) > MAX_OBJECTS:
             raise _Faulty
         batch.add(record, info)

@@ -42,6 +42,7 @@ class GroundTruth:
             raise DataError(f"{source}: has no images. Give the annotations to score against.")
         graphs = PackedGraphs.joined(parts)
         self.is_closed = declared is not None
+        self.file: Path | None = None  # whose class numbers predictions may use
         if declared is None:
             declared, renumbered = graphs.name_index.sort(vars(graphs))
             graphs = replace(graphs, name_index=NameIndex(declared), **renumbered)
@@ -157,7 +158,10 @@ def load_truth(graphs: Iterable[SceneGraph], vocabulary: Vocabulary | None) -> G
             return GroundTruth(graph_file_batches(graphs, name_index, photos=True), name, declared)
         if graphs.format_name == "eval-results":
             graphs = ResultsFile(_source(graphs, vocabulary)).truths()
-    return GroundTruth(_batches(graphs, name, name_index), name, declared)
+    truth = GroundTruth(_batches(graphs, name, name_index), name, declared)
+    if isinstance(graphs, GraphSource):
+        truth.file = graphs.numbered_file()
+    return truth
 
 
 def prediction_batches(
@@ -173,6 +177,12 @@ def prediction_batches(
             graphs = _with_true_ids(ResultsFile(source), truth, keep, name)
         elif graphs.format_name == "custom-prediction":
             graphs = CustomFile(source).predictions(keep, partial(_identify, truth, name))
+        elif graphs.format_name in ("coco-results", "sgbench") and not graphs.options.ids_from:
+            graphs = opened(graphs, ids_from=truth.file)
+        elif graphs.format_name == "vlm":
+            images = truth.graphs.images
+            sizes = {i.id: (i.width, i.height) if i.width and i.height else i.image for i in images}
+            graphs = opened(graphs, sizes=sizes)
     return _batches(graphs, name, name_index)
 
 

@@ -56,10 +56,15 @@ def read(source: str | Path, *, images: str | Path | None = None, **options: Any
     chosen = ReadOptions(images=_photo_folder(images), **options)
     if chosen.split not in (None, *SPLITS):
         raise DataError(f"There is no split {chosen.split!r}. Choose {', '.join(SPLITS)}.")
+    if chosen.box_frame is not None and chosen.box_frame <= 0:
+        raise DataError(f"box_frame is {chosen.box_frame}. Give the frame's side, such as 1000.")
+    if chosen.ids_from:
+        truth = read(chosen.ids_from, split=chosen.split, encoding=chosen.encoding)
+        chosen = replace(chosen, ids_from=truth.numbered_file())
     if catalog.is_catalog_name(source):
         path, split = catalog.resolve(str(source))
         return GraphSource(path, replace(chosen, split=split), name=str(source))
-    path = locate(Path(source).expanduser())
+    path = locate(Path(source).expanduser(), chosen)
     return GraphSource(path, chosen, name=Path(path.name.removesuffix(".gz")).stem)
 
 
@@ -67,16 +72,17 @@ def write(
     path: str | Path,
     graphs: Iterable[SceneGraph],
     *,
-    to: str = "graphs",
+    to: str | None = None,
     vocabulary: Vocabulary | None = None,
 ) -> None:
     """Write graphs as they come. The file appears whole or not at all.
 
     Args:
-        path: the file, or for some formats a folder. A graph file is gzipped if this ends in .gz.
+        path: the file, or for some formats a folder. A file is gzipped if this ends in .gz.
         graphs: any iterable. If it is a reader or a table whose source declares a vocabulary, a
             graph file gets NAME.vocabulary.json beside it.
-        to: the name of a writable format.
+        to: the name of a writable format. By default the suffix tells it, and one that no format
+            has gives a graph file and a warning.
         vocabulary: the names to declare, for graphs that have left their reader, as a list has.
 
     Raises:
@@ -88,7 +94,23 @@ def write(
         vocabulary = vocabulary or graphs.options.vocabulary
     if vocabulary:
         graphs = GraphTable.of_graphs(graphs, vocabulary)
-    writer(to).write(Path(path), {"train": graphs}, getattr(graphs, "vocabulary", None))
+    if not (to := to or format_of_suffix(Path(path))):
+        logger.warning("%s: will hold JSON Lines, whatever its name says. End it in .jsonl.", path)
+    writer(to or "graphs").write(Path(path), {"train": graphs}, getattr(graphs, "vocabulary", None))
+
+
+def format_of_suffix(path: Path) -> str | None:
+    """Return the format that an output's name asks for; a graph file if it has no suffix."""
+    name = path.name.lower().removesuffix(".gz")
+    named = (
+        format_name for suffix, format_name in known_suffixes().items() if name.endswith(suffix)
+    )
+    return next(named, None if Path(name).suffix else "graphs")
+
+
+def known_suffixes() -> dict[str, str]:
+    """Return the writable format of each suffix that has one."""
+    return {suffix: name for name in FORMATS for suffix in getattr(FORMATS[name], "suffixes", ())}
 
 
 def writer(name: str) -> WritableFormat:
@@ -160,6 +182,13 @@ class GraphSource:
         """Return one of `splits`, with the same options."""
         path = split_files(self.path)[split] if self.path.is_dir() else self.path
         return GraphSource(path, replace(self.options, split=split), name=f"{self.name} {split}")
+
+    def numbered_file(self) -> Path:
+        """Return the file that numbers the images and classes, which predictions may refer to."""
+        split = self.options.split or (self.splits[0] if len(self.splits) == 1 else None)
+        if split in self.splits and self.format_name == "reltr":
+            return self.path.with_name(f"{split}.json")
+        return self.part(split).path if split and split in self.splits else self.path
 
     def read_lenient(self, *, sized: bool = False) -> tuple[GraphTable, Source]:
         """Return the file's valid graphs, and the `Source` that holds its faults and warnings."""

@@ -4,7 +4,7 @@ import os
 from itertools import product
 from pathlib import Path
 
-from sgg.formats.base import FORMATS, SPLITS, Source
+from sgg.formats.base import FORMATS, SPLITS, ReadOptions, Source
 from sgg.formats.catalog import CATALOG_NAMES
 from sgg.io.text import explain_bad_json
 from sgg.structures.errors import DataError, suggest
@@ -42,8 +42,8 @@ def _by_priority() -> list[str]:
     return sorted(FORMATS, key=lambda name: (-FORMATS[name].priority, name))
 
 
-def locate(path: Path) -> Path:
-    """Return what is to be read for `path`: a file, or a folder with a file for each split."""
+def locate(path: Path, options: ReadOptions) -> Path:
+    """Return what is to be read for `path`: a file, or a folder whose files are one data set."""
     if not os.path.exists(path):  # noqa: PTH110 - pathlib raises on a long name
         hint = suggest(str(path), CATALOG_NAMES)
         raise DataError(f"{path}: there is no such file, and it is not a catalog name.{hint}")
@@ -51,7 +51,7 @@ def locate(path: Path) -> Path:
         return path
     if not path.is_dir():
         raise DataError(f"{path}: is a pipe or a device, which can be read only once. Save it.")
-    if split_files(path):
+    if split_files(path) or any(FORMATS[n]().spans_folder(Source(path, options)) for n in FORMATS):
         return path.resolve()
     for name in _by_priority():
         for pattern in FORMATS[name].usual_names:

@@ -14,7 +14,7 @@ import msgspec
 
 from sgg.io.guard import note_input
 from sgg.io.hashing import Stamp, stamp
-from sgg.io.text import UTF8, open_text, read_json, read_start, read_text
+from sgg.io.text import UTF8, open_text, read_json, read_records, read_start, read_text
 from sgg.structures.errors import ConfigError, DataError, list_some
 from sgg.structures.graph import SceneGraph
 from sgg.structures.registry import Registry, WithOptions
@@ -26,6 +26,7 @@ SPLITS = ("train", "val", "test")
 VG_VAL_IMAGES = 5000
 TEST_SIZE = (600, 1000)  # INPUT.MIN_SIZE_TEST and MAX_SIZE_TEST of the original's configs
 _HEAD_CHARACTERS = 2**16
+_TOP_LEVEL = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw])
 _BINARY_STARTS = (b"\x89HDF", b"PK\x03\x04", b"\x80", b"\x89PNG", b"\xff\xd8\xff")
 
 
@@ -42,6 +43,10 @@ class ReadOptions:
     default_label: str | None = None  # for a graph file's objects that have no label
     # The short and longest side of custom_prediction.json's resized images; (0, 0) for none.
     test_size: tuple[int, int] = TEST_SIZE
+    # For predictions that lean on their ground truth.
+    ids_from: Path | None = None  # the annotations whose image ids and class numbers they use
+    box_frame: int | None = None  # a vision-language model's boxes run from 0 to this on both axes
+    sizes: Mapping[str, Any] | None = None  # each image's width and height, or else its photo
     # The rest is for the VG150 files.
     val_images: int = VG_VAL_IMAGES
     relations: bool = True  # leave out images without relations, before the validation cut
@@ -154,6 +159,10 @@ class Source:
         """Return the file, or another `path`, decoded as the type `cls`."""
         return read_json(path or self.path, cls, self.options.encoding)
 
+    def records(self, path: Path | None = None) -> list[msgspec.Raw]:
+        """Return the undecoded entries of a JSON list. They may also stand alone, or one a line."""
+        return read_records(path or self.path, self.options.encoding)
+
     @cached_property
     def magic(self) -> bytes:
         """The first 8 bytes."""
@@ -178,11 +187,15 @@ class Source:
             return Outline()
         try:
             text = read_text(self.path, self.options.encoding)
-            top = msgspec.json.decode(text, type=dict[str, msgspec.Raw] | list[msgspec.Raw])
+            top, *others = _TOP_LEVEL.decode_lines(text)
+            if others:
+                return Outline(first_item=msgspec.json.decode(msgspec.json.encode(top)))
             if isinstance(top, list):
                 return Outline(first_item=msgspec.json.decode(top[0]) if top else None)
             small = (entry for entry in top.values() if len(entry) < _HEAD_CHARACTERS * 16)
-            return Outline(frozenset(top), first_value=msgspec.json.decode(next(small, b"null")))
+            first_value = msgspec.json.decode(next(small, b"null"))
+            mappings = frozenset(key for key, raw in top.items() if memoryview(raw)[:1] == b"{")
+            return Outline(frozenset(top), first_value, mappings=mappings)
         except (msgspec.DecodeError, RecursionError) as error:
             return Outline(error=error)
 
@@ -193,12 +206,14 @@ class Outline:
 
     keys: frozenset[str] = frozenset()  # if the file is an object
     first_value: Any = None  # likewise
-    first_item: Any = None  # if it is a list
+    first_item: Any = None  # if it is a list, or JSON Lines
     error: Exception | None = None  # if it is broken
+    mappings: frozenset[str] = frozenset()  # those of `keys` whose value is an object too
 
     @property
     def item_keys(self) -> frozenset[str]:
-        return frozenset(self.first_item if isinstance(self.first_item, dict) else ())
+        """The keys of the first record, which may be the only one and have no list around it."""
+        return frozenset(self.first_item) if isinstance(self.first_item, dict) else self.keys
 
 
 Splits = Mapping[str, Iterable[SceneGraph]]
@@ -239,6 +254,10 @@ class Format(WithOptions, ABC):
             DataError: the file as a whole is unusable.
         """
 
+    def spans_folder(self, source: Source) -> bool:
+        """Return whether a folder as a whole is one data set, such as a file for each image."""
+        return False
+
     def splits(self, source: Source) -> tuple[str, ...]:
         """Return the names of the splits, for a file that holds several."""
         return ()
@@ -246,6 +265,9 @@ class Format(WithOptions, ABC):
 
 class WritableFormat(Format):
     """Base of the formats that can also be written."""
+
+    suffixes: ClassVar[tuple[str, ...]] = ()  # an output that ends in one needs no `--to`
+    needs_sizes: ClassVar[bool] = True  # if so, converting reads the missing ones from the photos
 
     def outputs(self, path: Path) -> tuple[Path, ...]:
         """Return the annotation files that writing to `path` makes."""

@@ -1,6 +1,8 @@
 """Assembling an image's graph from a file that names its objects by keys of its own."""
 
+import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +10,17 @@ import msgspec
 
 from sgg.formats.base import Source
 from sgg.formats.image_files import with_size_if_known
-from sgg.formats.records import UNLISTED, ImageRecord, ObjectRecord, RelationRecord, to_graph
+from sgg.formats.records import (
+    UNLISTED,
+    ImageRecord,
+    ObjectRecord,
+    RelationRecord,
+    clean_name,
+    to_graph,
+)
 from sgg.formats.vocabulary_file import without_background
 from sgg.io.text import decode_json
-from sgg.structures.graph import Box, Id, SceneGraph
+from sgg.structures.graph import Box, Crowd, Id, SceneGraph
 from sgg.structures.vocabulary import Vocabulary
 
 NameTable = Mapping[Any, str] | Sequence[str]  # a class's number, or its id, to its name
@@ -26,6 +35,7 @@ class GraphBuilder:
         self.source = source
         self.record = ImageRecord(image_id, width=width, height=height)
         self._positions: dict[Hashable, int] = {}
+        self._crowds: dict[Hashable, Crowd] = {}
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._positions
@@ -35,10 +45,21 @@ class GraphBuilder:
 
     def add(self, key: Hashable, entry: ObjectRecord) -> None:
         """Add an object under a key. A repeated key is a fault."""
-        if key in self:
-            self.fault("duplicate-id", f"object {key}", "occurs twice. Give each its own id.")
+        self._require_new(key)
         self._positions[key] = len(self.record.objects)
         self.record.objects.append(entry)
+
+    def add_crowd(self, key: Hashable, label: str, box: Box) -> None:
+        """Add a crowd region. It is no object, so a relation to its key is left out."""
+        self._require_new(key)
+        if not all(map(math.isfinite, box)):
+            self.fault("non-finite-box", f"crowd {key}", f"box is {box}. Give four finite numbers.")
+        self._crowds[key] = Crowd(label=clean_name(label), box=box)
+        self.source.count("crowd regions, which training leaves out and mAP ignores")
+
+    def _require_new(self, key: Hashable) -> None:
+        if key in self._positions or key in self._crowds:
+            self.fault("duplicate-id", f"object {key}", "occurs twice. Give each its own id.")
 
     def merge(self, label: str, box: Box) -> Hashable:
         """Add an object that has no key, unless it is there already. Return a key for it."""
@@ -47,9 +68,16 @@ class GraphBuilder:
         return label, box
 
     def relate(
-        self, subject: Hashable, predicate: str, target: Hashable, score: float | None = None
+        self,
+        subject: Hashable,
+        predicate: str,
+        target: Hashable,
+        score: float | None = None,
+        rank: int | None = None,
     ) -> None:
         """Add a relation between two objects' keys. An unknown key is a fault."""
+        if subject in self._crowds or target in self._crowds:
+            return self.source.count("relations left out for joining a crowd region")
         for end, key in (("subject", subject), ("object", target)):
             if key not in self:
                 message = (
@@ -59,7 +87,7 @@ class GraphBuilder:
                 return self.fault("index-out-of-range", f"relation {predicate!r}", message)
         positions = self._positions
         return self.record.relations.append(
-            RelationRecord(positions[subject], predicate, positions[target], score)
+            RelationRecord(positions[subject], predicate, positions[target], score, rank)
         )
 
     def name(self, table: NameTable, number: Any, field: str, part: str) -> str:
@@ -75,7 +103,10 @@ class GraphBuilder:
 
     def graph(self, photo: Path | None) -> SceneGraph:
         """Return the checked graph, with the photo's size if the file gave none."""
-        return with_size_if_known(to_graph(self.record, self.source, photo=photo), self.source)
+        graph = to_graph(self.record, self.source, photo=photo)
+        if self._crowds:
+            graph = replace(graph, crowds=list(self._crowds.values()))
+        return with_size_if_known(graph, self.source)
 
 
 def decode_entry(raw: msgspec.Raw, cls: Any, source: Source, record: str) -> Any:

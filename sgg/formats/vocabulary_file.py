@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from sgg.formats.base import Source
 from sgg.formats.records import clean_name
 from sgg.io.atomic import write_text
 from sgg.io.text import UTF8, read_json
@@ -40,6 +41,19 @@ def read_vocabulary(path: Path | str, encoding: str = UTF8) -> Vocabulary:
         return Vocabulary(*map(without_background, lists))
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
+
+
+def vocabulary_path(path: Path) -> Path:
+    """Return NAME.vocabulary.json, which declares the names of the file NAME.SUFFIX."""
+    return path.with_name(f"{Path(path.name.removesuffix('.gz')).stem}.vocabulary.json")
+
+
+def vocabulary_beside(source: Source) -> Vocabulary | None:
+    """Return the names that the file's NAME.vocabulary.json declares, if it has one."""
+    # No vocabulary has the default label.
+    closed = source.options.default_label is None
+    declared = source.beside(vocabulary_path(source.path).name) if closed else None
+    return read_vocabulary(declared, source.options.encoding) if declared else None
 
 
 def without_background(listed: Iterable[str]) -> tuple[str, ...]:

@@ -68,8 +68,23 @@ def decode_json(text: str | msgspec.Raw, cls: Any) -> Any:
 def read_json(path: Path, cls: Any = Any, encoding: str = UTF8) -> Any:
     """Return a JSON file decoded as the type `cls`, or raise a `DataError` that says why not."""
     text = read_text(path, encoding)
-    try:
+    with _json_explained(path, text):
         return decode_json(text, cls)
+
+
+def read_records(path: Path, encoding: str = UTF8) -> list[msgspec.Raw]:
+    """Return the undecoded entries of a JSON list, or the values of a file without a list."""
+    text = read_text(path, encoding)
+    with _json_explained(path, text):
+        if re.match(r"\s*\{", text):
+            return msgspec.json.Decoder(msgspec.Raw).decode_lines(text)
+        return decode_json(text, list[msgspec.Raw])
+
+
+@contextmanager
+def _json_explained(path: Path, text: str) -> Iterator[None]:
+    try:
+        yield
     except msgspec.ValidationError as error:
         raise DataError(f"{path}: {error}. Correct that entry.") from error
     except (msgspec.DecodeError, RecursionError) as error:

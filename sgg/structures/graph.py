@@ -4,13 +4,14 @@ import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from sgg.structures.errors import DataError
+from sgg.structures.network import to_network
 
 if TYPE_CHECKING:
     import networkx
@@ -29,6 +30,13 @@ Id = str | int
 Box = tuple[float, float, float, float]
 Side = Annotated[int, msgspec.Meta(ge=0, le=MAX_SIDE)]  # 0 stands for unknown
 Score = Annotated[float, msgspec.Meta(ge=0, le=1.0001)]  # with room for rounding
+
+
+class Crowd(TypedDict):
+    """A region that holds many objects of one class, which were not annotated one by one."""
+
+    label: str
+    box: Box
 
 
 def names(items: Iterable[str]) -> Names:
@@ -96,12 +104,19 @@ def _text(value: Any) -> str:
     return str(_id(value))
 
 
+def _crowds(regions: Any) -> list[Crowd]:
+    if not has_type(regions, list[Crowd]):
+        raise ValueError("it must be a list of dicts, each with a label and a box")
+    return list(regions)
+
+
 TEXT = ColumnType(Id, _text)
 ID = ColumnType(Id, _id)
 PATH = ColumnType(str, lambda path: path if isinstance(path, Path) else Path(path))
 SIDE = ColumnType(Side, int)
 INTEGER = ColumnType(int, operator.index)
 NUMBER = ColumnType(int | float, lambda number: number if type(number) is int else float(number))
+CROWDS = ColumnType(list[Crowd], _crowds)
 BOXES = ColumnType(Box, _array_of(np.float32, 4))
 PAIRS = ColumnType(int, _array_of(np.int64, 2))
 NAMES = ColumnType(Id, _array_of(object))
@@ -139,6 +154,7 @@ class SceneGraph:
         width, height: the size in pixels of the upright photo.
         video, frame, time: for a frame of a video, that video's id, the frame's number, and its
             time in seconds.
+        crowds: COCO's crowd regions, each a dict of `label` and `box`. They are not objects.
         object_ids: (N,) the user's own ids, such as track ids; None for an object without one.
         labels: (N,) class names.
         boxes: (N, 4) x1 y1 x2 y2 in pixels of the upright photo at full size.
@@ -164,6 +180,7 @@ class SceneGraph:
     video: Annotated[Id | None, Column("image", "video", ID, lenient=True)] = None
     frame: Annotated[int | None, Column("image", "frame", INTEGER, lenient=True)] = None
     time: Annotated[float | None, Column("image", "time", NUMBER, lenient=True)] = None
+    crowds: Annotated[list[Crowd] | None, Column("image", "crowds", CROWDS, lenient=True)] = None
     object_ids: Annotated[tuple[str | None, ...] | None, Column("objects", "id", TEXTS)] = None
     labels: Annotated[Names, Column("objects", "label", NAMES)]
     boxes: Annotated[Floats, Column("objects", "box", BOXES)]
@@ -304,18 +321,11 @@ class SceneGraph:
     def to_networkx(self) -> "networkx.MultiDiGraph":
         """Return a node for each object and an edge for each relation, keyed by their rows.
 
-        They hold the keys of `to_dict`, and each node also its `name`, such as "man#1".
+        They hold the keys of `to_dict`, and each node also its `name`, such as "man#1". So that
+        networkx can write them, a box is stored as `x1`, `y1`, `x2` and `y2`, and any other list
+        or dict as JSON text under `KEY_json`. Looking up `box` or KEY still gives the list.
         """
-        import networkx
-
-        record = self.to_dict()
-        network = networkx.MultiDiGraph()
-        objects = zip(self.object_names(), record.pop("objects"), strict=True)
-        network.add_nodes_from(enumerate({"name": name, **keys} for name, keys in objects))
-        for row, keys in enumerate(record.pop("relations")):
-            network.add_edges_from([(keys.pop("subject"), keys.pop("object"), row, keys)])
-        network.graph.update(record)
-        return network
+        return to_network(self.to_dict(), self.object_names())
 
     def __repr__(self) -> str:
         best = "; ".join(self.to_text(3).splitlines()) + ("; ..." if len(self.pairs) > 3 else "")
@@ -379,7 +389,7 @@ def keys_to_columns(graph: SceneGraph, columns: Iterable[str]) -> SceneGraph:
     for name in columns:
         axis, key, column_type = COLUMNS[name].axis, COLUMNS[name].key, COLUMNS[name].type
         given = {row: keys[key] for row, keys in unknown[axis].items() if key in keys}
-        if given and all(_has_type(value, column_type.in_file) for value in given.values()):
+        if given and all(has_type(value, column_type.in_file) for value in given.values()):
             values = [given.get(row, column_type.missing) for row in range(_row_count(graph, axis))]
             found[name] = values[0] if axis == "image" else values
             unknown[axis] = {
@@ -416,7 +426,8 @@ def _row_count(graph: SceneGraph, axis: Axis) -> int:
     return 1 if axis == "image" else len(getattr(graph, _LEADERS[axis]))
 
 
-def _has_type(value: Any, in_file: Any) -> bool:
+def has_type(value: Any, in_file: Any) -> bool:
+    """Return whether a value from a file is of this type, as msgspec validates it."""
     try:
         msgspec.convert(value, in_file)
     except msgspec.ValidationError:

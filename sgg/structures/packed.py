@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from sgg.structures.graph import COLUMNS, SceneGraph, names
+from sgg.structures.graph import COLUMNS, Crowd, SceneGraph, names
 from sgg.structures.vocabulary import NAME_COLUMNS, Vocabulary
 
 Indices = NDArray[np.int64]
@@ -95,6 +95,7 @@ class ImageInfo(NamedTuple):
     height: int | None
     image: Path | str | None  # text is cheaper, where it is only compared
     line: int | None = None  # in a graph file
+    crowds: list[Crowd] | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -153,7 +154,7 @@ class PackedGraphs:
         arrays["pairs"] += np.repeat(object_starts[:-1], counts["relations"])[:, None]
         return cls(
             source=source,
-            images=[ImageInfo(g.id, g.width, g.height, g.image) for g in graphs],
+            images=[ImageInfo(g.id, g.width, g.height, g.image, None, g.crowds) for g in graphs],
             name_index=name_index,
             object_starts=object_starts,
             relation_starts=starts_of(counts["relations"]),

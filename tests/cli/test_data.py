@@ -167,7 +167,7 @@ def test_stats_plots_names_as_text(tmp_path, capsys):
     assert re.search(r"007 +1 +50\.0%", capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("to", ["graphs", "vg150", "label-studio"])
+@pytest.mark.parametrize("to", ["graphs", "vg150", "label-studio", "coco", "csv"])
 def test_convert_makes_a_round_trip_and_keeps_a_photo_without_relations(to, tmp_path):
     path = write_sample(samples.graphs, tmp_path)
     bare = record("bare", PAIR, size=(256, 128), image="images/7.jpg")
@@ -203,7 +203,7 @@ def frames(tmp_path):
     return save_lines(tmp_path / "frames.jsonl", lines)
 
 
-@pytest.mark.parametrize("to", ["graphs", "vg150"])
+@pytest.mark.parametrize("to", ["graphs", "vg150", "coco", "csv"])
 def test_convert_splits_as_the_trainer_does(to, frames, tmp_path):
     options = ["--test-fraction", 0.2, "--val-fraction", 0.1, "--seed", 3, "--to", to]
     assert data("convert", frames, tmp_path / "out", *options) == 0
@@ -233,7 +233,7 @@ def test_convert_keeps_the_splits_of_its_source(out, to, tmp_path):
     [
         ("frames.jsonl frames.jsonl", "is part of the input"),
         ("scene_graphs.json . --to vg150", "image_data.json: is part of the input"),
-        ("frames.jsonl out --to coco", "only read. Choose graphs, "),
+        ("frames.jsonl out --to gqa", "only read. Choose coco, csv, "),
         ("frames.jsonl out --to label-studio", "needs its photo"),
         ("frames.jsonl . --to label-studio", "go in one file"),
         ("frames.jsonl out --rename cta=dog", "Did you mean 'cat'"),
@@ -274,6 +274,14 @@ def test_the_examples_in_the_docs_load_as_printed(tmp_path):
     assert list(samples.facts(tables[0]).values()) == list(samples.facts(tables[1]).values())
 
 
+def test_the_example_of_a_models_answer_is_the_first_graph(tmp_path):
+    graph, answer = example("formats.md", "json")[:2]
+    truth = sgg.read(save_lines(tmp_path / "g.jsonl", [graph])).table()[:1]
+    path = save_lines(tmp_path / "a.jsonl", [answer])
+    answers = sgg.read(path, box_frame=1000, assumed_size=(640, 480))
+    assert sgg.score(truth, answers, "sgdet", iou_threshold=0.95)["R@20"] == 1
+
+
 def test_check_holds_boxes_to_the_photo_where_no_size_is_stated(tmp_path, report):
     save_photo(tmp_path / "a.jpg", (50, 50))
     objects = [*PAIR, ("hat", [60, 60, 70, 70])]
@@ -286,7 +294,7 @@ def test_check_holds_boxes_to_the_photo_where_no_size_is_stated(tmp_path, report
     }
 
 
-@pytest.mark.parametrize("name", ["out.csv", "out.H5"])
+@pytest.mark.parametrize("name", ["out.gexf", "out.H5", "out.txt.gz"])
 def test_convert_writes_no_graph_file_under_another_format_s_name(tmp_path, capsys, name):
     assert data("convert", write_sample(samples.graphs, tmp_path), tmp_path / name) == 2
     assert "End the name in .jsonl" in capsys.readouterr().err

@@ -319,6 +319,73 @@ def csv(folder):
     return save_lines(folder / "triplets.csv", [CSV_HEADER, *rows])
 
 
+def vlm(folder):
+    def answer(image_id, scene):
+        ids = [f"{label}.{9 - n}" for n, (label, _) in enumerate(scene["objects"])]
+        return {
+            "id": image_id,
+            "image": f"images/{image_id}.jpg",
+            "width": scene["size"][0],
+            "height": scene["size"][1],
+            "objects": [{"id": ids[n], "bbox": box} for n, (_, box) in enumerate(scene["objects"])],
+            "relationships": [
+                {"subject": ids[s], "predicate": p, "object": ids[o]}
+                for s, p, o in scene["relations"]
+            ],
+        }
+
+    return save_lines(folder / "answers.jsonl", [answer(*item) for item in SCENES.items()])
+
+
+def sgdet_annotate(folder):
+    for name, listed in (
+        ("labels", LABELS),
+        ("relationships", PREDICATES),
+        ("attributes", ["red"]),
+    ):
+        save_json(folder / f"{name}.json", {text: n for n, text in enumerate(listed, start=1)})
+    for image_id, scene in SCENES.items():
+        corners = np.array([box for _, box in scene["objects"]]) * 1024 // max(scene["size"])
+        low, high = corners[:, :2], corners[:, 2:]
+        value = {
+            "image-name": f"D:\\work\\{image_id}.jpg",
+            "width": scene["size"][0],
+            "height": scene["size"][1],
+            "attribute": [[n % 2] + [0] * 9 for n in range(len(corners))],
+            "boxes_1024": np.hstack([(low + high) // 2, high - low]).tolist(),
+            "labels": [LABELS.index(label) + 1 for label, _ in scene["objects"]],
+            "relationships": [row[:2] for row in _numbered(scene, 1)],
+            "predicates": [row[2] for row in _numbered(scene, 1)],
+        }
+        save_json(folder / f"{image_id}.json", value)
+    return folder
+
+
+def coco_results(folder):
+    """Perfect detections, beside the COCO file whose ids they use."""
+    coco(folder)
+    keys = ("image_id", "category_id", "bbox")
+    value = [
+        {key: row[key] for key in keys} | {"score": 0.5} for row in coco_boxes()["annotations"]
+    ]
+    return save_json(folder / "results.json", value)
+
+
+def sgbench(folder):
+    """Perfect predictions, beside the PSG file whose numbers they use."""
+    psg(folder)
+    images = [
+        {
+            "id": image_id,
+            "bboxes": [box for _, box in scene["objects"]],
+            "categories": [LABELS.index(label) for label, _ in scene["objects"]],
+            "triplets": _numbered(scene, 0),
+        }
+        for image_id, scene in SCENES.items()
+    ]
+    return save_json(folder / "triplets.json", {"version": 1, "images": images})
+
+
 def user_vg150(folder, **changes):
     """With float boxes, a vector of predicates, string ids and no attributes."""
     _image_index(folder)
@@ -372,7 +439,11 @@ WRITERS = {
     csv: "csv",
     user_vg150: "vg150",
     split_folder: "folder",
+    vlm: "vlm",
+    sgdet_annotate: "sgdet-annotate",
 }
+# Likewise for predictions, with the file whose ids they use.
+PREDICTIONS = {coco_results: "_annotations.coco.json", sgbench: "psg.json"}
 
 
 def write_sample(writer, folder):

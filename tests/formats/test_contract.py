@@ -15,7 +15,7 @@ from sgg.formats.base import FORMATS
 from sgg.formats.builtin.graph_file import encode_line
 from sgg.structures.errors import DataError, SggError
 from tests.formats import samples
-from tests.formats.samples import WRITERS, expected_facts, facts, write_sample
+from tests.formats.samples import PREDICTIONS, WRITERS, expected_facts, facts, write_sample
 
 every_format = pytest.mark.parametrize("writer", WRITERS, ids=lambda writer: writer.__name__)
 
@@ -25,7 +25,8 @@ def text_files(folder):
 
 
 def test_every_format_of_annotations_has_a_sample():
-    assert set(FORMATS) - {"eval-results", "custom-prediction"} == set(WRITERS.values())
+    predictions = {"eval-results", "custom-prediction", "coco-results", "sgbench"}
+    assert set(FORMATS) - predictions - {"graphml"} == set(WRITERS.values())
 
 
 @every_format
@@ -132,18 +133,56 @@ def walk_in_place(value, containers):
             walk_in_place(child, containers)
 
 
+def vlm_replies(folder):
+    lines = map(json.loads, samples.vlm(folder).read_text("utf-8").splitlines())
+    replies = [{"image_id": line.pop("id"), "response": line} for line in lines]
+    replies[0]["response"] = f"<answer>{json.dumps(replies[0]['response'])}</answer>"
+    return samples.save_lines(folder / "answers.jsonl", replies)
+
+
+def label_studio_shapes(folder):
+    size = {"original_width": 200, "original_height": 100}
+    ellipse = {"x": 50, "y": 50, "radiusX": 5, "radiusY": 9, "rotation": 30, "ellipselabels": ["a"]}
+    polygon = {"points": [[1, 2], [30, 4], [5, 60]], "polygonlabels": ["b"]}
+    results = [
+        {"id": "a", "type": "ellipselabels", **size, "value": ellipse},
+        {"id": "b", "type": "polygonlabels", **size, "value": polygon},
+        samples.arrow("a", "b", ["on"]),
+    ]
+    addresses = ["/tasks/1/resolve/?fileuri=czM6Ly9iLzcuanBn", "/data/local-files/?d=x%5C9.jpg"]
+    stored = [
+        {"id": n, "result": results, "task": {"id": n, "data": {"image": address}}}
+        for n, address in enumerate(addresses)
+    ]
+    return samples.save_lines(folder / "stored.json", stored)
+
+
+def coco_with_crowds(folder):
+    value = json.loads(samples.coco(folder).read_text("utf-8"))
+    value["annotations"][1]["iscrowd"] = 1
+    return samples.save_json(
+        folder / "_annotations.coco.json", value | {"rel_categories": samples.PREDICATES}
+    )
+
+
+# With the options to read them.
+OTHER_FORMS = {vlm_replies: {"box_frame": 1000}, label_studio_shapes: {}, coco_with_crowds: {}}
+
+
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("rounds", [80, pytest.param(3000, marks=pytest.mark.slow)])
-@every_format
+@pytest.mark.parametrize("writer", [*WRITERS, *PREDICTIONS, *OTHER_FORMS], ids=lambda w: w.__name__)
 def test_fuzzed_files_are_read_or_refused_by_name(writer, rounds, tmp_path):
     path = write_sample(writer, tmp_path)
     draw, refused = random.Random(writer.__name__), 0
+    options = {"ids_from": tmp_path / PREDICTIONS[writer]} if writer in PREDICTIONS else {}
+    options |= OTHER_FORMS.get(writer, {})
     for _ in range(rounds):
         file = draw.choice(text_files(tmp_path))
         original = file.read_bytes()
         file.write_bytes(mutated(original, file.suffix != ".csv", draw))
         try:
-            for graph in sgg.read(path).table():
+            for graph in sgg.read(path, **options).table():
                 encode_line(graph, tmp_path)
         except SggError as error:
             assert str(tmp_path) in str(error)

@@ -70,7 +70,9 @@ def test_networkx_keeps_twin_objects_and_parallel_relations():
         "man#3",
         "sky#4",
     ]
-    assert network.nodes[0] == {"name": "man#1", "label": "man", "box": [10, 10, 49, 39]}
+    corners = {"x1": 10, "y1": 10, "x2": 49, "y2": 39}
+    assert network.nodes[0] == {"name": "man#1", "label": "man", **corners}
+    assert network.nodes[0]["box"] == network.nodes(data="box")[0] == [10, 10, 49, 39]
     assert dict(network[0][1]) == {0: {"predicate": "riding"}, 2: {"predicate": "on"}}
     assert (network.number_of_edges(), network.graph["id"]) == (4, "scene")
 

@@ -30,13 +30,14 @@ class DetectionAP(Metric):
 
     def update(self, matches: Matches) -> None:
         truth, predicted = matches.truth, matches.predicted
-        rows = _best_detections(predicted)
+        rows, correct = _best_detections(predicted), _correct(matches)
+        rows = rows[(correct | ~_within_crowds(matches))[rows]]
         self.scored.add(
             matches.ids,
             (truth.object_images, truth.labels),
             (predicted.object_images[rows], predicted.labels[rows]),
             predicted.object_scores[rows],
-            _correct(matches)[rows],
+            correct[rows],
         )
 
     def merge(self, other: Self) -> None:
@@ -78,6 +79,25 @@ def _correct(matches: Matches) -> Mask:
     correct = np.zeros(len(predicted.boxes), bool)
     correct[list(takers)] = True
     return correct
+
+
+@np.errstate(all="ignore")
+def _within_crowds(matches: Matches) -> Mask:
+    """Return which detections lie mostly inside a crowd region of their class.
+
+    Such a one is not a false positive. The overlap is a share of the detection's own area.
+    """
+    predicted, ids = matches.predicted, matches.setup.vocabulary.object_ids
+    within = np.zeros(len(predicted.boxes), bool)
+    for image, info in enumerate(matches.truth.images):
+        for crowd in info.crowds or ():
+            rows = slice(*predicted.object_starts[image : image + 2])
+            boxes, region = predicted.boxes[rows].astype(float), np.array(crowd["box"], float)
+            sides = np.minimum(boxes[:, 2:], region[2:]) - np.maximum(boxes[:, :2], region[:2]) + 1
+            shares = np.maximum(sides, 0).prod(1) / (boxes[:, 2:] - boxes[:, :2] + 1).prod(1)
+            alike = predicted.labels[rows] + 1 == ids.get(crowd["label"])
+            within[rows] |= alike & (shares >= IOU_THRESHOLD)
+    return within
 
 
 def _average_precision(curve: PrecisionCurve) -> float:

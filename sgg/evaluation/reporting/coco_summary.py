@@ -3,6 +3,8 @@
 import io
 from collections.abc import Iterable
 from contextlib import redirect_stdout
+from dataclasses import replace
+from itertools import chain, repeat
 from typing import Any
 
 from pycocotools.coco import COCO
@@ -15,7 +17,8 @@ def coco_summary(truth: Iterable[SceneGraph], predictions: Iterable[SceneGraph])
     """Return the text that pycocotools prints for these detections."""
     images: dict[str, int] = {}
     categories: dict[str, int] = {}
-    records = [_records(graphs, images, categories) for graphs in (truth, predictions)]
+    found = (replace(graph, crowds=None) for graph in predictions)
+    records = [_records(graphs, images, categories) for graphs in (truth, found)]
     with redirect_stdout(io.StringIO()):
         scorer = COCOeval(*(_index(each, len(images), len(categories)) for each in records), "bbox")
         scorer.evaluate()
@@ -31,17 +34,20 @@ def _records(
     records: list[dict[str, Any]] = []
     for graph in graphs:
         image = images.setdefault(graph.id, len(images))
-        for row, (x1, y1, x2, y2) in enumerate(graph.boxes.tolist()):
+        scores = [1.0] * len(graph.boxes) if graph.object_scores is None else graph.object_scores
+        objects = zip(graph.labels, graph.boxes.tolist(), scores, repeat(0))
+        crowds = ((crowd["label"], crowd["box"], 1.0, 1) for crowd in graph.crowds or ())
+        for label, (x1, y1, x2, y2), score, is_crowd in chain(objects, crowds):
             width, height = x2 - x1 + 1, y2 - y1 + 1
             records.append(
                 {
                     "id": len(records) + 1,  # pycocotools reads a match with id 0 as no match
                     "image_id": image,
-                    "category_id": categories.setdefault(graph.labels[row], len(categories)),
+                    "category_id": categories.setdefault(label, len(categories)),
                     "bbox": [x1, y1, width, height],
                     "area": width * height,
-                    "iscrowd": 0,
-                    "score": 1.0 if graph.object_scores is None else graph.object_scores[row],
+                    "iscrowd": is_crowd,
+                    "score": score,
                 }
             )
     return records

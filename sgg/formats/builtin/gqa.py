@@ -8,6 +8,7 @@ from sgg.formats.base import FORMATS, Contents, Format, Source
 from sgg.formats.graph_builder import GraphBuilder, decode_entry, from_corner_and_size
 from sgg.formats.image_files import PhotoFinder
 from sgg.formats.records import ObjectRecord
+from sgg.formats.slips import with_key_check
 from sgg.io.text import Key
 from sgg.structures.graph import Id, SceneGraph, Side
 
@@ -43,7 +44,7 @@ class Gqa(Format):
         return isinstance(first, dict) and isinstance(first.get("objects"), dict)
 
     def read(self, source: Source) -> Contents:
-        return Contents(_graphs(source))
+        return Contents(with_key_check(_graphs(source), source, "relations"))
 
 
 def _graphs(source: Source) -> Iterator[SceneGraph]:

@@ -1,23 +1,20 @@
 """The graph file: JSON Lines, one image a line, optionally gzipped."""
 
-import gzip
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, suppress
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
 
 import msgspec
 import numpy as np
 
-from sgg.formats.base import FORMATS, Contents, Source, Splits, WritableFormat
+from sgg.formats.base import FORMATS, Contents, Source
 from sgg.formats.image_files import PhotoFinder, name_from
 from sgg.formats.records import ImageRecord, ObjectRecord, RelationRecord, to_graph
-from sgg.formats.table import declared_vocabulary
-from sgg.formats.vocabulary_file import encode_vocabulary, read_vocabulary
-from sgg.io.atomic import atomic_path
-from sgg.io.guard import reading_outputs
+from sgg.formats.slips import IdsAsPositions, UnreadRelations
+from sgg.formats.vocabulary_file import vocabulary_beside
+from sgg.formats.writing import OneFileFormat
 from sgg.io.text import explain_bad_json, open_text
 from sgg.structures.errors import DataError
 from sgg.structures.graph import Extras, SceneGraph
@@ -37,7 +34,9 @@ _MISNAMED = {
 
 
 @FORMATS.register("graphs")
-class GraphFile(WritableFormat):
+class GraphFile(OneFileFormat):
+    suffixes = (".jsonl", ".ndjson")
+    split_name = "{}.jsonl"
     usual_names = ("graphs.jsonl", "graphs.jsonl.gz")
     priority = 2  # the others may parse a whole file to answer
 
@@ -45,49 +44,53 @@ class GraphFile(WritableFormat):
         named_so = source.path.name.lower().removesuffix(".gz").endswith(".jsonl")
         if not source.head:
             return named_so and not source.is_binary
-        if _RECORD_START.match(source.head) or _LIST_START.match(source.head):
-            return True
-        return named_so and source.head.startswith("{") and source.outline.error is not None
+        looks_so = _RECORD_START.match(source.head) or _LIST_START.match(source.head)
+        if not (looks_so or (named_so and source.head.startswith("{") and not source.outline.keys)):
+            return False
+        return not _is_of_another_format(next(first_records(source), None))
 
     def read(self, source: Source) -> Contents:
-        # No vocabulary has the default label.
-        closed = source.options.default_label is None
-        declared = source.beside(_vocabulary_path(source.path).name) if closed else None
-        vocabulary = read_vocabulary(declared, source.options.encoding) if declared else None
-        return Contents(_graphs(source), vocabulary)
+        return Contents(_graphs(source), vocabulary_beside(source))
 
-    def write(self, path: Path, splits: Splits, vocabulary: Vocabulary | None) -> None:
-        declared = vocabulary if any(map(declared_vocabulary, splits.values())) else None
-        write_graph_files({path: chain.from_iterable(splits.values())}, declared)
-
-
-def write_graph_files(
-    files: Mapping[Path, Iterable[SceneGraph]], declared: Vocabulary | None
-) -> None:
-    """Write graph files, each with the `declared` vocabulary beside it: all of them, or none."""
-    with ExitStack() as stack:
-        for path, graphs in files.items():
-            with stack.enter_context(atomic_path(path)).open("wb") as plain:
-                zipped = path.suffix.lower() == ".gz"
-                with gzip.GzipFile("", "wb", 6, plain, 0) if zipped else plain as stream:
-                    for graph in graphs:
-                        stream.write(encode_line(graph, path.parent))
-        if declared:
-            for path in vocabulary_outputs(files, declared):
-                stack.enter_context(atomic_path(path)).write_bytes(encode_vocabulary(declared))
+    def dump(
+        self,
+        stream: IO[bytes],
+        graphs: Iterable[SceneGraph],
+        path: Path,
+        declared: Vocabulary | None,
+    ) -> None:
+        for graph in graphs:
+            stream.write(encode_line(graph, path.parent))
 
 
-def vocabulary_outputs(paths: Iterable[Path], declared: Vocabulary) -> Iterator[Path]:
-    """Yield the vocabulary files of these graph files that do not hold `declared` yet."""
-    for path in map(_vocabulary_path, paths):
-        with suppress(DataError), reading_outputs():
-            if read_vocabulary(path) == declared:
-                continue
-        yield path
+def first_records(source: Source) -> Iterator[Any]:
+    """Yield the records that begin within `source.head`, up to the first that is not JSON."""
+    room = len(source.head)
+    with (
+        suppress(msgspec.DecodeError, RecursionError, DataError),  # reading reports these
+        open_text(source.path, source.options.encoding) as stream,
+    ):
+        for _, text in record_texts(stream, source.path):
+            is_list = text.startswith("[")
+            for entry in msgspec.json.decode(text, type=list[msgspec.Raw]) if is_list else [text]:
+                yield msgspec.json.decode(entry)
+                if (room := room - len(entry)) <= 0:
+                    return
 
 
-def _vocabulary_path(path: Path) -> Path:
-    return path.with_name(f"{Path(path.name.removesuffix('.gz')).stem}.vocabulary.json")
+def _is_of_another_format(record: Any) -> bool:
+    """Return whether a record that looks like ours is Label Studio's, COCO's or Visual Genome's."""
+    match record:
+        case {"data": {}} | {"task": {}, "result": _}:
+            return record.keys().isdisjoint(("objects", "image"))
+        case {"image_id": _, "category_id": _, "bbox": _}:
+            return "objects" not in record
+        case {"image_id": _, "objects": [{"object_id": _}, *_]} | {
+            "image_id": _,
+            "relationships": _,
+        }:
+            return "id" not in record
+    return False
 
 
 def _graphs(source: Source) -> Iterator[SceneGraph]:
@@ -99,10 +102,23 @@ def _graphs(source: Source) -> Iterator[SceneGraph]:
 
 def read_records(source: Source) -> Iterator[tuple[int, ImageRecord, Extras | None]]:
     """Yield each well-formed record with its line and unknown keys, and report the others."""
+    suspicion, unread = IdsAsPositions(), UnreadRelations()
     with open_text(source.path, source.options.encoding) as stream:
-        for line, text in _record_texts(stream, source.path):
+        for line, text in record_texts(stream, source.path):
             for record, extras in _decode(text, source, f"line {line}"):
+                if record.relations:
+                    unread.is_refuted = True
+                    if not suspicion.is_refuted and any(
+                        row.id is not None for row in record.objects
+                    ):
+                        ends = (end for r in record.relations for end in (r.subject, r.object))
+                        ids = [row.id for row in record.objects]
+                        suspicion.add(f"line {line}, image {record.id}", ids, ends)
+                elif extras or text.count('"relations"') > 1:
+                    unread.add(f"line {line}, image {record.id}", text)
                 yield line, record, extras
+    suspicion.warn(source, "If they are ids, rename 'relations' to 'relationships'.")
+    unread.warn(source, "relations")
 
 
 def photo_of(record: ImageRecord, photos: PhotoFinder, source: Source) -> Path | None:
@@ -112,7 +128,7 @@ def photo_of(record: ImageRecord, photos: PhotoFinder, source: Source) -> Path |
     return photos.find_by_id(str(record.id)) if source.options.images else None
 
 
-def _record_texts(stream: TextIO, path: Path) -> Iterator[tuple[int, str]]:
+def record_texts(stream: TextIO, path: Path) -> Iterator[tuple[int, str]]:
     """Yield each record with its first line's number. One typed by hand may span several."""
     parts: list[str] = []
     first = length = 0
@@ -150,10 +166,10 @@ def _decode(text: str, source: Source, place: str) -> list[tuple[ImageRecord, Ex
         source.fault("malformed", record, explain_bad_json(error, text))
         return []
     entries = value if isinstance(value, list) else [value]
-    return list(filter(None, (_decode_loosely(entry, source, place) for entry in entries)))
+    return list(filter(None, (decode_loosely(entry, source, place) for entry in entries)))
 
 
-def _decode_loosely(
+def decode_loosely(
     entry: Any, source: Source, place: str
 ) -> tuple[ImageRecord, Extras | None] | None:
     """Decode a record that has unknown keys, missing labels or a fault. This is slower."""

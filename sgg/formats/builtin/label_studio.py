@@ -3,8 +3,8 @@
 import logging
 import math
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal
@@ -14,10 +14,11 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import msgspec
 
 from sgg.formats.base import FORMATS, Contents, Source, Splits, WritableFormat
+from sgg.formats.builtin.label_studio_photos import TaskPhotos, local_address
 from sgg.formats.graph_builder import GraphBuilder, decode_entry
-from sgg.formats.image_files import PhotoFinder, portable
 from sgg.formats.records import ObjectRecord
 from sgg.formats.spreadsheet import find_header
+from sgg.formats.writing import noting_losses
 from sgg.io.atomic import atomic_path, write_text
 from sgg.structures.errors import DataError, list_some
 from sgg.structures.graph import Box, Id, SceneGraph, Score, Side, file_keys
@@ -25,7 +26,6 @@ from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-LOCAL_FILES = "/data/local-files/?d="
 OWN_ID = re.compile(r"object\d+-(.*)")  # a region's id, with the user's id for the object in it
 
 
@@ -36,11 +36,13 @@ def _task(graph: SceneGraph) -> dict[str, Any]:
             "Give `image`, or the photos' folder with --images."
         )
     data = {
-        "image": LOCAL_FILES + quote(bytes(graph.image.relative_to(graph.image.anchor))),
+        "image": local_address(graph.image.absolute()),
         "image_id": graph.id,
         "width": graph.width,
         "height": graph.height,
     }
+    if (root := graph.image.absolute().anchor) != "/":
+        data["document_root"] = root  # a drive of Windows, which the address leaves out
     regions = [
         f"object{row}" if own is None else f"object{row}-{quote(own, safe='')}"
         for row, own in enumerate(graph.object_ids or [None] * len(graph.boxes))
@@ -100,7 +102,7 @@ def _labelling_config(vocabulary: Vocabulary) -> str:
 
 
 _FLAT_EXPORT_KEYS = {"annotationid", "annotator"}
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
+_SHAPES = ("rectangle", "polygon", "ellipse")  # a result's type is one, or that and "labels"
 
 
 class _Value(msgspec.Struct):
@@ -109,9 +111,18 @@ class _Value(msgspec.Struct):
     width: float | None = None
     height: float | None = None
     rotation: float | None = None
+    points: Any = None  # of a polygon; other tools put other things here
+    radius_x: float | None = msgspec.field(default=None, name="radiusX")
+    radius_y: float | None = msgspec.field(default=None, name="radiusY")
     rectanglelabels: list[str] | None = None
+    polygonlabels: list[str] | None = None
+    ellipselabels: list[str] | None = None
     labels: list[str] | None = None
     choices: list[str] | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return self.rectanglelabels or self.polygonlabels or self.ellipselabels or self.labels or []
 
 
 class _TaskResult(msgspec.Struct):
@@ -144,7 +155,14 @@ class _StudioTask(msgspec.Struct):
     data: dict[str, Any]
     id: Id | None = None
     annotations: list[_TaskAnnotation] | None = None
-    predictions: list[_TaskAnnotation | int] | None = None  # some versions export only their ids
+    predictions: list[_TaskAnnotation | int] | None = None  # an export has only their ids
+    completions: list[_TaskAnnotation] | None = None  # the annotations, before version 1
+
+
+class _Stored(_TaskAnnotation, kw_only=True):
+    """An annotation as a target storage holds it, with its task inside."""
+
+    task: _StudioTask
 
 
 @FORMATS.register("label-studio")
@@ -154,12 +172,14 @@ class LabelStudio(WritableFormat):
 
     def recognises(self, source: Source) -> bool:
         keys = source.outline.item_keys
-        if "data" in keys or {"annotation_id", "annotator"} & keys:
+        if _holds_tasks(source) or (
+            {"annotation_id", "annotator"} & keys and not source.outline.keys
+        ):
             return True
         return find_header(source, _FLAT_EXPORT_KEYS.issubset) is not None
 
     def read(self, source: Source) -> Contents:
-        if "data" not in source.outline.item_keys:
+        if not _holds_tasks(source):
             raise DataError(
                 f"{source.path}: is Label Studio's JSON-MIN or CSV export, which leaves the "
                 "relations out. Export the project again, in the format named JSON."
@@ -170,7 +190,15 @@ class LabelStudio(WritableFormat):
         return path, path.with_name(f"{path.stem}.config.xml")
 
     def write(self, path: Path, splits: Splits, vocabulary: Vocabulary | None) -> None:
-        graphs = list(chain.from_iterable(splits.values()))
+        graphs = list(
+            noting_losses(chain.from_iterable(splits.values()), ("crowds", "ranks"), path)
+        )
+        roots = sorted({graph.image.absolute().anchor for graph in graphs if graph.image})
+        if roots[1:]:
+            raise DataError(
+                f"{path}: the photos lie on {' and '.join(roots)}, and Label Studio serves files "
+                "below one folder. Move them to one drive."
+            )
         tasks, config = self.outputs(path)
         used = Vocabulary.of_graphs(graphs)
         encoded = msgspec.json.format(msgspec.json.encode(list(map(_task, graphs))), indent=1)
@@ -183,6 +211,8 @@ class LabelStudio(WritableFormat):
                 "relation scores left out, as Label Studio has no place for them: %d", scored
             )
         logger.info("The labelling config for these tasks is in %s", config)
+        for root in roots:
+            logger.info("Start Label Studio with LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT=%s", root)
         if not known.predicates:
             logger.warning(
                 "%s names no predicate, so arrows could get no label. Add yours inside its <View>: "
@@ -191,14 +221,41 @@ class LabelStudio(WritableFormat):
             )
 
 
+def _holds_tasks(source: Source) -> bool:
+    keys = source.outline.item_keys
+    # Many a file has a list under "data", PSG's among them. A lone task has a mapping there.
+    is_lone = bool(source.outline.keys)
+    has_data = "data" in (source.outline.mappings if is_lone else keys)
+    return has_data or {"task", "result"} <= keys
+
+
+def _tasks(source: Source) -> dict[int, _StudioTask]:
+    """Return the tasks by their number in the file."""
+    tasks: dict[int, _StudioTask] = {}
+    by_id: dict[Id, _StudioTask] = {}
+    is_stored = "data" not in source.outline.item_keys
+    for number, raw in enumerate(source.records(), start=1):
+        entry = decode_entry(
+            raw, _Stored if is_stored else _StudioTask, source, f"task number {number}"
+        )
+        if isinstance(entry, _Stored):
+            task = (
+                entry.task if entry.task.id is None else by_id.setdefault(entry.task.id, entry.task)
+            )
+            if task is entry.task:
+                tasks[number], task.annotations = task, []
+            task.annotations = [*(task.annotations or ()), entry]
+        elif entry:
+            tasks[number], entry.annotations = entry, entry.annotations or entry.completions
+    return tasks
+
+
 def _graphs(source: Source) -> Iterator[SceneGraph]:
-    raws = enumerate(source.json(list[msgspec.Raw]), start=1)
-    decoded = ((n, decode_entry(raw, _StudioTask, source, f"task number {n}")) for n, raw in raws)
-    tasks: dict[int, _StudioTask] = {number: task for number, task in decoded if task}
+    tasks, photos = _tasks(source), TaskPhotos(source)
     # In an export that people have worked on, what nobody has looked at is not ground truth.
     predicted = not any(task.annotations for task in tasks.values())
-    photos = PhotoFinder(source, "images", "photos")
-    originals = _original_names(photos)
+    if predicted and tasks:
+        _explain_no_annotations(source, tasks)
     unlabelled: list[Id] = []
     for number, task in tasks.items():
         results = _prediction(task, source) if predicted else _annotation(task, source)
@@ -206,9 +263,23 @@ def _graphs(source: Source) -> Iterator[SceneGraph]:
             builder = _builder(task, number, source)
             _add_objects(builder, results)
             unlabelled += [builder.record.id] * _add_relations(builder, results)
-            yield builder.graph(_photo(task, photos, originals))
+            yield builder.graph(photos.find(task.data))
     images = list_some(list(dict.fromkeys(unlabelled)), 20)
     source.count(f"relations left out for having no label (images {images})", len(unlabelled))
+
+
+def _explain_no_annotations(source: Source, tasks: dict[int, _StudioTask]) -> None:
+    cure = "Submit the tasks in Label Studio, and export them again."
+    for number, task in tasks.items():
+        if task.predictions and all(isinstance(entry, int) for entry in task.predictions):
+            raise DataError(
+                f"{source.path}: has no annotations, and task number {number} holds only the ids "
+                f"of its predictions, as an export does. {cure} To have the predictions as they "
+                "are, read the file that you imported."
+            )
+    if not any(task.predictions for task in tasks.values()):
+        message = f"none has an annotation or a prediction, so every graph is empty. {cure}"
+        source.warn("no-annotations", "all tasks", message)
 
 
 def _annotation(task: _StudioTask, source: Source) -> list[_TaskResult] | None:
@@ -243,10 +314,12 @@ def _add_objects(builder: GraphBuilder, results: list[_TaskResult]) -> None:
         if _kind(result) != "relation":
             regions.setdefault(_region_id(result.id, f"#{position}"), []).append(result)
     for key, parts in regions.items():
-        shape = next((part for part in parts if _kind(part).startswith("rectangle")), None)
-        labels = [name for p in parts for name in p.value.rectanglelabels or p.value.labels or ()]
+        shape = next((part for part in parts if _kind(part).startswith(_SHAPES)), None)
+        labels = [name for p in parts for name in p.value.names]
         if shape is None:
-            builder.source.count(f"results left out for being no rectangle ({_kind(parts[0])})")
+            builder.source.count(
+                f"results left out for being no rectangle, polygon or ellipse ({_kind(parts[0])})"
+            )
         elif box := _box(builder, shape):
             builder.source.count("labels passed over for a box's first", len(labels[1:]))
             attributes = [name for part in parts for name in part.value.choices or ()]
@@ -267,27 +340,48 @@ def _region_id(given: Id | None, default: str = "") -> str:
 
 
 def _box(builder: GraphBuilder, shape: _TaskResult) -> Box | None:
-    """Return the upright box around a rectangle, which turns about its top left corner."""
-    value, record = shape.value, builder.record
+    """Return the upright box around a region, or None after reporting why it has none."""
+    record, kind = builder.record, _kind(shape).removesuffix("labels")
     width, height = shape.original_width or record.width, shape.original_height or record.height
-    angle = math.radians(value.rotation or 0)
-    if value.x is None or value.y is None or value.width is None or value.height is None:
-        builder.fault("malformed", f"region {shape.id}", "needs x, y, width and height. Redraw it.")
-        return None
-    if not (width and height and math.isfinite(angle)):
-        message = "needs original_width, original_height and a finite rotation. Redraw it."
-        builder.fault("malformed", f"region {shape.id}", message)
+    angle = math.radians(shape.value.rotation or 0)
+    try:
+        if not (width and height and math.isfinite(angle)):
+            raise ValueError("needs original_width, original_height and a finite rotation.")
+        xs, ys = zip(*_outline(kind, shape.value, width, height, angle), strict=True)
+    except ValueError as error:
+        builder.fault("malformed", f"region {shape.id}", f"{error} Redraw it.")
         return None
     record.width, record.height = width, height
-    left, top = value.x * width / 100, value.y * height / 100
-    across, down = value.width * width / 100, value.height * height / 100
-    if not angle:
-        return left, top, left + across, top + down
-    builder.source.count("rotated rectangles replaced by the box around them")
-    corners = [(a, d) for a in (0, across) for d in (0, down)]
-    xs = [left + a * math.cos(angle) - d * math.sin(angle) for a, d in corners]
-    ys = [top + a * math.sin(angle) + d * math.cos(angle) for a, d in corners]
+    if kind == "rectangle" and not angle:
+        return xs[0], ys[0], xs[-1], ys[-1]  # an inverted one stays so, for the checks to find
+    shapes = "rotated rectangles" if kind == "rectangle" else f"{kind}s"
+    builder.source.count(f"{shapes} replaced by the box around them")
     return min(xs), min(ys), max(xs), max(ys)
+
+
+def _outline(
+    kind: str, value: _Value, width: int, height: int, angle: float
+) -> list[tuple[float, float]]:
+    """Return points in pixels that span a region, whose own numbers are percent of the photo."""
+    if kind == "polygon":
+        with suppress(msgspec.ValidationError):
+            points = msgspec.convert(value.points, list[tuple[float, float]], strict=False)
+            if points and all(map(math.isfinite, chain.from_iterable(points))):
+                return [(x * width / 100, y * height / 100) for x, y in points]
+        raise ValueError("needs points, each a finite x and y.")
+    is_ellipse = kind == "ellipse"
+    wide, high = (value.radius_x, value.radius_y) if is_ellipse else (value.width, value.height)
+    if value.x is None or value.y is None or wide is None or high is None:
+        raise ValueError(
+            f"needs x, y, {'radiusX and radiusY' if is_ellipse else 'width and height'}."
+        )
+    x, y = value.x * width / 100, value.y * height / 100
+    across, down = wide * width / 100, high * height / 100
+    cos, sin = math.cos(angle), math.sin(angle)
+    if is_ellipse:  # it turns about its centre, and a rectangle about its top left corner
+        half = math.hypot(across * cos, down * sin), math.hypot(across * sin, down * cos)
+        return [(x - half[0], y - half[1]), (x + half[0], y + half[1])]
+    return [(x + a * cos - d * sin, y + a * sin + d * cos) for a in (0, across) for d in (0, down)]
 
 
 def _add_relations(builder: GraphBuilder, results: list[_TaskResult]) -> int:
@@ -304,32 +398,3 @@ def _add_relations(builder: GraphBuilder, results: list[_TaskResult]) -> int:
             for predicate in relation.labels or ():
                 builder.relate(subject, predicate, target)
     return sum(not relation.labels for relation in relations)
-
-
-def _original_names(photos: PhotoFinder) -> dict[str, str]:
-    """Return the photos' names by the form that an upload gives them.
-
-    Label Studio replaces spaces with underscores, and removes punctuation.
-    """
-    stored = {name: re.sub(r"[^-\w.]", "", name.replace(" ", "_")) for name in photos.names()}
-    counts = Counter(stored.values())
-    return {upload: name for name, upload in stored.items() if counts[upload] == 1}
-
-
-def _photo(task: _StudioTask, photos: PhotoFinder, originals: dict[str, str]) -> Path | None:
-    candidates = (task.data.get("image"), *task.data.values())
-    address = next((text for text in candidates if isinstance(text, str) and "." in text), None)
-    if address is None:
-        return None
-    address = portable(address)
-    if LOCAL_FILES in address:
-        path = unquote(address.partition(LOCAL_FILES)[2])
-        return photos.find_any(f"/{path}", path, path.rpartition("/")[2])
-    if "/upload/" in address:
-        stored = unquote(address.rpartition("/")[2])
-        name = _UPLOAD_PREFIX.sub("", stored)
-        return photos.find_any(stored, originals.get(name, name))
-    if "://" in address:
-        path = unquote(address.partition("?")[0].split("/", 3)[-1])
-        return photos.find_any(path, path.rpartition("/")[2])
-    return photos.find(address)

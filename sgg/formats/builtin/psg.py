@@ -20,9 +20,9 @@ class _PsgAnnotation(msgspec.Struct):
 
 class _PsgImage(msgspec.Struct):
     image_id: Id
-    file_name: str
     annotations: list[_PsgAnnotation]
     relations: list[tuple[int, int, int]]  # subject, object, predicate
+    file_name: str | None = None
     width: Side | None = None
     height: Side | None = None
 
@@ -30,8 +30,8 @@ class _PsgImage(msgspec.Struct):
 class _PsgFile(msgspec.Struct):
     data: list[msgspec.Raw]
     thing_classes: list[str]
-    stuff_classes: list[str]
     predicate_classes: list[str]
+    stuff_classes: list[str] = []
     test_image_ids: list[Id] | None = None
 
 
@@ -52,6 +52,12 @@ class Psg(Format):
         return Contents(_graphs(source, file, labels), declared(labels, file.predicate_classes))
 
 
+def class_lists(source: Source) -> tuple[list[str], list[str]]:
+    """Return the labels and the predicates of a PSG file, by their numbers."""
+    file: _PsgFile = source.json(_PsgFile)
+    return file.thing_classes + file.stuff_classes, file.predicate_classes
+
+
 def _graphs(source: Source, file: _PsgFile, labels: list[str]) -> Iterator[SceneGraph]:
     photos = PhotoFinder(source, "coco", "../coco", "images")
     tested = {str(image_id).strip() for image_id in file.test_image_ids or ()}
@@ -70,4 +76,5 @@ def _graphs(source: Source, file: _PsgFile, labels: list[str]) -> Iterator[Scene
         for row, (subject, target, number) in enumerate(image.relations):
             predicate = builder.name(file.predicate_classes, number, "predicate", f"relation {row}")
             builder.relate(subject, predicate, target)
-        yield builder.graph(photos.find(image.file_name))
+        name = image.file_name
+        yield builder.graph(photos.find(name) if name else photos.find_by_id(str(image.image_id)))

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import msgspec
 
 from sgg.formats.base import FORMATS, SPLITS, Contents, Format, Source
-from sgg.formats.builtin.coco import Coco, CocoBoxes
+from sgg.formats.builtin.coco import Categories, Coco, CocoBoxes, id_key, names_by_id
 from sgg.formats.graph_builder import declared
 from sgg.formats.joins import joined_splits
+from sgg.formats.slips import IdsAsPositions
 from sgg.io.text import Key
 from sgg.structures.graph import SceneGraph
 
@@ -16,7 +17,7 @@ _ByImage = dict[Key, list[tuple[int, int, int]]]  # subject, object, predicate
 
 
 class _Relations(msgspec.Struct):
-    rel_categories: list[str]
+    rel_categories: Categories
     train: _ByImage | None = None
     val: _ByImage | None = None
     test: _ByImage | None = None
@@ -47,19 +48,28 @@ class RelTr(Format):
         relations = source.json(_Relations, source.path if held else source.beside(_RELATIONS))
         files = {split: CocoBoxes(source, path) for split, path in paths.items()}
         labels = (label for boxes in files.values() for label in boxes.labels.values())
-        graphs = {split: _graphs(split, boxes, relations) for split, boxes in files.items()}
-        return Contents(joined_splits(graphs, source), declared(labels, relations.rel_categories))
+        predicates = names_by_id(relations.rel_categories, source.path)
+        graphs = {
+            name: _graphs(name, boxes, relations, predicates) for name, boxes in files.items()
+        }
+        return Contents(joined_splits(graphs, source), declared(labels, predicates.values()))
 
 
-def _graphs(split: str, boxes: CocoBoxes, relations: _Relations) -> Iterator[SceneGraph]:
-    boxes.add_objects(by_position=True)
+def _graphs(
+    split: str, boxes: CocoBoxes, relations: _Relations, predicates: dict[str, str]
+) -> Iterator[SceneGraph]:
+    ids, suspicion = boxes.add_objects(by_position=True), IdsAsPositions()
     if getattr(relations, split) is None:
         boxes.source.fault("malformed", _RELATIONS, f"has no {split!r}. Add its relations.")
     for key, triplets in (getattr(relations, split) or {}).items():
         builder = boxes.builder(key.text, f"{split} in {_RELATIONS}")
+        ends = (end for triplet in triplets for end in triplet[:2])
+        if not suspicion.is_refuted:
+            suspicion.add(f"image {key.text}", ids.get(id_key(key.text), []), ends)
         for position, (subject, target, number) in enumerate(triplets):
             if builder:
                 part = f"relation {position}"
-                predicate = builder.name(relations.rel_categories, number, "predicate", part)
+                predicate = builder.name(predicates, str(number), "predicate", part)
                 builder.relate(subject, predicate, target)
+    suspicion.warn(boxes.source, f"Give positions in {_RELATIONS}, from 0 in each image.")
     yield from boxes.graphs()

@@ -1,18 +1,30 @@
 """A plain CSV of one triplet a row with both boxes, as people type it into a spreadsheet."""
 
+import codecs
+import csv
+import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
 
-from sgg.formats.base import FORMATS, Contents, Format, Source
+import numpy as np
+
+from sgg.formats.base import FORMATS, Contents, Source
 from sgg.formats.graph_builder import GraphBuilder, from_corner_and_size
-from sgg.formats.image_files import PhotoFinder, has_photo_suffix, portable
+from sgg.formats.image_files import PhotoFinder, has_photo_suffix, name_from, portable
 from sgg.formats.records import clean_name
 from sgg.formats.spreadsheet import CsvHeader, decimal_mark, find_header, parse_number, rows_below
+from sgg.formats.vocabulary_file import vocabulary_beside
+from sgg.formats.writing import OneFileFormat
 from sgg.structures.errors import DataError
-from sgg.structures.graph import MAX_SIDE, Box, SceneGraph
+from sgg.structures.graph import MAX_SIDE, Box, SceneGraph, shortest_floats
+from sgg.structures.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
 
 _ENDS = {"subject": "(subject|subj|sub|s)", "object": "(object|obj|o)"}
 _SIDES = {
@@ -40,18 +52,85 @@ _HEADINGS = {
     **{f"{end}_box": f"{short}box" for end, short in _ENDS.items()},
 }
 _TEXT_COLUMNS = ("image", "image_id", "subject", "predicate", "object")
+_WRITTEN = (
+    *("image_id", "image", "width", "height"),
+    *("subject", "subject_x1", "subject_y1", "subject_x2", "subject_y2", "predicate"),
+    *("object", "object_x1", "object_y1", "object_x2", "object_y2", "score"),
+)
+_FORMULA = re.compile(r"'*\s*[-+=@]")  # as a spreadsheet takes it, but for apostrophes in front
 _Row = Mapping[str, str]
 
 
 @FORMATS.register("csv")
-class TripletCsv(Format):
+class TripletCsv(OneFileFormat):
+    suffixes = (".csv", ".tsv")
+    split_name = "{}.csv"
+    lacks = (
+        *("video", "frame", "time", "crowds", "object_ids", "object_scores", "attributes"),
+        *("ranks", "extras"),
+    )
     parsed_whole = True
 
     def recognises(self, source: Source) -> bool:
         return _header(source) is not None
 
     def read(self, source: Source) -> Contents:
-        return Contents(_graphs(source))
+        declared = vocabulary_beside(source)
+        return Contents(_graphs(source, declared or Vocabulary((), ())), declared)
+
+    def dump(
+        self,
+        stream: IO[bytes],
+        graphs: Iterable[SceneGraph],
+        path: Path,
+        declared: Vocabulary | None,
+    ) -> None:
+        is_tsv = path.name.lower().removesuffix(".gz").endswith(".tsv")
+        text = codecs.getwriter("utf-8")(stream, "backslashreplace")
+        writer = csv.writer(text, delimiter="\t" if is_tsv else ",", lineterminator="\n")
+        writer.writerow(_WRITTEN)
+        twins = 0
+        for graph in graphs:
+            writer.writerows(map(_cell, row) for row in _rows(graph, path.parent))
+            twins += len(graph.boxes) - len(
+                {*zip(graph.labels, map(bytes, graph.boxes), strict=True)}
+            )
+        if twins:
+            logger.warning("%s: objects merged with one of the same label and box: %d", path, twins)
+
+
+def _rows(graph: SceneGraph, folder: Path) -> Iterator[list[Any]]:
+    """Yield a row for each relation, then for each object that has none, or for the photo alone."""
+    photo = name_from(folder, graph.image) if graph.image else None
+    image = [graph.id, photo, graph.width, graph.height]
+    boxes = shortest_floats(graph.boxes, graph.id)
+    objects = [[label, *box] for label, box in zip(graph.labels, boxes, strict=True)]
+    # Without the objects' own scores, only the product ranks the triplets as before.
+    is_scored = graph.relation_scores is not None or graph.object_scores is not None
+    scores = shortest_floats(np.minimum(graph.triplet_scores(), 1), graph.id)
+    for row, (subject, target) in enumerate(graph.pairs.tolist()):
+        triplet = [*objects[subject], graph.predicates[row], *objects[target]]
+        yield [*image, *triplet, scores[row] if is_scored else None]
+    for row in np.setdiff1d(np.arange(len(objects)), graph.pairs):
+        yield [*image, *objects[row], *[None] * 7]
+    if not objects:
+        if not has_photo_suffix(photo or ""):  # or the row would not be taken for an image
+            image[1] = graph.id if has_photo_suffix(graph.id) else f"{graph.id}.jpg"
+        yield [*image, *[None] * 12]
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    if isinstance(value, float):  # 1.234 could be read as over a thousand
+        return re.sub(r"(?<=\.\d{3})$", "0", repr(value)).removesuffix(".0")
+    return value
+
+
+def _as_typed(row: _Row) -> _Row:
+    """Return a row without the apostrophes that keep its text from being run as a formula."""
+    marked = (name for name in _TEXT_COLUMNS if row.get(name, "").startswith("'"))
+    return {**row, **{name: row[name][1:] for name in marked if _FORMULA.match(row[name])}}
 
 
 def _column_of(key: str) -> str | None:
@@ -92,17 +171,19 @@ def _box_columns(end: str, present: Iterable[str]) -> list[str]:
     return [f"{end}_{side}" for side in ("x1", "y1", *last)]
 
 
-def _graphs(source: Source) -> Iterator[SceneGraph]:
+def _graphs(source: Source, declared: Vocabulary) -> Iterator[SceneGraph]:
     header = _header(source)
     if header is None:
         raise DataError(f"{source.path}: has no header. docs/formats.md shows one.")
-    rows = list(rows_below(header, _columns(header, source), source))
+    rows = [
+        (at, _as_typed(row)) for at, row in rows_below(header, _columns(header, source), source)
+    ]
     numbers = (cell for _, row in rows for name, cell in row.items() if name not in _TEXT_COLUMNS)
     sheet = _Sheet(
         source,
         source.options.decimal or decimal_mark(numbers, header.delimiter),
-        labels=_usual_spellings(row[end] for _, row in rows for end in _ENDS),
-        predicates=_usual_spellings(row["predicate"] for _, row in rows),
+        labels=_usual_spellings((row[end] for _, row in rows for end in _ENDS), declared.objects),
+        predicates=_usual_spellings((row["predicate"] for _, row in rows), declared.predicates),
     )
     builders: dict[str, GraphBuilder] = {}
     for place, row in rows:
@@ -120,12 +201,12 @@ def _graphs(source: Source) -> Iterator[SceneGraph]:
         yield builder.graph(photos.find_by_id(builder.record.image or image_id))
 
 
-def _usual_spellings(cells: Iterable[str]) -> dict[str, str]:
-    """Return each name's commonest spelling, since spreadsheets change case unasked."""
+def _usual_spellings(cells: Iterable[str], declared: Collection[str]) -> dict[str, str]:
+    """Return each name's declared or commonest spelling, as spreadsheets change case unasked."""
     counts = Counter(map(clean_name, cells))
-    return {
-        _spelling_key(name): name for name in sorted(counts, key=lambda name: (counts[name], name))
-    }
+    ordered = [*sorted(counts, key=lambda name: (counts[name], name)), *declared]
+    usual, exact = {_spelling_key(name): name for name in ordered}, set(declared)
+    return {name: name if name in exact else usual[_spelling_key(name)] for name in counts}
 
 
 def _spelling_key(name: str) -> str:
@@ -196,6 +277,6 @@ class _Sheet:
         return parse_number(row[column], self.decimal, column)
 
     def _spelled(self, cell: str, usual: Mapping[str, str]) -> str:
-        name = usual[_spelling_key(cell)]
+        name = usual[clean_name(cell)]
         self.source.count("names given their commonest spelling", name != clean_name(cell))
         return name

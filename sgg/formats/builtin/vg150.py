@@ -25,6 +25,7 @@ from sgg.formats.builtin.vg150_side_files import IMAGE_INDEX, PHOTO_FOLDERS, Ind
 from sgg.formats.catalog import dictionary_name
 from sgg.formats.image_files import PhotoFinder, has_photo_suffix
 from sgg.formats.table import GraphTable
+from sgg.formats.writing import noting_losses
 from sgg.io.atomic import atomic_path
 from sgg.io.guard import require_writable
 from sgg.io.hdf5 import new_hdf5
@@ -65,7 +66,7 @@ class Vg150(WritableFormat):
             raise DataError(f"VG150 files have the splits {', '.join(SPLITS)}, not {min(unknown)}.")
         # The original takes the first images of the pool for validation.
         val, train, test = (list(splits.get(split, ())) for split in ("val", "train", "test"))
-        graphs = [*val, *train, *test]
+        graphs = list(noting_losses([*val, *train, *test], ("crowds",), path))
         if unfit := [g.id for g in graphs if {"", ".."} & set(g.id.replace("\\", "/").split("/"))]:
             raise DataError(
                 f"{path}: a VG150 id names a file below {PHOTO_FOLDERS[0]}, which these cannot: "

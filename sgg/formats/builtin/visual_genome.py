@@ -10,6 +10,7 @@ from sgg.formats.builtin.vg150_side_files import IMAGE_INDEX, PHOTO_FOLDERS, Ind
 from sgg.formats.graph_builder import GraphBuilder, decode_entry, from_corner_and_size
 from sgg.formats.image_files import PhotoFinder
 from sgg.formats.records import ObjectRecord, clean_name
+from sgg.formats.slips import with_key_check
 from sgg.structures.errors import DataError
 from sgg.structures.graph import Id, SceneGraph
 
@@ -63,19 +64,23 @@ class VisualGenome(Format):
                 "the .h5 file, scene_graphs.json or relationships.json."
             )
         if {"objects", "relationships"} <= held:
-            return Contents(_graphs(source, [source.path]))
+            return Contents(with_key_check(_graphs(source, [source.path]), source, "relationships"))
         paths = (source.path if part in held else source.beside(f"{part}.json") for part in _PARTS)
-        return Contents(_graphs(source, list(dict.fromkeys(filter(None, paths)))))
+        graphs = _graphs(source, list(dict.fromkeys(filter(None, paths))))
+        return Contents(with_key_check(graphs, source, "relationships"))
 
 
 def _graphs(source: Source, paths: list[Path]) -> Iterator[SceneGraph]:
     photos = PhotoFinder(source, *PHOTO_FOLDERS, "images")
     index = source.beside(IMAGE_INDEX)
-    entries = source.json(list[IndexEntry], index) if index else []
-    sizes = {str(entry.image_id): (entry.width, entry.height) for entry in entries}
-    for image_id, raws in _by_image(source, paths).items():
+    raws = enumerate(source.records(index) if index else ())
+    entries = (
+        decode_entry(raw, IndexEntry, source, f"entry {n} of {IMAGE_INDEX}") for n, raw in raws
+    )
+    sizes = {str(entry.image_id): (entry.width, entry.height) for entry in filter(None, entries)}
+    for image_id, held in _by_image(source, paths).items():
         builder = GraphBuilder(source, image_id, *sizes.get(image_id, ()))
-        parts = [decode_entry(raw, _Part, source, f"image {image_id}{at}") for at, raw in raws]
+        parts = [decode_entry(raw, _Part, source, f"image {image_id}{at}") for at, raw in held]
         _fill(builder, list(filter(None, parts)))
         yield builder.graph(photos.find_any(f"{image_id}.jpg"))
 
@@ -85,7 +90,7 @@ def _by_image(source: Source, paths: list[Path]) -> dict[str, list[tuple[str, ms
     joined: dict[str, list[tuple[str, msgspec.Raw]]] = {}
     for path in paths:
         at = "" if path == source.path else f" of {path.name}"
-        for position, raw in enumerate(source.json(list[msgspec.Raw], path)):
+        for position, raw in enumerate(source.records(path)):
             if header := decode_entry(raw, _GenomeId, source, f"entry {position}{at}"):
                 joined.setdefault(str(header.image_id).strip(), []).append((at, raw))
     return joined
