@@ -4,6 +4,7 @@ import re
 from pathlib import Path, PureWindowsPath
 
 from sgg.checkpoints.file import Checkpoint, read_checkpoint
+from sgg.io.diagnosis import require_accessible
 from sgg.io.download import download
 from sgg.io.guard import reading_outputs
 from sgg.io.hub import hub_errors
@@ -17,6 +18,7 @@ OPEN_VOCAB = "open-vocab"
 _MODELS = Path(__file__).parents[1] / "models"
 SHIPPED_WEIGHTS = {STARTER: _MODELS / "starter.pth", OPEN_VOCAB: _MODELS / "open_vocab.pth"}
 
+_PUBLISHED = re.compile(r"pretrained_faster_rcnn|upload_causal_motif_(sgdet|sgcls|predcls)")
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[A-Za-z0-9][\w.-]*(?<!\.pth)", re.ASCII)
 
 
@@ -72,17 +74,21 @@ def resolve_checkpoint(source: str | Path) -> Path:
     if str(source).startswith(("http://", "https://")):
         return download(str(source))
     path = Path(source).expanduser()
+    require_accessible(path, CheckpointError)
     if path.is_file():
         return path
-    if isinstance(source, str) and _HUB_ID.fullmatch(source) and not path.parent.exists():
-        return _hub_checkpoint(source)
+    is_hub_id = isinstance(source, str) and _HUB_ID.fullmatch(source) and not path.parent.exists()
+    if is_hub_id and not (path.parts[0] == "checkpoints" and where_published(path)):
+        return _hub_checkpoint(str(source))
     if not path.is_dir():
-        raise CheckpointError(f"{path}: there is no such checkpoint or run folder. Check the path.")
+        hint = where_published(path) or " Check the path."
+        raise CheckpointError(f"{path}: there is no such checkpoint or run folder.{hint}")
     if not pointed_checkpoint(path) and (path / FINAL).is_file():
         return path / FINAL
     if not (candidates := run_checkpoints(path)):
         raise CheckpointError(
             f"{path}: holds no {POINTER} and no {FINAL}. Name a run folder or a checkpoint file."
+            + where_published(path)
         )
     if not candidates[0].is_file():
         raise CheckpointError(
@@ -90,6 +96,16 @@ def resolve_checkpoint(source: str | Path) -> Path:
             "Put it there, or name a checkpoint file itself."
         )
     return candidates[0]
+
+
+def where_published(path: Path) -> str:
+    """Return a sentence on getting one of the original's checkpoints, if `path` names one."""
+    if not any(map(_PUBLISHED.fullmatch, path.parts)):
+        return ""
+    return (
+        " This is a published checkpoint. Download it by the link in the README of "
+        "https://github.com/KaihuaTang/Scene-Graph-Benchmark.pytorch, and unpack it there."
+    )
 
 
 def _hub_checkpoint(repo: str) -> Path:
@@ -111,5 +127,5 @@ def _hub_checkpoint(repo: str) -> Path:
             return found[0]
     raise CheckpointError(
         f"{repo}: holds {len(found)} .pth files, and no {FINAL}. Name a repository with one "
-        "checkpoint. A detector alone goes after --detector."
+        "checkpoint. A detector alone goes after `sgg predict --detector`."
     )

@@ -6,11 +6,14 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 
+from sgg.cli.cures import reword
 from sgg.io.guard import guarded_command, note_input
-from sgg.structures.errors import SggError, Stopped
+from sgg.structures.errors import Stopped, explain_failure
 from sgg.structures.registry import load_plugin
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args) -> int`.
@@ -40,32 +43,61 @@ INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, by default that of `sys.argv`, and return its exit status."""
+    if sys.stdout is None:  # it was closed
+        sys.stdout = io.TextIOWrapper(io.BufferedWriter(io.FileIO(os.devnull, "w")))
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file or pipe gets UTF-8 on any system; a terminal gets escapes for what it cannot show.
         encoding = None if sys.stdout.isatty() else "utf-8"
         sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
     logger = logging.getLogger("sgg")
     console = logging.StreamHandler()
-    console.setFormatter(_ConsoleFormatter())
+    words = sys.argv[1:] if argv is None else list(argv)
+    console.setFormatter(_ConsoleFormatter(next((w for w in words if w in COMMANDS), "")))
     logger.addHandler(console)
     logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+    usual_hook, threading.excepthook = threading.excepthook, _report_from_thread
     try:
-        with guarded_command():
-            args = _parse(sys.argv[1:] if argv is None else list(argv))
+        with guarded_command(), _flushed_output():
+            args = _parse(words)
             return args.run(args)
-    except SggError as error:
-        logger.error("%s", error)
-        return BAD_INPUT
     except Stopped as stopped:
         return stopped.exit_status
     except KeyboardInterrupt:
         return INTERRUPTED
-    except BrokenPipeError:
-        # The reader left, as `head` does. Without this, Python complains once more on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader left, as `head` does
         return 1
+    except Exception as error:
+        if (message := explain_failure(error)) is None:
+            raise
+        logger.error("%s", message)
+        return BAD_INPUT
     finally:
+        threading.excepthook = usual_hook
         logger.removeHandler(console)
+
+
+@contextmanager
+def _flushed_output() -> Iterator[None]:
+    """Write what is left for standard output while a failure can still be explained."""
+    try:
+        yield
+    finally:
+        earlier = sys.exception()
+        try:
+            sys.stdout.flush()
+        except OSError as error:
+            # Without this, Python complains once more on exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if earlier is None or isinstance(earlier, OSError | SystemExit):
+                raise OSError(error.errno, error.strerror, "Standard output") from None
+
+
+def _report_from_thread(failure: threading.ExceptHookArgs) -> None:
+    """Explain a failure in a library's thread, as when TensorBoard's writer fills the disk."""
+    if message := failure.exc_value and explain_failure(failure.exc_value):
+        logging.getLogger("sgg").error("%s", message)
+    else:
+        threading.__excepthook__(failure)
 
 
 def plugin_parser() -> argparse.ArgumentParser:
@@ -107,6 +139,11 @@ def _parse(argv: list[str]) -> argparse.Namespace:
 
 
 class _ConsoleFormatter(logging.Formatter):
+    def __init__(self, command: str) -> None:
+        super().__init__()
+        self._command = command
+
     def format(self, record: logging.LogRecord) -> str:
-        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        return level + super().format(record)
+        if record.levelno < logging.WARNING:
+            return super().format(record)
+        return f"{record.levelname.lower()}: {reword(super().format(record), self._command)}"

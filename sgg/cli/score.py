@@ -49,6 +49,21 @@ def run(args: argparse.Namespace) -> int:
     worst = WorstImages(WORST_IMAGES)
     scorer = open_scorer(args, predictions)
     scores = scorer.run(predictions, [worst.watch] if args.report else []).compute()
+    try:
+        _print(args, scores)
+    finally:  # also if standard output is closed or full
+        if args.report:
+            # Drawing takes longer to import than a small file takes to score.
+            from sgg.visualize.report import write_report
+
+            write_report(
+                args.report, scores, worst.images, truth=args.data, predictions=args.predictions
+            )
+            logger.info("Wrote %s", args.report)
+    return 0
+
+
+def _print(args: argparse.Namespace, scores: Scores) -> None:
     if args.json:
         print(json.dumps(scores.to_dict(), indent=1))
     elif args.format == "original":
@@ -56,15 +71,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         print("\n\n".join(map(STYLES[args.format], _tables(args, scores))))
     print_notes(args, notes(scores))
-    if args.report:
-        # Drawing takes longer to import than a small file takes to score.
-        from sgg.visualize.report import write_report
-
-        write_report(
-            args.report, scores, worst.images, truth=args.data, predictions=args.predictions
-        )
-        logger.info("Wrote %s", args.report)
-    return 0
 
 
 def _check(args: argparse.Namespace) -> None:

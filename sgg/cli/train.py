@@ -20,6 +20,12 @@ def run(args: argparse.Namespace) -> int:
 
 def print_reports(reports: Iterable[Report]) -> None:
     """Print the reports that have a text, which only the first process's do."""
+    failure = None
     for report in reports:
-        if report.text:
-            print(report.text, flush=True)
+        try:
+            if report.text:
+                print(report.text, flush=True)
+        except OSError as error:  # the later stages still run
+            failure = error
+    if failure:
+        raise failure

@@ -11,6 +11,7 @@ import yaml
 
 from sgg.config.legacy_keys import FIXED, IGNORED
 from sgg.config.schema import DEFAULTS, OPEN_NODES, Settings, convert, flatten, literal
+from sgg.io.diagnosis import require_accessible
 from sgg.io.guard import note_input
 from sgg.structures.errors import ConfigError
 
@@ -102,6 +103,7 @@ def merge_settings(*layers: Mapping[str, Any]) -> Settings:
 def find_config(name: str | Path, folder: str = "") -> Path:
     """Return the file `name` or, failing that, the shipped config of that name."""
     path = Path(name).expanduser()
+    require_accessible(path, ConfigError)
     if found := path if path.is_file() else _shipped(path, folder):
         return found
     shipped = sorted(file.name for root in _SHIPPED for file in (root / folder).glob("*.yaml"))

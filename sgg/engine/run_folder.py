@@ -34,14 +34,14 @@ def lock_run_folder(folder: Path) -> Iterator[None]:
     """Keep other runs out of `folder`, and copy the log to its `log.txt`."""
     require_named(folder)
     with ExitStack() as stack:
-        with output_errors(folder, "Choose another run folder."):
+        with output_errors(folder, "Choose another OUTPUT_DIR."):
             folder.mkdir(parents=True, exist_ok=True)
             try:
                 # A killed run's loader workers need a moment to let go of it.
                 stack.enter_context(FileLock(lock_path(folder / ".lock"), timeout=2))
             except Timeout:
                 raise OutputError(
-                    f"{folder}: another run is writing here. Stop it, or choose another run folder."
+                    f"{folder}: another run is writing here. Stop it, or choose another OUTPUT_DIR."
                 ) from None
             handler = _LogFile(folder / "log.txt")
         stack.callback(_close_quietly, handler)

@@ -47,7 +47,7 @@ from sgg.models.base import Model
 from sgg.models.relation.debias import NO_METHOD
 from sgg.models.relation.model import RelationModel
 from sgg.runtime.devices import Precision
-from sgg.structures.errors import SggError, Stopped, list_some
+from sgg.structures.errors import Stopped, explain_failure, list_some
 from sgg.structures.protocol import Protocol
 from sgg.tasks import run_training
 from sgg.tasks.scene_graph.task import RelationTask
@@ -355,8 +355,8 @@ class Runner:
             raise
         except Exception as error:
             # Anything else is a bug in the code, most likely a plug-in's, so show where.
-            expected = isinstance(error, SggError)
-            cause = str(error) if expected else f"{type(error).__name__}: {error}"
+            expected = explain_failure(error)
+            cause = expected or f"{type(error).__name__}: {error}"
             logger.error("%s failed: %s", what, cause, exc_info=not expected)
             self._failures |= dict.fromkeys(trials, cause)
 

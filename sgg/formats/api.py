@@ -25,6 +25,7 @@ from sgg.formats.base import (
 from sgg.formats.image_files import with_size, with_size_if_known
 from sgg.formats.records import UNLISTED
 from sgg.formats.table import GraphTable, declared_vocabulary
+from sgg.io.diagnosis import require_accessible
 from sgg.structures.errors import DataError
 from sgg.structures.graph import SceneGraph
 from sgg.structures.vocabulary import Vocabulary
@@ -276,6 +277,7 @@ def _photo_folder(images: str | Path | None) -> Path | None:
     if images is None:
         return None
     folder = Path(images).expanduser()
+    require_accessible(folder, DataError)
     if not folder.is_dir():
         raise DataError(f"{folder}: is not a folder. Name the one that holds the photos.")
     return folder.resolve()

@@ -1,13 +1,14 @@
 """Format detection, and finding the annotation files in a folder."""
 
-import os
+import re
 from itertools import product
 from pathlib import Path
 
 from sgg.formats.base import FORMATS, SPLITS, ReadOptions, Source
 from sgg.formats.catalog import CATALOG_NAMES
+from sgg.io.diagnosis import explain_content, require_accessible
 from sgg.io.text import explain_bad_json
-from sgg.structures.errors import DataError, suggest
+from sgg.structures.errors import DataError, list_some, suggest
 
 # How folders name the file of each split.
 _SPLIT_FILES = (
@@ -31,10 +32,30 @@ def detect(source: Source) -> str:
     if source.outline.error:
         raise DataError(f"{source.path}: {explain_bad_json(source.outline.error)}")
     raise DataError(
-        f"{source.path}: begins with {(source.head or source.magic)[:30]!r}, and is in none of the "
-        f"known formats ({', '.join(sorted(FORMATS))}). Remove any comment above the JSON; "
-        "docs/formats.md shows each of them. If it is not UTF-8 text, give --encoding."
+        f"{source.path}: is in none of the known formats ({', '.join(sorted(FORMATS))}), which "
+        f"docs/formats.md shows. It {_explain_unknown(source)}"
     )
+
+
+def _explain_unknown(source: Source) -> str:
+    """Return what the file is instead, and the cure."""
+    if cause := explain_content(source.path, annotations=True):
+        return cause
+    head, outline = source.head, source.outline
+    if head.startswith(("{", "[")):
+        keys = list_some([repr(key[:30]) for key in sorted(outline.keys or outline.item_keys)])
+        return (
+            f"is JSON{f' with the keys {keys}' if keys else ''}. Rewrite it as a graph file, "
+            "whose records have 'id', 'objects' and 'relations'."
+        )
+    begins = f"begins with {(head or source.magic)[:30]!r}."
+    if "\0" in head:
+        return f"{begins} If it is text in UTF-16, say so with --encoding utf-16-le."
+    if re.match(r"(//|/\*|#|```).*?^\s*[{\[]", head, re.S | re.M):
+        return f"{begins} Remove the lines above the JSON."
+    if re.search(r"[,;\t]", head.partition("\n")[0]):
+        return f"{begins} If it is a table, name its columns as the triplet CSV does."
+    return f"{begins} Name a file of annotations or predictions."
 
 
 def _by_priority() -> list[str]:
@@ -44,8 +65,11 @@ def _by_priority() -> list[str]:
 
 def locate(path: Path, options: ReadOptions) -> Path:
     """Return what is to be read for `path`: a file, or a folder whose files are one data set."""
-    if not os.path.exists(path):  # noqa: PTH110 - pathlib raises on a long name
+    require_accessible(path, DataError)
+    if not path.exists():
         hint = suggest(str(path), CATALOG_NAMES)
+        if re.fullmatch(r"[\w-]+", str(path)):
+            hint += " The original's paths_catalog.py is not read: give the annotations' path."
         raise DataError(f"{path}: there is no such file, and it is not a catalog name.{hint}")
     if path.is_file():
         return path

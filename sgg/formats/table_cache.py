@@ -1,6 +1,8 @@
 """The on-disk cache of big files' tables, valid until a file that they were read from changes."""
 
 import logging
+import math
+import os
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -116,21 +118,28 @@ def _hash(value: object) -> str:
 
 
 def _save_arrays(path: Path, arrays: Arrays) -> None:
-    """Write one .npy file, which holds a single record with a field for each array."""
-    fields = [(name, array.dtype, array.shape) for name, array in arrays.items()]
+    """Write the arrays in .npy form, one after another. Each has one field, which names it."""
     with atomic_path(path, scratch=True) as partial, partial.open("wb") as stream:
-        record = np.zeros(1, np.dtype(fields, align=True))
         for name, array in arrays.items():
-            record[name][0] = array
-        npy.write_array(stream, record, allow_pickle=False)
+            named = np.ascontiguousarray(array).view([(name, array.dtype)])
+            npy.write_array(stream, named, (1, 0), allow_pickle=False)
+            stream.write(bytes(-stream.tell() % npy.ARRAY_ALIGN))
 
 
 class _MappedArrays(dict[str, NDArray[Any]]):
     """The arrays of a file from `_save_arrays`. Its pickle is the path alone."""
 
     def __init__(self, path: Path) -> None:
-        record = np.asarray(npy.open_memmap(path, mode="r"))
-        super().__init__({name: record[name][0] for name in record.dtype.names or ()})
+        mapped = np.asarray(np.memmap(path, mode="r"))
+        with path.open("rb") as stream:
+            while stream.tell() < len(mapped):
+                npy.read_magic(stream)
+                shape, _, dtype = npy.read_array_header_1_0(stream)
+                block = np.frombuffer(mapped, dtype, math.prod(shape), stream.tell()).reshape(shape)
+                stream.seek(block.nbytes + -block.nbytes % npy.ARRAY_ALIGN, os.SEEK_CUR)
+                # Older files hold one record, with a field for each array. That ends at 2 GB.
+                names = dtype.names or ()
+                self.update({name: block[name][0] if names[1:] else block[name] for name in names})
         self._path = path
 
     def __reduce__(self) -> tuple[Any, ...]:

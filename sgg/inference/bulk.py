@@ -85,15 +85,23 @@ class BulkRun:
         features = FeatureFile(self.features, identity) if self.features else None
         if features:
             features.begin(self.inputs.photos, overwrite=self.overwrite)
+        unshown = None
         with ExitStack() as stack:
             gallery = stack.enter_context(self.pictures.gallery()) if self.pictures else None
             graphs = self._graphs(self.inputs.photos, options, features)
             for graph in stack.enter_context(closing(graphs)):
-                show(graph)
+                try:
+                    show(graph)
+                except BrokenPipeError as error:
+                    if not (features or gallery):
+                        raise
+                    show, unshown = lambda _: None, error  # the files are still wanted
                 if gallery and self.pictures:
                     gallery.add(self.pictures.shown(graph))
         if features:
             features.finish(each for each in self.inputs.photos if each not in self._failures)
+        if unshown:
+            raise unshown
         self._warn_if_mostly_empty(self._emptied, options)
         return self._failures
 

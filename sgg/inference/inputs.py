@@ -149,7 +149,11 @@ def _is_one(photos: Any) -> bool:
     """Return whether this is one image. The rows of an array would each pass for a grey one."""
     shape = tuple(getattr(photos, "shape", ()))
     is_array = len(shape) == 2 or shape[2:] in ((1,), (3,), (4,))
-    return is_array or _is_path(photos) or isinstance(photos, Image.Image | SceneGraph)
+    return (
+        is_array
+        or _is_path(photos)
+        or isinstance(photos, Image.Image | SceneGraph | bytes | bytearray)
+    )
 
 
 def _is_path(item: object) -> bool:

@@ -1,6 +1,5 @@
 """Atomic writes: a file appears whole or not at all, and only where the guard allows."""
 
-import errno
 import os
 import platform
 import re
@@ -13,22 +12,20 @@ from pathlib import Path
 
 from sgg.io.guard import back_up, claim, require_writable
 from sgg.io.hashing import text_digest
-from sgg.structures.errors import OutputError
+from sgg.structures.errors import OutputError, cure_for
 
 _HOST = text_digest(ascii(platform.node()))[:8]
 _PARTIAL = re.compile(r"\..*\.(?P<process>\d{1,9})(-(?P<host>[0-9a-f]{8}))?\.partial", re.S)
 _DAY_SECONDS = 24 * 3600
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
-def output_errors(path: Path, hint: str = "Choose another place.") -> Iterator[None]:
-    """Turn an `OSError` into an `OutputError` that names `path` and ends in `hint`."""
+def output_errors(path: Path | str, hint: str = "Choose another place.") -> Iterator[None]:
+    """Turn an `OSError` into an `OutputError` that names `path`. `hint` is the last resort."""
     try:
         yield
     except OSError as error:
-        cause = error.strerror or error
-        cure = "Free some space, or choose another place." if error.errno in _NO_ROOM else hint
+        cause, cure = error.strerror or error, cure_for(error, hint)
         raise OutputError(f"{path}: cannot be written ({cause}). {cure}") from error
 
 

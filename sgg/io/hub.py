@@ -1,12 +1,15 @@
 """Files from the Hugging Face hub."""
 
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from textwrap import shorten
 
+from sgg.io.diagnosis import explain_content
 from sgg.io.guard import note_input
-from sgg.structures.errors import CheckpointError
+from sgg.structures.errors import CheckpointError, cure_for
 
 STARTER_DETECTOR = "facebook/detr-resnet-50"
 STARTER_TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -15,8 +18,10 @@ VERIFIER = "google/siglip-base-patch16-224"
 
 _WEIGHTS = "model.safetensors"
 _PATIENCE_SECONDS = 5
+_CAUSE_CHARACTERS = 600
 _MODEL_FILES = [_WEIGHTS, "*.json", "vocab.txt"]  # no pickles, and no exports to other runtimes
 _READ_FILES = ("*.safetensors", "*.bin", "*.json", "*.txt", "*.model")  # of a model's folder
+_WHOLE_CACHE = "the whole hub cache, usually ~/.cache/huggingface/hub"
 # The hub models that the shipped ones use, each with the files that it needs beside its weights.
 SHIPPED_NEEDS = {
     STARTER_DETECTOR: ("config.json", "preprocessor_config.json"),
@@ -38,11 +43,34 @@ def hub_errors(repo: str) -> Iterator[None]:
                 note_input(file)
         yield
     except Exception as error:  # the hub's errors share no base class with those of its transport
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise CheckpointError(
-            f"{repo}: cannot be loaded from the Hugging Face hub ({cause}). Check the name and "
-            "the network, or download the model elsewhere and give its folder in place of the name."
-        ) from error
+        raise CheckpointError(f"{repo}: cannot be loaded{_explain(repo, error)}") from error
+
+
+def _explain(repo: str, error: BaseException) -> str:
+    """Return the rest of the message: where from, the library's own words, and the cure."""
+    cause = shorten(str(error), _CAUSE_CHARACTERS, placeholder=" ...") or type(error).__name__
+    chain = [error]
+    while (inner := chain[-1].__cause__) and inner not in chain:
+        chain.append(inner)
+    statuses = {getattr(getattr(each, "response", None), "status_code", None) for each in chain}
+    if os.path.isdir(repo):  # noqa: PTH112 - pathlib raises on a long name
+        for file in sorted(Path(repo).glob("*.*")):
+            if file.suffix in (".safetensors", ".bin") and (content := explain_content(file)):
+                return f": its {file.name} {content}"
+        return f" ({cause}). Name a folder that holds the whole model."
+    if statuses & {401, 403}:
+        cure = (
+            f"If the name is right, the model is gated or private: get access at "
+            f"https://huggingface.co/{repo}, and log in with `hf auth login` or HF_TOKEN."
+        )
+    else:
+        cure = (
+            "Check the name and the network, or download the model elsewhere and give its folder "
+            "in place of the name."
+        )
+    for each in chain:
+        cure = cure_for(each, cure) if isinstance(each, OSError) else cure
+    return f" from the Hugging Face hub ({cause}). {cure}"
 
 
 def hub_file(repo: str, filename: str) -> Path:
@@ -107,7 +135,12 @@ def adopt_snapshot(repo: str, caches: Sequence[Path]) -> Path:
     if copy is None:
         raise CheckpointError(
             f"{caches[0]}: holds no {name}. Run `sgg fetch` on a machine with a network, "
-            "and copy that folder from its hub cache, usually ~/.cache/huggingface/hub."
+            f"and copy {_WHOLE_CACHE}."
+        )
+    if dead := [path for path in copy.glob("snapshots/*/*") if not path.exists()]:
+        raise CheckpointError(
+            f"{dead[0]}: is a link to a file that was not copied with it, as the models of a hub "
+            f"cache can share their files. Copy {_WHOLE_CACHE}."
         )
     with hub_errors(repo):
         for weights in copy.glob(f"snapshots/*/{_WEIGHTS}"):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from sgg.io.diagnosis import require_accessible
 from sgg.io.images import HEIC_SUFFIXES
 from sgg.structures.errors import PhotoError
 
@@ -34,6 +35,7 @@ def find_photos(paths: Iterable[str | os.PathLike[str]]) -> FoundPhotos:
     photos: set[Path] = set()
     others: set[Path] = set()
     for path in named:
+        require_accessible(path, PhotoError)
         if path.is_dir():
             for file in _files_below(path, frozenset()):
                 (photos if _is_photo(file, path) else others).add(file)
@@ -53,7 +55,7 @@ def absolute(path: str | os.PathLike[str]) -> Path:
 
 def common_folder(paths: Iterable[str | os.PathLike[str]]) -> Path:
     """Return the deepest folder that is or holds each path. With none, no photo is below it."""
-    folders = [path if path.is_dir() else path.parent for path in map(absolute, paths)]
+    folders = [p if os.path.isdir(p) else p.parent for p in map(absolute, paths)]  # noqa: PTH112
     try:
         return Path(os.path.commonpath(folders))
     except ValueError:  # there are no paths, or they lie on two of Windows' drives
@@ -67,7 +69,7 @@ def _files_below(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
         return
     try:
         with os.scandir(folder) as listing:
-            entries = [(Path(entry.path), entry.is_dir()) for entry in listing]
+            entries = [(Path(entry.path), _is_folder(entry)) for entry in listing]
     except OSError as error:
         raise PhotoError(
             f"{folder}: cannot be listed ({error.strerror}). Make it readable, or move it away."
@@ -77,6 +79,13 @@ def _files_below(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
             yield from _files_below(path, ancestors | {real})
         else:
             yield path
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link in a loop, which is reported if it has a photo's name
+        return False
 
 
 def _is_photo(file: Path, folder: Path) -> bool:

@@ -15,8 +15,9 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.TiffImagePlugin import TiffImageFile
 
 from sgg.io.atomic import atomic_path
+from sgg.io.diagnosis import explain_content
 from sgg.io.guard import note_input
-from sgg.structures.errors import OutputError, PhotoError
+from sgg.structures.errors import OutputError, PhotoError, explain_failure
 
 PhotoLike = str | os.PathLike[str] | Image.Image | ArrayLike
 
@@ -74,6 +75,11 @@ def as_photo(source: PhotoLike) -> Image.Image:
     """
     if isinstance(source, str | os.PathLike):
         return open_photo(Path(source))
+    if isinstance(source, bytes | bytearray | io.IOBase):
+        raise PhotoError(
+            "The image is a file's bytes or an open file, not yet decoded. Give its path, or "
+            "PIL.Image.open(io.BytesIO(content))."
+        )
     with _explained(getattr(source, "filename", "") or "The image"):
         image = source if isinstance(source, Image.Image) else _from_array(source)
         _check_size(image)
@@ -106,6 +112,8 @@ def _explained(name: object) -> Iterator[None]:
     except FileNotFoundError as error:
         raise PhotoError(f"{name}: no such photo. Check the path.") from error
     except _DAMAGE as error:
+        if getattr(error, "filename", None) or "\0" in str(name):  # it did not open at all
+            raise PhotoError(explain_failure(error, name)) from error
         cause = getattr(error, "strerror", None) or str(error).strip()
         raise PhotoError(f"{name}: cannot be read as a photo ({cause}). Replace it.") from error
 
@@ -135,6 +143,8 @@ def _readable_formats() -> tuple[str, ...]:
 
 
 def _why_unidentified(path: Path) -> str:
+    if cause := explain_content(path):
+        return cause
     if path.suffix.lower() in HEIC_SUFFIXES and "HEIF" not in _readable_formats():
         return (
             "HEIC photos need the `heic` extra. Run `pip install pillow-heif`, "
@@ -230,9 +240,8 @@ def place_as_jpeg(photo: Path, destination: Path) -> None:
 
 
 def _upright_jpeg(photo: Path) -> bytes:
-    photo_size(photo)  # refuses what is not a photo, with the cause
-    with Image.open(photo) as stored:
-        if stored.format == "JPEG" and stored.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+    with _opened(photo) as stored:
+        if stored.format == "JPEG" and _orientation(stored) == 1:
             return photo.read_bytes()
     encoded = io.BytesIO()
     open_photo(photo).save(encoded, "JPEG", quality=95)

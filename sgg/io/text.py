@@ -13,8 +13,9 @@ from typing import Any, TextIO
 
 import msgspec
 
+from sgg.io.diagnosis import explain_content, require_accessible
 from sgg.io.guard import note_input
-from sgg.structures.errors import DataError
+from sgg.structures.errors import DataError, cure_for
 
 UTF8 = "utf-8-sig"
 MAX_CHARACTERS = 2**32  # of a file that is read whole; Visual Genome's largest has 0.74 × 2³⁰
@@ -27,8 +28,11 @@ _NOT_FINITE = re.compile(r"[:,\[] ?-?(NaN|Infinity)\s*[,\]}]")
 def read_start(path: Path, count: int) -> bytes:
     """Return the first bytes of the file as it is stored."""
     note_input(path)
-    with _explained(path, UTF8), path.open("rb") as stream:
-        return stream.read(count)
+    with _explained(path, UTF8):
+        if path.is_fifo():
+            raise DataError(f"{path}: is a pipe, which can be read only once. Save it as a file.")
+        with path.open("rb") as stream:
+            return stream.read(count)
 
 
 @contextmanager
@@ -88,7 +92,8 @@ def _json_explained(path: Path, text: str) -> Iterator[None]:
     except msgspec.ValidationError as error:
         raise DataError(f"{path}: {error}. Correct that entry.") from error
     except (msgspec.DecodeError, RecursionError) as error:
-        raise DataError(f"{path}: {explain_bad_json(error, text)}") from error
+        cause = explain_content(path, annotations=True) or explain_bad_json(error, text)
+        raise DataError(f"{path}: {cause}") from error
 
 
 def explain_bad_json(error: Exception, text: str = "") -> str:
@@ -120,6 +125,8 @@ def _explained(path: Path, encoding: str) -> Iterator[None]:
     try:
         yield
     except UnicodeError as error:
+        if cause := explain_content(path, annotations=True):
+            raise DataError(f"{path}: {cause}") from error
         raise DataError(
             f"{path}: is not {'UTF-8' if encoding == UTF8 else encoding} text. Save it as UTF-8, "
             "or name its encoding with --encoding, such as cp1252 or utf-16."
@@ -127,4 +134,6 @@ def _explained(path: Path, encoding: str) -> Iterator[None]:
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise DataError(f"{path}: is a damaged gzip file ({error}). Copy it again.") from error
     except OSError as error:
-        raise DataError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+        require_accessible(path, DataError)
+        cure = cure_for(error, "Check the path.")
+        raise DataError(f"{path}: cannot be read ({error.strerror}). {cure}") from error

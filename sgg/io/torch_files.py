@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from sgg.io.diagnosis import explain_content, require_accessible
 from sgg.io.guard import note_input
-from sgg.structures.errors import CheckpointError
+from sgg.structures.errors import CheckpointError, explain_failure
 
 _NUMPY_BUILDERS: dict[str, Any] = {
     f"numpy.{core}.multiarray.{builder.__name__}": builder
@@ -68,6 +69,7 @@ class _ArrayUnpickler(pickle.Unpickler):
 @contextmanager
 def _explained(path: Path) -> Iterator[None]:
     """Turn a failure to load `path` into a `CheckpointError` with its cause and a hint."""
+    require_accessible(path, CheckpointError)
     if not path.is_file():
         raise CheckpointError(f"{path}: there is no such file. Check the path.")
     note_input(path)
@@ -76,6 +78,10 @@ def _explained(path: Path) -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:  # a damaged file fails in whichever parser meets it first
+        if isinstance(error, PermissionError):
+            raise CheckpointError(explain_failure(error, path)) from error
+        if cause := explain_content(path):
+            raise CheckpointError(f"{path}: {cause}") from error
         if refused := re.search(r"\bGLOBAL (\S+)", str(error)):
             raise CheckpointError(
                 f"{path}: is damaged, or holds a Python object ({refused[1]}) whose loading could "

@@ -1,6 +1,7 @@
 """Errors that a user can fix. The commands print them without a traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable, Sequence
 
 
@@ -42,6 +43,46 @@ class Stopped(Exception):
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)
         self.exit_status = 128 + signal_number
+
+
+_FREE_SPACE = "Free some space, or choose another place."
+_CURES = {
+    errno.ENOSPC: _FREE_SPACE,
+    errno.EDQUOT: _FREE_SPACE,
+    errno.EFBIG: _FREE_SPACE,
+    errno.EACCES: "Change the permissions of it or its folder, or choose another place.",
+    errno.EROFS: "Choose a place that can be written.",
+    errno.ELOOP: "Remove the link that leads back to itself.",
+    errno.ENAMETOOLONG: "Give a shorter name.",
+    errno.EMFILE: "Raise the limit with `ulimit -n`.",
+}
+# Python and pathlib report these without an error number.
+_BAD_PATHS = {
+    "Symlink loop": _CURES[errno.ELOOP],
+    "embedded null": "No file name can hold a NUL character. Remove it.",
+    "Could not determine home": "Write the path without ~.",
+}
+
+
+def cure_for(error: OSError, otherwise: str) -> str:
+    """Return what cures an error of the system's, if its number tells."""
+    return _CURES.get(error.errno or 0, otherwise)
+
+
+def explain_failure(error: BaseException, path: object = None) -> str | None:
+    """Return the message for an error that the user or the machine caused, or None for a bug."""
+    if isinstance(error, SggError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "The machine has run out of memory. Free some, or give a smaller input."
+    if isinstance(error, OSError) and error.errno:
+        place = f"{path or error.filename}: " if path or error.filename else ""
+        return f"{place}{error.strerror}. {cure_for(error, 'Check the path and the disk.')}"
+    for words, cure in _BAD_PATHS.items() if isinstance(error, ValueError | RuntimeError) else ():
+        if words in str(error):
+            place = repr(str(path)) if path else "A path"
+            return f"{place}: cannot be used ({str(error).rstrip('.')}). {cure}"
+    return None
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

@@ -4,7 +4,7 @@ import logging
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 from urllib.parse import quote
@@ -12,7 +12,8 @@ from urllib.parse import quote
 import jinja2
 from jinja2.utils import htmlsafe_json_dumps
 
-from sgg.io.atomic import atomic_path
+from sgg.io.atomic import atomic_path, output_errors
+from sgg.io.guard import require_writable
 from sgg.io.hashing import text_digest
 from sgg.io.image_paths import DRAWING_MARK
 from sgg.structures.errors import OutputError
@@ -25,6 +26,7 @@ TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), au
 PAGE_NAME = "index.html"
 MAX_EMBEDDED = 300  # at some 90 kB each; later ones are shown from their files
 MAX_LISTED = 100_000
+_SCRATCH = "A temporary file in TMPDIR"
 _OWN_PAGE = b'<meta name="generator" content="sgg">'
 
 
@@ -68,7 +70,19 @@ class Gallery:
             "labels": sorted(set(graph.labels)),
             "predicates": sorted(set(graph.predicates)),
         }
-        print(htmlsafe_json_dumps(entry, separators=(",", ":")), file=self._entries)
+        with output_errors(_SCRATCH):
+            print(htmlsafe_json_dumps(entry, separators=(",", ":")), file=self._entries, flush=True)
+
+
+@contextmanager
+def _scratch_file() -> Iterator[IO[str]]:
+    with output_errors(_SCRATCH, "Free some space there, or name another folder in TMPDIR."):
+        file = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115
+    try:
+        yield file
+    finally:
+        with suppress(OSError):  # on a full disk, the error that matters is already on its way
+            file.close()
 
 
 @contextmanager
@@ -85,7 +99,7 @@ def open_gallery(folder: Path, *, top: int = 10, format: str = "png") -> Iterato
     """
     require_own_page(folder)
     page = folder / PAGE_NAME
-    with tempfile.TemporaryFile("w+", encoding="utf-8") as entries:
+    with _scratch_file() as entries:
         gallery = Gallery(folder, top, format, entries)
         yield gallery
         entries.seek(0)
@@ -103,8 +117,9 @@ def open_gallery(folder: Path, *, top: int = 10, format: str = "png") -> Iterato
 
 
 def require_own_page(folder: Path) -> None:
-    """Refuse a folder whose index.html was not written by `sgg`."""
-    if (page := folder / PAGE_NAME).is_file():
+    """Refuse a folder whose index.html cannot be written, or was not written by `sgg`."""
+    require_writable(page := folder / PAGE_NAME)
+    if page.is_file():
         with page.open("rb") as file:
             if _OWN_PAGE not in file.read(1024):
                 raise OutputError(

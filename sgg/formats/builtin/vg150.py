@@ -67,10 +67,10 @@ class Vg150(WritableFormat):
         # The original takes the first images of the pool for validation.
         val, train, test = (list(splits.get(split, ())) for split in ("val", "train", "test"))
         graphs = list(noting_losses([*val, *train, *test], ("crowds",), path))
-        if unfit := [g.id for g in graphs if {"", ".."} & set(g.id.replace("\\", "/").split("/"))]:
+        if unfit := [g.id for g in graphs if not _names_a_file(g.id)]:
             raise DataError(
                 f"{path}: a VG150 id names a file below {PHOTO_FOLDERS[0]}, which these cannot: "
-                f"{list_some(unfit)}. Change them."
+                f"{list_some([repr(name[:60]) for name in unfit])}. Change them."
             )
         if unsized := [graph.id for graph in graphs if not (graph.width and graph.height)]:
             raise DataError(f"VG150 files need sizes. Give those of images {list_some(unsized)}.")
@@ -95,6 +95,12 @@ class Vg150(WritableFormat):
                 file.attrs[VALIDATION_ROWS] = len(val)
             dictionary.write_bytes(msgspec.json.encode(_dictionary(graphs, vocabulary)))
             index.write_bytes(listed)
+
+
+def _names_a_file(image_id: str) -> bool:
+    parts = image_id.replace("\\", "/").split("/")
+    is_short = all(len(f"{part}.jpg".encode(errors="replace")) <= 255 for part in parts)
+    return is_short and "\0" not in image_id and not {"", ".."} & set(parts)
 
 
 def _require_own_index(annotations: Path, listed: bytes) -> None:

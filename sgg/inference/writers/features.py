@@ -133,6 +133,8 @@ def _require_distinct(ids: Iterable[str]) -> None:
     """Refuse ids that collide in HDF5, which reads a name as a path: "a//b" is "a/b"."""
     taken: dict[str, str] = {}
     for image_id in ids:
+        if "\0" in image_id:
+            raise DataError(f"The id {image_id!r} holds a NUL, which HDF5 cannot. Change it.")
         parts = [part for part in image_id.split("/") if part not in ("", ".")]
         if (other := taken.setdefault("/".join(parts), image_id)) != image_id:
             raise _clash(other, image_id)

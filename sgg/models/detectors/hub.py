@@ -19,8 +19,14 @@ from sgg.io.hashing import bytes_digest
 from sgg.models.backbones.hub import HubBackbone
 from sgg.models.detectors.base import DETECTORS, Detector, DetectorSetup
 from sgg.models.detectors.external import with_objects
+from sgg.models.detectors.owl_vit import require_short_names
 from sgg.models.optimize import optimize_hub_detector
-from sgg.models.pretrained import HubWeights, load_pretrained, load_trained_detector
+from sgg.models.pretrained import (
+    HubWeights,
+    load_pretrained,
+    load_trained_detector,
+    quiet_transformers,
+)
 from sgg.ops.nms import batched_nms
 from sgg.structures.batch import Batch, Size
 from sgg.structures.boxes import clip, scale_boxes
@@ -168,14 +174,47 @@ class _OpenDetector(_HubDetector):
     _model_class, _processor_class = "AutoModelForZeroShotObjectDetection", "AutoProcessor"
     _tokenizing = threading.Lock()  # a tokenizer changes its own settings as it runs
 
+    def __init__(
+        self, setup: DetectorSetup, names: Sequence[str], size: int | None, dtype: torch.dtype
+    ) -> None:
+        super().__init__(setup, names, size, dtype)
+        config, tokenizer = self._model.config, self._processor.tokenizer
+        if self._reads_a_sentence:
+            self._check_sentence(tokenizer, config.max_text_len)
+        elif limit := getattr(config.get_text_config(), "max_position_embeddings", None):
+            require_short_names({name: name for name in self.labels}, tokenizer, limit, setup.name)
+
+    @property
+    def _reads_a_sentence(self) -> bool:
+        decode = self._processor.post_process_grounded_object_detection
+        return "input_ids" in inspect.signature(decode).parameters
+
+    def _check_sentence(self, tokenizer: Any, limit: int) -> None:
+        """Refuse names that cannot be told apart in "a. b. c.", or that make it too long."""
+        with quiet_transformers():
+            names = tokenizer([n.lower() for n in self.labels], add_special_tokens=False)[
+                "input_ids"
+            ]
+        for name, tokens in zip(self.labels, names, strict=True):
+            if not tokens or tokenizer.convert_tokens_to_ids(".") in tokens:
+                raise ConfigError(
+                    f"{self.setup.name}: reads the names as one text, separated by full stops, so "
+                    f"it cannot look for {name!r}. Write that in words, with no full stop."
+                )
+        if (count := 2 + sum(len(tokens) + 1 for tokens in names)) > limit:
+            raise ConfigError(
+                f"{self.setup.name}: reads the names as one text of at most {limit} tokens, and "
+                f"these {len(names)} make {count}. Give fewer names, or shorter ones."
+            )
+
     def _inputs(self, photo: Image.Image) -> Any:
         with self._tokenizing:
             return self._processor(images=photo, text=[list(self.labels)], return_tensors="pt")
 
     def _decode(self, outputs: Any, inputs: Any, sizes: list[Size]) -> Found:
-        decode = self._processor.post_process_grounded_object_detection
-        if "input_ids" in inspect.signature(decode).parameters:
+        if self._reads_a_sentence:
             return self._decode_sentence(outputs, inputs["input_ids"][0], sizes[0])
+        decode = self._processor.post_process_grounded_object_detection
         names = [list(self.labels)]
         (found,) = decode(outputs, threshold=0.0, target_sizes=sizes, text_labels=names)
         return found["boxes"], list(found["text_labels"]), found["scores"]
@@ -190,12 +229,6 @@ class _OpenDetector(_HubDetector):
         stop = self._processor.tokenizer.convert_tokens_to_ids(".")
         runs = groupby(range(1, len(tokens) - 1), lambda position: int(tokens[position]) == stop)
         spans = [list(run) for is_stop, run in runs if not is_stop]
-        if len(spans) != len(self.labels) or len(tokens) > outputs.logits.shape[-1]:
-            raise ConfigError(
-                f"{self.setup.name}: reads the names as one text of at most "
-                f"{outputs.logits.shape[-1]} tokens, separated by full stops. Give fewer names, "
-                "with no full stop in them."
-            )
         by_name = torch.stack([outputs.logits[0][:, span].sigmoid().amax(1) for span in spans], 1)
         scores, best = by_name.max(1)
         shares = center_to_corners_format(outputs.pred_boxes[0])

@@ -1,6 +1,6 @@
 """Frozen OWL-ViT (Minderer et al., 2022): a box and an embedding for each patch of a photo."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -90,14 +90,9 @@ class OwlViT:
     def check_names(self, names: Sequence[str]) -> None:
         """Raise a `ConfigError` for a name with more tokens than the text model reads."""
         limit = self._config.text_config.max_position_embeddings
-        with quiet_transformers():
-            counts = map(len, self._tokenizer(_spaced(names))["input_ids"])
-        for name, count in zip(names, counts, strict=True):
-            if count > limit:
-                raise ConfigError(
-                    f"The name {name[:60]!r}{'...' * (len(name) > 60)} has {count - 2} tokens, and "
-                    f"{self.repo} reads at most {limit - 2}. Shorten it to a few words."
-                )
+        require_short_names(
+            dict(zip(names, _spaced(names), strict=True)), self._tokenizer, limit, self.repo
+        )
 
     @cached_property
     def network(self) -> Any:
@@ -121,6 +116,18 @@ class OwlViT:
     @cached_property
     def _tokenizer(self) -> Any:
         return load_pretrained("AutoTokenizer", self.repo)
+
+
+def require_short_names(texts: Mapping[str, str], tokenizer: Any, limit: int, repo: str) -> None:
+    """Raise a `ConfigError` for a name whose text has more than `limit` tokens, with its ends."""
+    with quiet_transformers():
+        counts = map(len, tokenizer(list(texts.values()))["input_ids"])
+    for name, count in zip(texts, counts, strict=True):
+        if count > limit:
+            raise ConfigError(
+                f"The name {name[:60]!r}{'...' * (len(name) > 60)} has {count - 2} tokens, and "
+                f"{repo} reads at most {limit - 2}. Shorten it to a few words."
+            )
 
 
 def _spaced(names: Sequence[str]) -> list[str]:

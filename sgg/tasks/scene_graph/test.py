@@ -4,7 +4,13 @@ import logging
 from pathlib import Path
 
 from sgg.checkpoints.file import Checkpoint
-from sgg.checkpoints.resolve import FINAL, POINTER, pointed_checkpoint, resolve_checkpoint
+from sgg.checkpoints.resolve import (
+    FINAL,
+    POINTER,
+    pointed_checkpoint,
+    resolve_checkpoint,
+    where_published,
+)
 from sgg.compat.custom_prediction import custom_record, write_custom_files
 from sgg.compat.imagenet import is_imagenet_source
 from sgg.config.build.heads import protocol_of
@@ -122,4 +128,5 @@ def _trained_weights(config: Config) -> Path:
     raise CheckpointError(
         f"There are no trained weights to test: {run} holds no {POINTER}, and MODEL.WEIGHT names "
         "no checkpoint. Give a run folder as OUTPUT_DIR, or a checkpoint as MODEL.WEIGHT."
+        + where_published(run)
     )
