@@ -198,3 +198,12 @@ def test_the_starter_is_taken_from_another_machines_cache(other_cache, tmp_path,
     weights.write_bytes(whole)
     assert main(["fetch", "starter", "--from", str(other_cache)]) == 0
     assert kept(tmp_path / "hub") == kept(other_cache)
+
+
+def test_a_model_copied_without_the_blobs_that_it_shares_is_explained(other_cache, capsys):
+    weights = min(other_cache.rglob("model.safetensors"))
+    weights.unlink()
+    weights.symlink_to("../../../blobs/ab/cdef")
+    assert main(["fetch", "starter", "--from", str(other_cache)]) == 2
+    said = capsys.readouterr().err
+    assert "was not copied with it" in said and "the whole hub cache" in said

@@ -130,3 +130,12 @@ def test_a_cached_table_still_gives_its_warnings(cache, tmp_path, caplog):
         source = sgg.read(path, images=tmp_path / "a")
         assert source.table().ids == source.table().ids == ["a", "b"]
         assert caplog.text.count("photo b/1.jpg") == times
+
+
+@pytest.mark.slow
+def test_a_table_over_2_gb_is_stored(tmp_path):
+    arrays = {"large": np.zeros(2**31 + 3, np.uint8), "after": np.arange(6).reshape(3, 2)}
+    table_cache._save_arrays(path := tmp_path / "table.npy", arrays)
+    mapped = table_cache._MappedArrays(path)
+    assert len(mapped["large"]) == 2**31 + 3 and (mapped["after"] == arrays["after"]).all()
+    path.unlink()

@@ -159,3 +159,19 @@ def test_a_size_that_the_longer_sides_limit_lowers_draws_one_warning(fixed, untr
     assert "longer side" not in caplog.text
     list(model.predict_many([picture(size=(400, 200))] * 2))
     assert caplog.text.count("at a shorter side of 48, not the 60") == 1
+
+
+@pytest.mark.parametrize(
+    ("make", "family", "names", "cause"),
+    [
+        (owl, "OwlViT", ["horse", "a" * 15], "'a{15}' has 15 tokens, .* at most 14"),
+        (owl, "Owlv2", ["a" * 40], "has 40 tokens"),
+        (grounding_dino, "", ["horse", "st. bernard"], "cannot look for 'st. bernard'"),
+        (grounding_dino, "", [f"horse {n}" for n in range(85)], "at most 256 tokens, .* make 257"),
+    ],
+)
+def test_names_that_it_cannot_read_are_refused_as_it_loads(
+    hf, tmp_path, untrained, make, family, names, cause
+):
+    with pytest.raises(ConfigError, match=cause):
+        sgg.load(untrained, detector=make(hf, tmp_path, family), names=names)
