@@ -3,6 +3,7 @@ import pickle
 import shutil
 import time
 
+import numpy as np
 import pytest
 
 import sgg

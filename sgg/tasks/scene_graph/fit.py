@@ -120,8 +120,10 @@ def fit(
         yield from _fit_head(config, out)
     else:
         yield from _fit_both(config, out)
-    hint = " --boxes DETECTIONS" if config.DATASETS.DETECTIONS else ""
-    logger.info("Done. To use it: sgg predict PHOTOS --model %s%s", out, hint)
+    if config.DATASETS.DETECTIONS:
+        logger.info("Done. To use it: sgg predict PHOTOS --model %s --boxes DETECTIONS", out)
+    else:
+        logger.info("Done. To use it: sgg predict PHOTOS --model %s", out)
 
 
 def _own_splits(data: str, config: Config) -> Settings:
