@@ -17,7 +17,7 @@ from PIL.TiffImagePlugin import TiffImageFile
 from sgg.io.atomic import atomic_path
 from sgg.io.diagnosis import explain_content
 from sgg.io.guard import note_input
-from sgg.structures.errors import OutputError, PhotoError, explain_failure
+from sgg.structures.errors import OutputError, PhotoError, cure_for, explain_failure
 
 PhotoLike = str | os.PathLike[str] | Image.Image | ArrayLike
 
@@ -112,7 +112,8 @@ def _explained(name: object) -> Iterator[None]:
     except FileNotFoundError as error:
         raise PhotoError(f"{name}: no such photo. Check the path.") from error
     except _DAMAGE as error:
-        if getattr(error, "filename", None) or "\0" in str(name):  # it did not open at all
+        if (isinstance(error, OSError) and cure_for(error, "")) or "\0" in str(name):
+            # The fault lies with the path, not with the photo.
             raise PhotoError(explain_failure(error, name)) from error
         cause = getattr(error, "strerror", None) or str(error).strip()
         raise PhotoError(f"{name}: cannot be read as a photo ({cause}). Replace it.") from error

@@ -174,10 +174,8 @@ class _OpenDetector(_HubDetector):
     _model_class, _processor_class = "AutoModelForZeroShotObjectDetection", "AutoProcessor"
     _tokenizing = threading.Lock()  # a tokenizer changes its own settings as it runs
 
-    def __init__(
-        self, setup: DetectorSetup, names: Sequence[str], size: int | None, dtype: torch.dtype
-    ) -> None:
-        super().__init__(setup, names, size, dtype)
+    def __init__(self, setup: DetectorSetup, *arguments: Any) -> None:
+        super().__init__(setup, *arguments)
         config, tokenizer = self._model.config, self._processor.tokenizer
         if self._reads_a_sentence:
             self._check_sentence(tokenizer, config.max_text_len)
