@@ -6,9 +6,7 @@ import re
 _CONFIGURED = {
     "--val-images": "DATASETS.VG_VAL_IMAGES",
     "--vocabulary": "DATASETS.VOCABULARY",
-    "--assume-size": "`sgg data convert --assume-size`",
-    "--test-size": "`sgg data convert --test-size`",
-}
+} | {flag: f"`sgg data convert {flag}`" for flag in ("--assume-size", "--box-frame", "--test-size")}
 _OWN_FOLDER = {"OUTPUT_DIR": "--out"}
 _INSTEAD = {
     "train": _CONFIGURED,

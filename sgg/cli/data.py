@@ -218,9 +218,9 @@ def convert(args: argparse.Namespace) -> int:
         logger.info("Its splits (%s) were joined. --split picks one.", ", ".join(source.splits))
     tables = _non_empty(tables, args.data)
     if to_folder and isinstance(chosen, OneFileFormat):
-        written = conversion.save_by_split(tables, out, chosen, source.files)
+        written = conversion.save_by_split(tables, out, chosen)
     else:
-        written = conversion.save(tables, out, chosen, source.files)
+        written = conversion.save(tables, out, chosen)
     for split, table in tables.items():
         objects, relations = (table.counts(column).sum() for column in ("boxes", "pairs"))
         print(f"{split}: {len(table):,} images, {objects:,} objects, {relations:,} relations")

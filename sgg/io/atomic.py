@@ -5,7 +5,7 @@ import platform
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -71,6 +71,20 @@ def remove(path: Path) -> None:
     with output_errors(path):
         back_up(target)
         target.unlink(missing_ok=True)
+
+
+@contextmanager
+def foreign_writer(paths: Iterable[Path]) -> Iterator[None]:
+    """Guard the files that the block writes by its own means, as a plug-in does."""
+    targets = [require_writable(path) for path in paths if not path.is_dir()]
+    for target in targets:
+        with output_errors(target):
+            back_up(target)
+    try:
+        yield
+    finally:
+        for target in targets:
+            claim(target)
 
 
 def lock_path(path: Path) -> Path:

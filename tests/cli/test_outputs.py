@@ -21,6 +21,7 @@ from sgg.formats.vocabulary_file import write_vocabulary
 from tests import manual, tiny
 from tests.formats import samples
 from tests.inference.stand_ins import FREQUENCY, MOTIFS, save_model
+from tests.plugins.fixtures import forgetting_plugins  # noqa: F401
 
 resource = pytest.importorskip("resource")
 
@@ -283,3 +284,16 @@ def test_a_run_folder_keeps_its_config_and_takes_a_copy_of_itself(job):
     shutil.copytree("first", "copy", copy_function=shutil.copy)
     job.line += " SOLVER.MAX_ITER 2"
     assert job.run("copy") == 0 and not [*Path("copy").glob("*.bak")], job.said
+
+
+@pytest.mark.usefixtures("forgetting_plugins")
+@pytest.mark.parametrize("job", ["convert"], indirect=True)
+def test_a_plugins_writer_is_guarded(job):
+    plugin = shutil.copy(
+        tiny.ROOT / "tests/plugins/piped_format.py", Path("my_pipes.py").absolute()
+    )
+    job.line = f"data convert data.jsonl OUT --to piped --plugin {plugin}"
+    Path("notes.txt").write_text("mine")
+    outputs = ("data.jsonl", "my_pipes.py", "notes.txt", "notes.txt")
+    assert [job.run(out) for out in outputs] == [2, 2, 0, 0]
+    assert [path.read_text() for path in Path().glob("*.bak*")] == ["mine"]

@@ -1,9 +1,8 @@
 """Converting a data set: renaming, merging or dropping classes, and writing another format."""
 
 import logging
-import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import compress
@@ -17,8 +16,10 @@ from sgg.formats.autodetect import split_files
 from sgg.formats.base import WritableFormat
 from sgg.formats.table import GraphTable, declared_vocabulary
 from sgg.formats.writing import OneFileFormat
+from sgg.io.atomic import foreign_writer
 from sgg.structures.errors import DataError, OutputError, list_some, suggest
 from sgg.structures.graph import Crowd, SceneGraph, names
+from sgg.structures.registry import is_plugged_in
 from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -132,21 +133,19 @@ def _with_attributes(graph: SceneGraph, allowed: Collection[str]) -> SceneGraph:
     return replace(graph, **columns)
 
 
-def save(
-    splits: Mapping[str, GraphTable], out: Path, chosen: WritableFormat, inputs: Collection[Path]
-) -> tuple[Path, ...]:
+def save(splits: Mapping[str, GraphTable], out: Path, chosen: WritableFormat) -> tuple[Path, ...]:
     """Write the splits, and return the files' paths. A format of one file takes one split."""
     if isinstance(chosen, OneFileFormat):
         (whole,) = splits.values()
-        return _save_files({out: whole}, chosen, inputs)
-    _require_no_input(chosen.outputs(out), inputs)
+        return _save_files({out: whole}, chosen)
     vocabulary = reduce(Vocabulary.union, (table.vocabulary for table in splits.values()))
-    chosen.write(out, splits, vocabulary)
+    with foreign_writer(chosen.outputs(out) if is_plugged_in(type(chosen)) else ()):
+        chosen.write(out, splits, vocabulary)
     return chosen.outputs(out)
 
 
 def save_by_split(
-    splits: Mapping[str, GraphTable], folder: Path, chosen: OneFileFormat, inputs: Collection[Path]
+    splits: Mapping[str, GraphTable], folder: Path, chosen: OneFileFormat
 ) -> tuple[Path, ...]:
     """Write a file for each split, all or none, and return the files' paths."""
     if folder.suffix.lower() in (".gz", ".json", *known_suffixes()):
@@ -154,22 +153,13 @@ def save_by_split(
     files = {folder / chosen.split_name.format(split): table for split, table in splits.items()}
     for stale in sorted(set(split_files(folder).values()) - set(files)):
         raise OutputError(f"{stale}: would be taken for part of the new split. Remove it first.")
-    return _save_files(files, chosen, inputs)
+    return _save_files(files, chosen)
 
 
-def _save_files(
-    files: Mapping[Path, GraphTable], chosen: OneFileFormat, inputs: Collection[Path]
-) -> tuple[Path, ...]:
+def _save_files(files: Mapping[Path, GraphTable], chosen: OneFileFormat) -> tuple[Path, ...]:
     first = next(iter(files.values()))  # the splits share a vocabulary
     # A format that numbers its classes must do so alike in every split.
     declared = first.vocabulary if chosen.lists_classes else declared_vocabulary(first)
     outputs = (*files, *(chosen.vocabulary_outputs(files, declared) if declared else ()))
-    _require_no_input(outputs, inputs)
     chosen.write_files(files, declared)
     return outputs
-
-
-def _require_no_input(outputs: Iterable[Path], inputs: Collection[Path]) -> None:
-    for output in filter(os.path.isfile, outputs):
-        if any(os.path.isfile(path) and output.samefile(path) for path in inputs):  # noqa: PTH113
-            raise OutputError(f"{output}: is part of the input. Choose another place to write to.")

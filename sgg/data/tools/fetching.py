@@ -16,7 +16,7 @@ from sgg.evaluation.zero_shot import read_zero_shot
 from sgg.formats.builtin.vg150_side_files import IMAGE_INDEX, IndexEntry
 from sgg.formats.catalog import ZERO_SHOT_FILE
 from sgg.formats.vocabulary_file import read_vocabulary, vg150
-from sgg.io.atomic import atomic_path
+from sgg.io.atomic import atomic_path, partial_path
 from sgg.io.download import download
 from sgg.io.hashing import file_digest
 from sgg.io.text import read_json
@@ -169,10 +169,10 @@ def _photos_in(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
 def _unpack(path: Path, photos: Path) -> str:
     """Unpack an archive of photos. The folder appears only once it is complete."""
     try:
-        photos.parent.mkdir(parents=True, exist_ok=True)
+        partial = partial_path(photos)  # under this name, it is removed after a kill too
         with (
             zipfile.ZipFile(path) as archive,
-            tempfile.TemporaryDirectory(dir=photos.parent) as tmp,
+            tempfile.TemporaryDirectory(partial.name, ".", partial.parent) as tmp,
         ):
             members, staged = _photos_in(archive), Path(tmp, photos.name)
             staged.mkdir()
