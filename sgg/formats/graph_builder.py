@@ -54,6 +54,8 @@ class GraphBuilder:
         self._require_new(key)
         if not all(map(math.isfinite, box)):
             self.fault("non-finite-box", f"crowd {key}", f"box is {box}. Give four finite numbers.")
+        if not clean_name(label):
+            self.fault("malformed", f"crowd {key}", "label is empty. Give it a name.")
         self._crowds[key] = Crowd(label=clean_name(label), box=box)
         self.source.count("crowd regions, which training leaves out and mAP ignores")
 

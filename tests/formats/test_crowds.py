@@ -28,7 +28,7 @@ def field(folder):
         "images": [{"id": 1, "width": 300, "height": 200}],
         "categories": [{"id": 1, "name": "sheep"}, {"id": 2, "name": "dog"}],
         "annotations": [
-            annotation(1, 1, [100, 0, 200, 200], 1),
+            annotation(1, 1, [100, 0, 200, 200], 1.0),
             annotation(2, 1, [5, 5, 30, 30], 0),
             annotation(3, 2, [40, 40, 30, 30], False),
         ],

@@ -94,6 +94,16 @@ def test_an_sgdet_annotate_fault_names_the_photos_file(keys, cause, tmp_path):
         list(sgg.read(tmp_path))
 
 
+def test_sgdet_annotate_passes_over_a_stray_file_and_not_an_empty_one(tmp_path, caplog):
+    write_sample(samples.sgdet_annotate, tmp_path)
+    save_json(tmp_path / "notes.json", {"to do": []})
+    assert sgg.read(tmp_path).table().ids == ["7", "9"]
+    assert "notes.json: top level: has no 'boxes_1024'" in caplog.text
+    (tmp_path / "9.json").write_bytes(b"")
+    with pytest.raises(DataError, match=r"9\.json: is not valid JSON"):
+        sgg.read(tmp_path).table()
+
+
 def region(kind, **value):
     return {"id": "b", "type": kind, "original_width": 200, "original_height": 100, "value": value}
 

@@ -69,6 +69,13 @@ def test_a_result_must_use_the_files_ids(keys, cause, tmp_path):
         sgg.score(tmp_path / "_annotations.coco.json", results, "detection")
 
 
+def test_a_result_without_a_score_draws_a_warning(tmp_path, caplog):
+    path = write_sample(samples.coco_results, tmp_path)
+    edit_json(path, lambda rows: rows[1].update(score=None))
+    sgg.score(tmp_path / "_annotations.coco.json", path, "detection")
+    assert "results[1]: has no score" in caplog.text
+
+
 def test_numbers_are_not_matched_to_a_graph_files_names(tmp_path):
     truth = write_sample(samples.graphs, tmp_path)
     for writer in samples.PREDICTIONS:
@@ -142,6 +149,11 @@ def test_answers_name_their_objects_in_many_ways(content, tmp_path):
     (graph,) = sgg.read(save_lines(tmp_path / "a.json", [content]))
     assert (graph.id, graph.triplets()) == ("a", [("coffee mug", "on", "desk")])
     assert graph.boxes.tolist() == [DESK, MUG]
+
+
+def test_a_fence_may_hold_several_answers(tmp_path):
+    lines = ["Sure.", "```jsonl", ANSWER | {"id": "a"}, ANSWER | {"id": "b"}, "```"]
+    assert sgg.read(save_lines(tmp_path / "reply.md", lines)).table().ids == ["a", "b"]
 
 
 def test_an_empty_first_answer_does_not_hide_the_format(tmp_path):

@@ -106,7 +106,8 @@ def test_networkx_writes_and_reads_a_graph(kind, awkward, tmp_path):
     back = getattr(networkx, f"read_{kind}")(tmp_path / "n")
     assert [name for _, name in back.nodes(data="name")] == graph.object_names()
     assert sorted(name for *_, name in back.edges(data="predicate")) == ["@", "on", "on"]
-    assert (back.nodes["0"]["x2"], back.nodes["0"]["attributes_json"]) == (100.375, '["red"]')
+    first = next(iter(back.nodes.values()))
+    assert (first["x2"], first["attributes_json"]) == (100.375, '["red"]')
 
 
 def test_networkx_gives_each_key_of_the_record_as_it_was(awkward):

@@ -33,7 +33,7 @@ class _CocoAnnotation(msgspec.Struct):
     category_id: Id
     bbox: Box
     score: Score | None = None
-    iscrowd: bool | None = None
+    iscrowd: bool | float | None = None
     attributes: Any = None  # a list of names; CVAT writes a mapping of its own settings here
 
 

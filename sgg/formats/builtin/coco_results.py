@@ -51,6 +51,8 @@ def _graphs(boxes: CocoBoxes) -> Iterator[SceneGraph]:
     """Yield every image of the COCO file. One without a result is one where nothing was found."""
     for part, builder, entry in boxes.entries(boxes.source.records(), _Result, "results"):
         label = builder.name(boxes.labels, id_key(entry.category_id), "category_id", part)
+        if entry.score is None:
+            boxes.source.warn("no-score", part, "has no score, so it counts as 1. Give it one.")
         builder.add(part, ObjectRecord(label, from_corner_and_size(*entry.bbox), score=entry.score))
     bare = sum(not builder.record.objects for builder in boxes.builders.values())
     boxes.source.count("images without a result, read as empty", bare)

@@ -83,11 +83,11 @@ def _graphs(source: Source, inside: Source, tables: _Tables) -> Iterator[SceneGr
     for path in _json_files(source.path) if source.path.is_dir() else [source.path]:
         source.watch(path.absolute())
         file = replace(source, path=path)  # shares faults and counts
+        raws = file.records()  # first, so that a file that was cut short is no stray
         if not _is_annotation(file):
             file.warn("stray-file", "top level", "has no 'boxes_1024', so it is not read.")
             file.count("JSON files passed over, as they are no annotations")
             continue
-        raws = file.records()
         for position, raw in enumerate(raws):
             if image := decode_entry(raw, _Annotated, file, f"entry {position}"):
                 photo = portable(image.photo)

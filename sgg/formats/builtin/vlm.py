@@ -1,5 +1,6 @@
 """Graphs as vision-language models write them: relations name their objects by id."""
 
+import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -44,7 +45,7 @@ _RELATION_KEYS = {
 _ENDS = ("subject", "object")
 _REPLY_KEYS = ("response", "answer")  # whose value is the model's own text
 _OBJECTS = re.compile(r'"\s*objects\s*\\?"\s*:', re.I)
-_MARKED = re.compile(r"(?:<answer>|```(?:json)?)\s*(?=[{\[])", re.I)
+_MARKED = re.compile(r"(?:<answer>|```\w{0,8})\s*(?=[{\[][{\[\s]{0,99}\")", re.I)
 _NUMBERED = re.compile(r"(.*\S)[ ._#:-]\d+", re.S)  # such as cup.2
 _USUAL_FRAME = 1000
 
@@ -117,13 +118,20 @@ def _as_relation(row: Any) -> dict[str, Any]:
 
 def _entries(source: Source) -> Iterator[tuple[str, Any]]:
     """Yield each record with its place, and report what is not JSON."""
-    if _is_one_reply(source):
-        yield "line 1", {_REPLY_KEYS[0]: read_text(source.path, source.options.encoding)}
-        return
-    with open_text(source.path, source.options.encoding) as stream:
+    with open_text(source.path, source.options.encoding) as whole:
+        stream = whole
+        if _is_one_reply(source):
+            before, marked = _marked(read_text(source.path, source.options.encoding))
+            stream = io.StringIO("\n" * before.count("\n") + marked)  # with its lines' numbers
         for line, text in record_texts(stream, source.path):
             value = _parsed(text, source, f"line {line}")
             yield from ((f"line {line}", entry) for entry in value)
+
+
+def _marked(reply: str) -> tuple[str, str]:
+    """Return the text before a reply's JSON, and that JSON. Reasoning may quote earlier drafts."""
+    start = max((mark.end() for mark in _MARKED.finditer(reply)), default=0)
+    return reply[:start], re.split("```|</answer>", reply[start:], maxsplit=1, flags=re.I)[0]
 
 
 def _parsed(text: str, source: Source, place: str) -> list[Any]:
@@ -140,10 +148,8 @@ def _unwrapped(entry: dict[str, Any], source: Source, place: str) -> dict[str, A
     if (key := _reply_key(entry)) is None:
         return entry
     if isinstance(reply := entry.pop(key), str):
-        if marks := list(_MARKED.finditer(reply)):  # the last, as reasoning may quote a draft
-            reply = re.split("```|</answer>", reply[marks[-1].end() :], maxsplit=1, flags=re.I)[0]
         faults = len(source.faults)
-        values = _parsed(reply, source, f"{place}, {key}")
+        values = _parsed(_marked(reply)[1], source, f"{place}, {key}")
         if source.faults[faults:]:
             return None
         reply = values[0] if len(values) == 1 else None
