@@ -5,7 +5,12 @@ from hypothesis import HealthCheck, settings
 
 from sgg.io import hashing
 
-pytest_plugins = ["tests.installing", "tests.inference.fixtures", "tests.reference.fixtures"]
+pytest_plugins = [
+    "tests.installing",
+    "tests.inference.fixtures",
+    "tests.io.file_server",
+    "tests.reference.fixtures",
+]
 
 settings.register_profile(
     "seeded",

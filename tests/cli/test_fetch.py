@@ -2,10 +2,8 @@
 
 import hashlib
 import io
-import threading
 import zipfile
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import huggingface_hub
 import numpy as np
@@ -15,37 +13,9 @@ import safetensors.numpy
 from sgg.cli.main import main
 from sgg.data.tools import fetching
 from sgg.io import hub
-from sgg.io.download import download
-from sgg.structures.errors import DataError
 from tests.formats import samples
 
 H5, DICTS, INDEX = "VG-SGG-with-attri.h5", "VG-SGG-dicts-with-attri.json", "image_data.json"
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.asked.append(self.path[1:])
-        content = self.server.files.get(self.path[1:])
-        if content is None:
-            return self.send_error(404)
-        self.send_response(200)
-        self.send_header("Content-Length", str(len(content) + self.server.withheld))
-        self.end_headers()
-        self.wfile.write(content)
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
-        running.files, running.asked, running.withheld = {}, [], 0
-        running.url = f"http://127.0.0.1:{running.server_port}"
-        threading.Thread(target=running.serve_forever, args=[0.01], daemon=True).start()
-        yield running
-        running.shutdown()
 
 
 def zipped(*names):
@@ -57,10 +27,10 @@ def zipped(*names):
 
 
 @pytest.fixture
-def vg(server, tmp_path, monkeypatch):
+def vg(file_server, tmp_path, monkeypatch):
     """Serves small files in place of Visual Genome's. Returns the folder that they go to."""
     made = samples.user_vg150(tmp_path / "made")
-    server.files |= {
+    file_server.files |= {
         H5: made.read_bytes(),
         DICTS: made.with_name("VG-SGG-dicts.json").read_bytes(),
         INDEX: made.with_name(INDEX).read_bytes(),
@@ -72,8 +42,8 @@ def vg(server, tmp_path, monkeypatch):
         local = (
             replace(
                 r,
-                base=server.url,
-                sha256=r.sha256 and hashlib.sha256(server.files[r.name]).hexdigest(),
+                base=file_server.url,
+                sha256=r.sha256 and hashlib.sha256(file_server.files[r.name]).hexdigest(),
             )
             for r in getattr(fetching, group)
         )
@@ -87,9 +57,9 @@ def kept(folder):
     return {path.relative_to(folder).as_posix() for path in files}
 
 
-def test_fetched_files_are_ready_to_use_and_fetched_once(vg, server):
+def test_fetched_files_are_ready_to_use_and_fetched_once(vg, file_server):
     assert main(["fetch", "vg150"]) == main(["fetch", "vg150"]) == 0
-    assert sorted(server.asked) == sorted(server.files)
+    assert sorted(file_server.asked) == sorted(file_server.files)
     photos = {"VG_100K/7.jpg", "VG_100K_2/9.jpg"}
     assert kept(vg) == {H5, DICTS, INDEX, "zeroshot_triplet.pytorch", *photos}
     (vg / "usual").touch()
@@ -97,10 +67,14 @@ def test_fetched_files_are_ready_to_use_and_fetched_once(vg, server):
     assert main(["data", "stats", "VG_stanford_filtered_with_attribute_test"]) == 0
 
 
-def test_a_mirror_and_no_photos(vg, server):
-    server.files = {f"mirror/{name}": content for name, content in server.files.items()}
-    assert main(["fetch", "vg150", "--mirror", f"{server.url}/mirror/", "--no-photos"]) == 0
-    assert len(kept(vg)) == len(server.asked) == 4
+def test_only_the_photos_and_their_list_lack_a_checksum():
+    assert [r.name for r in fetching.ANNOTATIONS if not r.sha256] == [INDEX]
+
+
+def test_a_mirror_and_no_photos(vg, file_server):
+    file_server.files = {f"mirror/{name}": content for name, content in file_server.files.items()}
+    assert main(["fetch", "vg150", "--mirror", f"{file_server.url}/mirror/", "--no-photos"]) == 0
+    assert len(kept(vg)) == len(file_server.asked) == 4
 
 
 @pytest.mark.parametrize(
@@ -115,37 +89,30 @@ def test_a_mirror_and_no_photos(vg, server):
         ("images.zip", lambda whole: whole.replace(b"pixels", b"pixelz"), "damaged"),
     ],
 )
-def test_a_bad_download_is_not_kept_and_a_copy_by_hand_is(name, spoil, cause, vg, server, capsys):
+def test_a_bad_download_is_not_kept_and_a_copy_by_hand_is(
+    name, spoil, cause, vg, file_server, capsys
+):
     copy = vg.parent.with_name(name)
-    copy.write_bytes(server.files[name])
-    server.files[name] = spoil(server.files[name])
+    copy.write_bytes(file_server.files[name])
+    file_server.files[name] = spoil(file_server.files[name])
     assert main(["fetch", "vg150"]) == 1
     said = capsys.readouterr().err
     assert name in said and cause in said and "--from PATH" in said
     assert len(kept(vg)) == 5 and name not in kept(vg)
-    server.asked.clear()
+    file_server.asked.clear()
     assert main(["fetch", "vg150", "--from", str(copy)]) == 0
-    assert (len(kept(vg)), server.asked, copy.exists()) == (6, [], True)
+    assert (len(kept(vg)), file_server.asked, copy.exists()) == (6, [], True)
 
 
-def test_a_copy_by_hand_is_verified(vg, server, tmp_path, capsys):
+def test_a_copy_by_hand_is_verified(vg, file_server, tmp_path, capsys):
     copy = tmp_path / H5
-    copy.write_bytes(server.files[H5][:999])
+    copy.write_bytes(file_server.files[H5][:999])
     assert main(["fetch", "vg150", "--from", str(tmp_path)]) == 2
     assert not kept(vg)
     for content, verdict in ((b"", "its checksum matches"), (b"\0", "is not the copy whose")):
-        copy.write_bytes(server.files[H5] + content)
+        copy.write_bytes(file_server.files[H5] + content)
         assert main(["fetch", "vg150", "--from", str(tmp_path)]) == 0
         assert verdict in capsys.readouterr().out
-
-
-def test_a_download_that_breaks_off_is_tried_afresh_and_then_cached(server):
-    server.files["w.pkl"], server.withheld = b"weights", 5
-    with pytest.raises(DataError, match=r"w\.pkl: cannot be downloaded.*put it at .*w\.pkl"):
-        download(f"{server.url}/w.pkl")
-    server.withheld = 0
-    assert [download(f"{server.url}/w.pkl").read_bytes() for _ in range(2)] == [b"weights"] * 2
-    assert len(server.asked) == 2
 
 
 @pytest.fixture

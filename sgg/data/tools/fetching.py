@@ -71,6 +71,7 @@ ANNOTATIONS = (
         ZERO_SHOT_FILE,
         f"{_ORIGINAL}/maskrcnn_benchmark/data/datasets/evaluation/vg",
         lambda path: read_zero_shot(path, vg150()),
+        "3ab7a6a815da643902115adeb96f188bfe963938b31d74fa7719c764b98fb88a",
     ),
 )
 PHOTOS = (
@@ -129,7 +130,6 @@ def copy_at_hand(remote: Remote, given: Sequence[Path]) -> Path | None:
 
 def _download(remote: Remote, path: Path, mirror: str | None) -> None:
     url = f"{(mirror or remote.base).rstrip('/')}/{remote.name}"
-    logger.info("Downloading %s", url)
     download(url, known_hash=remote.sha256, destination=path, verify=lambda p: _verify(remote, p))
 
 
