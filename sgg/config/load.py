@@ -2,8 +2,8 @@
 
 import difflib
 import logging
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +11,20 @@ import yaml
 
 from sgg.config.legacy_keys import FIXED, IGNORED
 from sgg.config.schema import DEFAULTS, OPEN_NODES, Settings, convert, flatten, literal
+from sgg.config.yaml_file import read_yaml
 from sgg.io.diagnosis import require_accessible
-from sgg.io.guard import note_input
-from sgg.structures.errors import ConfigError
+from sgg.structures.errors import ConfigError, list_some
 
 logger = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel holds the configs inside the package; a checkout holds them beside it.
 _SHIPPED = (_PACKAGE / "configs", _PACKAGE.parent / "configs")
-_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()  # what text pasted from a web page is indented with
 _BELOW_OPEN_NODES = tuple(f"{key}." for key in OPEN_NODES)
 _BASE = "_BASE_"
-_MAX_BYTES = 1 << 20
-_MAX_KEYS = 2000  # far more than exist, so a file with more is refused for its unknown ones
+_ERRORS_SHOWN = 100
+_SHORT = reprlib.Repr()
+_SHORT.maxlevel, _SHORT.maxstring = 2, 200
 
 
 class Section(dict[str, Any]):
@@ -121,12 +121,7 @@ def read_config_file(name: str | Path, _children: Sequence[Path] = ()) -> Settin
     path = find_config(name)
     if path.resolve() in _children:
         raise ConfigError(f"{path}: is its own {_BASE}, directly or through others. Remove one.")
-    try:
-        given = dict(islice(flatten(read_yaml(path)), _MAX_KEYS))
-    except RecursionError:
-        raise ConfigError(
-            f"{path}: cannot be read as YAML (it holds itself). Correct it."
-        ) from None
+    given = dict(flatten(read_yaml(path, as_yacs=True)))
     base = given.pop(_BASE, None)
     settings = check_settings(given, str(path))
     if base is None:
@@ -143,23 +138,6 @@ def read_config_file(name: str | Path, _children: Sequence[Path] = ()) -> Settin
 def read_shipped_config(name: str) -> Settings:
     """Return a shipped config, even if the working directory has a file of that name."""
     return read_config_file(_shipped(name) or name)
-
-
-def read_yaml(path: Path) -> dict[Any, Any]:
-    """Return a YAML file's mapping, or raise a `ConfigError` that says what is wrong with it."""
-    note_input(path)
-    if path.stat().st_size > _MAX_BYTES:
-        raise ConfigError(f"{path}: is over 1 MB, so it is not a config. Give a YAML file.")
-    try:
-        tree = yaml.load(path.read_bytes().replace(_NO_BREAK_SPACE, b" "), _ConfigLoader)
-    except (OSError, ValueError, yaml.YAMLError, RecursionError) as error:
-        cause = " ".join(str(error).replace('in "<byte string>", ', "").split())
-        raise ConfigError(
-            f"{path}: cannot be read as YAML in UTF-8 ({cause}). Correct it."
-        ) from None
-    if not isinstance(tree, dict):
-        raise ConfigError(f"{path}: is not a config. Write one `KEY: value` a line.")
-    return tree
 
 
 def read_overrides(words: Sequence[str]) -> Settings:
@@ -187,7 +165,7 @@ def check_settings(given: Mapping[str, Any], source: str) -> Settings:
             try:
                 settings[key] = convert(key, value)
             except ValueError as error:
-                errors.append(f"{key} is {value!r}, but {error}")
+                errors.append(f"{key} is {_SHORT.repr(value)}, but {error}")
         elif key.startswith(_BELOW_OPEN_NODES):
             node, mark, name = key.partition(".OPTIONS.")
             option, dot, below = name.partition(".")  # so that TAU overrides tau
@@ -196,18 +174,19 @@ def check_settings(given: Mapping[str, Any], source: str) -> Settings:
             accepted, hint = FIXED[key]
             if literal(value) not in accepted:
                 errors.append(
-                    f"{key} is {value!r}, which sgg does not support. "
+                    f"{key} is {_SHORT.repr(value)}, which sgg does not support. "
                     + (hint or f"Set it to {accepted[0]}.")
                 )
         elif key not in IGNORED and not (value is None and _is_section(key)):
-            errors.append(f"{key} is not a setting. {_nearest(key)}")
+            hint = _nearest(key) if len(errors) < _ERRORS_SHOWN else ""  # it takes milliseconds
+            errors.append(f"{key} is not a setting. {hint}")
     # A scene-graph task is stored as MODEL.RELATION_ON alone, so no digest sees how it was named.
     if (task := settings.get("TASK")) in ("detection", "relation"):
         settings["TASK"], has_relations = "", task == "relation"
         if settings.setdefault("MODEL.RELATION_ON", has_relations) != has_relations:
             errors.append(f"TASK is {task}, but MODEL.RELATION_ON says otherwise. Remove one.")
     if errors:
-        raise ConfigError(f"{source}:" + "".join(f"\n  {each}" for each in errors))
+        raise ConfigError(f"{source}:\n  " + list_some(errors, _ERRORS_SHOWN, "\n  "))
     return settings
 
 
@@ -226,20 +205,3 @@ def _nearest(key: str) -> str:
     misplaced = [name for name in DEFAULTS if name.endswith(f".{key.upper()}")]
     nearest = misplaced or difflib.get_close_matches(key.upper(), known, n=1, cutoff=0.75)
     return f"Did you mean {nearest[0]}?" if nearest else "Remove it."
-
-
-class _ConfigLoader(yaml.SafeLoader):
-    """A safe loader that also reads the tuple tags of older yacs, and refuses repeated keys."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        # YAML lets a second `SOLVER:` section replace the first silently.
-        keys = [key for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
-        seen = set()
-        for key in keys:
-            if key.value in seen:
-                raise ValueError(f"line {key.start_mark.line + 1}: {key.value} appears twice")
-            seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-_ConfigLoader.add_constructor("tag:yaml.org,2002:python/tuple", yaml.SafeLoader.construct_sequence)

@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from sgg.config.load import find_config, read_yaml
+from sgg.config.load import find_config
+from sgg.config.yaml_file import read_yaml
 from sgg.structures.errors import ConfigError, suggest
 from sgg.structures.protocol import Protocol
 

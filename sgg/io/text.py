@@ -6,7 +6,7 @@ import operator
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -18,9 +18,13 @@ from sgg.io.guard import note_input
 from sgg.structures.errors import DataError, cure_for
 
 UTF8 = "utf-8-sig"
-MAX_CHARACTERS = 2**32  # of a file that is read whole; Visual Genome's largest has 0.74 × 2³⁰
-_BLOCK = 2**20  # characters
+MAX_BYTES = 2**32  # of a file that is read whole; Visual Genome's largest has 0.74 × 2³⁰
+MAX_GZIP_RATIO = 200  # deflate reaches 1,000, but not on records that each have an id
+_SMALL = 2**28  # bytes that a gzip file may unpack to at any ratio
+_BLOCK = 2**20
+_READ_AHEAD = 2**17  # bytes that gzip may have taken from the file and not yet unpacked
 _GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_DAMAGE = (gzip.BadGzipFile, EOFError, zlib.error)
 # As Python's json module writes them.
 _NOT_FINITE = re.compile(r"[:,\[] ?-?(NaN|Infinity)\s*[,\]}]")
 
@@ -38,21 +42,46 @@ def read_start(path: Path, count: int) -> bytes:
 @contextmanager
 def open_text(path: Path, encoding: str = UTF8) -> Iterator[TextIO]:
     """Open a text file, gzipped or not. Whatever goes wrong in reading it is a DataError."""
-    opener: Any = gzip.open if read_start(path, 2) == _GZIP_MAGIC else open
+    zipped = read_start(path, 2) == _GZIP_MAGIC
+    opener: Any = gzip.open if zipped else open
     with _explained(path, encoding), opener(path, "rt", encoding=_codec(encoding)) as stream:
+        if zipped:
+            _unpacked_size(path, whole=False)
         yield stream
 
 
 def read_text(path: Path, encoding: str = UTF8) -> str:
     """Return a whole text file, gzipped or not."""
     with open_text(path, encoding) as stream:
-        if path.stat().st_size <= MAX_CHARACTERS:
-            # One read of the whole limit would ask the system for that much memory.
-            coming = iter(lambda: stream.read(_BLOCK), "")
-            blocks = list(islice(coming, MAX_CHARACTERS // _BLOCK + 1))
-            if sum(map(len, blocks)) <= MAX_CHARACTERS:
-                return "".join(blocks)
-    raise DataError(f"{path}: is over the limit of {MAX_CHARACTERS:,} characters. Split it.")
+        if path.stat().st_size <= MAX_BYTES:
+            if not isinstance(stream.buffer, gzip.GzipFile):
+                return stream.read()
+            # Only a large text is unpacked twice: first to measure it, keeping nothing.
+            blocks = iter(lambda: stream.read(_BLOCK), "")
+            start = list(islice(blocks, _SMALL // 2 // _BLOCK))
+            if sum(map(len, start)) < _SMALL // 2 or _unpacked_size(path, whole=True) <= MAX_BYTES:
+                return "".join([*start, *blocks])
+    raise DataError(f"{path}: holds over the limit of {MAX_BYTES:,} bytes of text. Split it.")
+
+
+def _unpacked_size(path: Path, *, whole: bool) -> int:
+    """Return how far a gzip file unpacks, up to `MAX_BYTES`, and refuse one that swells too much.
+
+    Without `whole`, this stops as soon as the file looks ordinary.
+    """
+    size = 0
+    # Damage is reported when the text is read, after what comes before it.
+    with path.open("rb") as packed, gzip.open(packed) as stream, suppress(*_GZIP_DAMAGE):
+        while size <= MAX_BYTES and (block := stream.read(_BLOCK)):
+            size += len(block)
+            if size > max(_SMALL, MAX_GZIP_RATIO * packed.tell()):
+                raise DataError(
+                    f"{path}: unpacks to over {MAX_GZIP_RATIO} times its size, which is past the "
+                    "limit. If it does hold annotations, unpack it first."
+                )
+            if not whole and size < MAX_GZIP_RATIO * (packed.tell() - _READ_AHEAD):
+                break
+    return size
 
 
 class Key:
@@ -131,7 +160,7 @@ def _explained(path: Path, encoding: str) -> Iterator[None]:
             f"{path}: is not {'UTF-8' if encoding == UTF8 else encoding} text. Save it as UTF-8, "
             "or name its encoding with --encoding, such as cp1252 or utf-16."
         ) from error
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+    except _GZIP_DAMAGE as error:
         raise DataError(f"{path}: is a damaged gzip file ({error}). Copy it again.") from error
     except OSError as error:
         require_accessible(path, DataError)

@@ -6,6 +6,7 @@ from sgg.config.build.model import build_model, validate_config
 from sgg.config.load import make_config, read_config_file, read_overrides
 from sgg.config.roles import ROLES, declarations, only, select_keys, without
 from sgg.config.schema import DEFAULTS, OPEN_NODES
+from sgg.config.yaml_file import read_yaml
 from sgg.data.synthetic import VOCABULARY
 from sgg.structures.errors import ConfigError
 from tests import tiny
@@ -127,9 +128,7 @@ def test_files_as_people_save_them(content, tmp_path):
     [
         (b"SOLVER:\n\tMAX_ITER: 3", "line 2"),
         (b"OUTPUT_DIR: caf\xe9\n", "UTF-8"),
-        (b"", "not a config"),
         (b"- a\n- b", "not a config"),
-        (b"SOLVER: {MAX_ITER: 3}\nSOLVER: {BASE_LR: 1}", "SOLVER appears twice"),
         (b"SEED: !!python/object/apply:os.getpid []", "cannot be read as YAML"),
         (b"MODEL: &m {RPN: *m}", "cannot be read as YAML"),
     ],
@@ -197,3 +196,56 @@ def test_a_bad_base(base, said, tmp_path):
     (tmp_path / "c.yaml").write_text(f"_BASE_: {base}")
     with pytest.raises(ConfigError, match=f"c.yaml.*{said}"):
         read_config_file(tmp_path / "c.yaml")
+
+
+@pytest.mark.parametrize(
+    ("content", "expected", "warning"),
+    [
+        ("# nothing yet\n", {}, "holds no settings"),
+        (
+            "SOLVER: {MAX_ITER: 3}\nSOLVER: {GAMMA: 1}",
+            {"SOLVER.GAMMA": 1},
+            "line 2: SOLVER appears",
+        ),
+        (
+            "DATASETS: {TRAIN: &all [a, b], TEST: *all}",
+            {"DATASETS.TRAIN": ("a", "b"), "DATASETS.TEST": ("a", "b")},
+            "",
+        ),
+        (
+            "MODEL:\n  RPN: &a {<<: {POSITIVE_FRACTION: 1}, POSITIVE_FRACTION: 0.5}\n"
+            "  ROI_HEADS: {<<: *a}",
+            {"MODEL.RPN.POSITIVE_FRACTION": 0.5, "MODEL.ROI_HEADS.POSITIVE_FRACTION": 0.5},
+            "",
+        ),
+    ],
+)
+def test_what_the_original_loads_is_read(content, expected, warning, tmp_path, caplog):
+    (tmp_path / "c.yaml").write_text(content)
+    assert read_config_file(tmp_path / "c.yaml") == expected
+    assert warning in caplog.text and bool(caplog.text) == bool(warning)
+
+
+def test_other_yaml_files_may_not_repeat_a_key(tmp_path):
+    (tmp_path / "e.yaml").write_text("seeds: [1]\nseeds: [2]")
+    with pytest.raises(ConfigError, match="line 2: seeds appears twice"):
+        read_yaml(tmp_path / "e.yaml")
+
+
+@pytest.mark.parametrize("form", ["[{0}, {0}]", "{{a: {0}, b: {0}}}", "{{<<: [{0}, {0}]}}"])
+def test_aliases_that_multiply_are_refused(form, tmp_path):
+    levels = [f"  - &n{n + 1} " + form.format(f"*n{n}") for n in range(60)]
+    (tmp_path / "c.yaml").write_text("\n".join(["SEED:", "  - &n0 {x: 1}", *levels]))
+    with pytest.raises(ConfigError, match=r"c.yaml: line \d+: is over 1 MB once its aliases"):
+        read_config_file(tmp_path / "c.yaml")
+
+
+def test_a_long_file_is_read_whole_and_its_faults_are_told_briefly(tmp_path):
+    names = [f"k{n}: v" for n in range(2500)]
+    path = tmp_path / "c.yaml"
+    path.write_text(f"MODEL: {{DETECTOR: {{RENAME: {{{', '.join(names)}}}}}}}")
+    assert len(read_config_file(path)) == 2500
+    path.write_text("\n".join([f"SEED: {[[1] * 50] * 50}", *names[:300]]))
+    with pytest.raises(ConfigError, match=r"(?s)SEED is \[\[1.*and 201 more$") as caught:
+        read_config_file(path)
+    assert len(str(caught.value)) < 5000
