@@ -1,10 +1,13 @@
 """How fast and how small `sgg score` is, against json.loads merely parsing the same two files.
 
     python -m benchmarks.scoring [--images 26446] [--repeats 3]
+    python -m benchmarks.scoring --growth [--repeats 3]
     python -m benchmarks.scoring --coverage TRIALS [--images 200] [--rules vg150]
 
 Each figure is the least CPU time of a fresh process, which includes starting Python. --coverage
 instead counts how often the 95% interval between two equally good models holds zero.
+--growth gives the CPU time of each command at ten times the names, objects an image or images, as
+a multiple. It leaves out starting Python, which would hide the growth, and fails above 15.
 """
 
 import argparse
@@ -17,6 +20,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 import sgg
+from benchmarks import growth
 from sgg.formats.vocabulary_file import vg150
 from tests.evaluation.simulation import World, coverage
 
@@ -87,10 +91,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--growth", action="store_true")
     parser.add_argument("--coverage", type=int, metavar="TRIALS")
     parser.add_argument("--rules", default="vg150")
     args = parser.parse_args()
-    if args.coverage:
+    if args.growth:
+        sys.exit(growth.report(args.repeats))
+    elif args.coverage:
         shares = coverage(args.coverage, args.images or 200, predicates=50, rules=args.rules)
         print(tabulate(shares.items(), ["metric", "holds zero"], floatfmt=".3f"))
     else:

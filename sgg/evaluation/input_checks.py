@@ -3,18 +3,19 @@
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.evaluation.matching import kernels
+from sgg.evaluation.crowded import found_objects
 from sgg.evaluation.rules import Setup
 from sgg.structures.boxes import Boxes
 from sgg.structures.errors import DataError, list_some, suggest
 from sgg.structures.graph import COLUMNS
 from sgg.structures.packed import Indices, PackedGraphs
 from sgg.structures.protocol import Protocol
-from sgg.structures.vocabulary import Vocabulary
+from sgg.structures.vocabulary import NAME_COLUMNS, Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -155,7 +156,7 @@ class SanityChecker:
             if unknown.name in self._harmless or (unknown.kind, unknown.name) in self._names_met:
                 continue
             self._names_met.add((unknown.kind, unknown.name))
-            if _plain(unknown.name) in map(_plain, unknown.known):
+            if _plain(unknown.name) in self._plain_names[unknown.kind]:
                 self._miscased.append(unknown)
             elif self._refuses:
                 raise unknown.error(
@@ -164,6 +165,11 @@ class SanityChecker:
                 )
             else:
                 self._unknown.append(unknown)
+
+    @cached_property
+    def _plain_names(self) -> dict[str, set[str]]:
+        names_of = self._setup.vocabulary.names_of
+        return {COLUMNS[column].key: set(map(_plain, names_of(column))) for column in NAME_COLUMNS}
 
     def warn(self) -> None:
         findings = self._on_names, self._on_scores, self._on_given_boxes, self._on_coordinates
@@ -215,7 +221,9 @@ class SanityChecker:
                     f"{hint}"
                 )
                 return
-        cause = _better_reading(truth, predicted) or _inverted(predicted)
+        enough = range(np.searchsorted(predicted.object_starts[:-1], SAMPLE_OBJECTS))
+        cause = _better_reading(truth.select(enough), predicted.select(enough))
+        cause = cause or _inverted(predicted)
         if self._resized and not cause:
             cause = f"{self._resized[0]} (images like this: {len(self._resized):,})"
         if cause:
@@ -281,6 +289,8 @@ def _other_sizes(truth: PackedGraphs, predicted: PackedGraphs) -> Iterator[str]:
 def _better_reading(truth: PackedGraphs, predicted: PackedGraphs) -> str | None:
     """Return another box convention, if it finds clearly more ground-truth objects."""
     as_written = _objects_found(truth, predicted)
+    if CLEARLY_MORE * as_written > len(truth.boxes):
+        return None
     found = {
         cause: _objects_found(truth, replace(predicted, boxes=boxes.astype(np.float32)))
         for cause, boxes in _readings(truth, predicted)
@@ -318,5 +328,4 @@ def _namesakes(truth: PackedGraphs, predicted: PackedGraphs) -> tuple[Indices, I
 
 
 def _objects_found(truth: PackedGraphs, predicted: PackedGraphs) -> int:
-    rows, true_rows = kernels().overlapping_objects(truth, predicted, 0.5, 1).T
-    return len(np.unique(true_rows[predicted.labels[rows] == truth.labels[true_rows]]))
+    return int(found_objects(truth, predicted, 0.5, 1, same_label=True).sum())

@@ -1,16 +1,15 @@
 """Ranking a batch of predictions, and matching them to the ground truth under a rule set."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from types import ModuleType
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.evaluation import reference_kernels
+from sgg.evaluation import crowded
+from sgg.evaluation.crowded import kernels
 from sgg.evaluation.rules import Rules, Setup
-from sgg.native import library, triplets
 from sgg.native.triplets import MISSED, Assignment
 from sgg.structures.boxes import iou
 from sgg.structures.packed import Indices, Mask, PackedGraphs, runs_of
@@ -19,11 +18,6 @@ from sgg.structures.protocol import Protocol
 OPEN_IMAGES_PREDICATES_A_PAIR = 2
 OPEN_IMAGES_TRIPLETS = 100
 OPEN_IMAGES_MIN_SCORE = np.float32(1e-5)
-
-
-def kernels() -> ModuleType:
-    """Return the module of matching kernels: the native ones if they are built."""
-    return triplets if library.available() else reference_kernels
 
 
 @dataclass(frozen=True)
@@ -135,7 +129,7 @@ class Matches:
         if only is not None:
             truth = replace(truth, predicates=np.where(only, truth.predicates, -1))
         assignment = Assignment.BEST_FREE if self.setup.rules is Rules.VRD else Assignment.EVERY
-        return kernels().match_triplets(
+        return crowded.match_triplets(
             truth, predicted, ranking.rows, ranking.starts, threshold, assignment, phrases
         )
 
@@ -154,7 +148,7 @@ class Matches:
 
     def _loose_hits(self, truth: PackedGraphs, predicted: PackedGraphs) -> Indices:
         rows, starts, threshold = self.ranking.rows, self.ranking.starts, self.setup.iou_threshold
-        return kernels().match_triplets(
+        return crowded.match_triplets(
             truth, predicted, rows, starts, threshold, Assignment.EVERY, False
         )
 
@@ -162,7 +156,7 @@ class Matches:
         """Return which of the main ranking's triplets are true positives in average precision."""
         rows, starts = self.ranking.rows, self.ranking.starts
         threshold = _just_above(self.setup.iou_threshold)
-        places = kernels().match_triplets(
+        places = crowded.match_triplets(
             self.truth, self.predicted, rows, starts, threshold, Assignment.BEST, phrases
         )
         found = places != MISSED
@@ -173,14 +167,34 @@ class Matches:
     @cached_property
     def overlapping(self) -> Indices:
         """(n, 2) rows of a predicted and a ground-truth object that overlap, of any labels."""
-        threshold, pad = self.setup.iou_threshold, 1
-        if self.setup.rules is Rules.STRICT:
-            threshold, pad = _just_above(threshold), 0
-        return kernels().overlapping_objects(self.truth, self.predicted, threshold, pad)
+        return crowded.overlapping(
+            self.truth, self.predicted, *self._overlap_rule, same_label=False
+        )
 
     def same_label(self, couples: Indices) -> Indices:
         """Return those of these (predicted, ground-truth) objects whose labels agree."""
-        return couples[self.predicted.labels[couples[:, 0]] == self.truth.labels[couples[:, 1]]]
+        return crowded.namesakes(self.truth, self.predicted, couples)
+
+    @cached_property
+    def found_ends(self) -> tuple[Mask, Mask]:
+        """(E, 2) whether each end of a ground-truth relation has a box; and a rightly named one."""
+        truth, predicted = self.truth, self.predicted
+        boxed, labelled, is_end = np.zeros((3, len(truth.boxes)), bool)
+        if crowded.is_crowded(truth.object_starts, predicted.object_starts):
+            is_end[truth.pairs] = True
+            search = partial(crowded.found_objects, truth, predicted, *self._overlap_rule)
+            labelled = search(same_label=True, asked=is_end)
+            boxed = labelled | search(same_label=False, asked=is_end & ~labelled)
+        else:
+            boxed[self.overlapping[:, 1]] = True
+            labelled[self.same_label(self.overlapping)[:, 1]] = True
+        return boxed[truth.pairs], labelled[truth.pairs]
+
+    @property
+    def _overlap_rule(self) -> tuple[float, int]:
+        """The minimum IoU of two objects, and what is added to a side."""
+        threshold = self.setup.iou_threshold
+        return (_just_above(threshold), 0) if self.setup.rules is Rules.STRICT else (threshold, 1)
 
     @cached_property
     def _compared(self) -> tuple[PackedGraphs, PackedGraphs, float]:
@@ -194,7 +208,11 @@ class Matches:
 
     def _one_to_one(self) -> Indices:
         """Return the ground-truth object that each predicted one is assigned to, or -1."""
-        predicted, true = self.same_label(self.overlapping).T
+        both = self.truth, self.predicted
+        if crowded.is_crowded(*(graphs.object_starts for graphs in both)):
+            predicted, true = crowded.overlapping(*both, *self._overlap_rule, same_label=True).T
+        else:  # `found_ends` needs all couples anyway
+            predicted, true = self.same_label(self.overlapping).T
         overlaps = iou(self.predicted.boxes[predicted], self.truth.boxes[true], 0)
         picks = _best_of_each(predicted, overlaps)
         kept = picks[_best_of_each(true[picks], overlaps[picks])]

@@ -19,7 +19,7 @@ def id_order(image_id: str) -> tuple[int, str]:
 class _ScoredBatch:
     ids: Sequence[str]
     true_images: NDArray[np.unsignedinteger]
-    true_classes: NDArray[np.unsignedinteger]
+    true_classes: NDArray[np.unsignedinteger]  # ascending
     classes: NDArray[np.unsignedinteger]  # ascending
     images: NDArray[np.unsignedinteger]
     scores: NDArray[np.float32]
@@ -29,7 +29,7 @@ class _ScoredBatch:
         """Return one class's columns, with the batch's images renumbered as `images`."""
         bounds = np.array([number, number + 1], self.classes.dtype)
         rows = slice(*np.searchsorted(self.classes, bounds))
-        true_images = images[self.true_images[self.true_classes == number]]
+        true_images = images[self.true_images[slice(*np.searchsorted(self.true_classes, bounds))]]
         return true_images, images[self.images[rows]], self.scores[rows], self.correct[rows]
 
 
@@ -70,7 +70,10 @@ class ScoredPredictions:
         small = np.minimum(classes, self._classes).astype(np.min_scalar_type(self._classes))
         order = np.argsort(small, kind="stable")
         ranked = small[order], _narrow(images[order]), scores[order], correct[order]
-        self._batches.append(_ScoredBatch(ids, _narrow(truth[0]), _narrow(truth[1]), *ranked))
+        true_classes: NDArray[Any] = truth[1].astype(small.dtype)
+        order = np.argsort(true_classes, kind="stable")
+        true_images, true_classes = _narrow(truth[0][order]), true_classes[order]
+        self._batches.append(_ScoredBatch(ids, true_images, true_classes, *ranked))
 
     def merge(self, other: Self) -> None:
         self._batches += other._batches

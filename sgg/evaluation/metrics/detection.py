@@ -4,7 +4,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from sgg.evaluation.matching import Matches, kernels
+from sgg.evaluation.crowded import overlapping
+from sgg.evaluation.matching import Matches
 from sgg.evaluation.metrics.average_precision import PrecisionCurve, ScoredPredictions
 from sgg.evaluation.metrics.base import METRICS, Metric
 from sgg.evaluation.rules import Setup
@@ -30,7 +31,8 @@ class DetectionAP(Metric):
 
     def update(self, matches: Matches) -> None:
         truth, predicted = matches.truth, matches.predicted
-        rows, correct = _best_detections(predicted), _correct(matches)
+        rows = _best_detections(predicted)
+        correct = _correct(matches, rows)
         rows = rows[(correct | ~_within_crowds(matches))[rows]]
         self.scored.add(
             matches.ids,
@@ -58,15 +60,17 @@ def _best_detections(predicted: PackedGraphs) -> Indices:
     return order[places < DETECTIONS_A_LABEL]
 
 
-def _correct(matches: Matches) -> Mask:
-    """Return which detections are true positives.
+def _correct(matches: Matches, kept: Indices) -> Mask:
+    """Return which detections are true positives, if only the rows `kept` compete.
 
     Best first, each takes the free ground-truth box that it overlaps most, the later on a tie.
     """
     truth, predicted = matches.truth, matches.predicted
+    competes = np.zeros(len(predicted.boxes), bool)
+    competes[kept] = True
     # pycocotools works in 64 bits, so the 32-bit kernel only draws up the short list.
-    near = kernels().overlapping_objects(truth, predicted, IOU_THRESHOLD - 0.01, 1)
-    rows, true_rows = matches.same_label(near).T
+    near = overlapping(truth, predicted, IOU_THRESHOLD - 0.01, 1, same_label=True, rows=competes)
+    rows, true_rows = near.T
     overlaps = iou(predicted.boxes[rows].astype(float), truth.boxes[true_rows].astype(float), 1)
     order = np.lexsort((-true_rows, -overlaps, rows, -predicted.object_scores[rows]))
     order = order[overlaps[order] >= IOU_THRESHOLD]

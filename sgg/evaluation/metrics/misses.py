@@ -37,10 +37,7 @@ class Outcome(IntEnum):
 def outcomes(matches: Matches) -> Indices:
     """Return each ground-truth relation's Outcome at the largest K."""
     truth = matches.truth
-    boxed, labelled = (
-        np.bincount(couples[:, 1], minlength=len(truth.boxes))[truth.pairs] > 0
-        for couples in (matches.overlapping, matches.same_label(matches.overlapping))
-    )
+    boxed, labelled = matches.found_ends
     tests: dict[Outcome, Any] = {
         Outcome.FOUND: matches.places < matches.setup.ks[-1],
         Outcome.RANKED_TOO_LOW: matches.places != MISSED,

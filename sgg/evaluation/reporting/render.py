@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tabulate import tabulate
 
@@ -66,7 +67,11 @@ class Table:
         return [[_shown(cell) for cell in row] for row in self.rows]
 
     def is_numeric(self, column: int) -> bool:
-        return any(not isinstance(row[column], str) for row in self.rows)
+        return column in self._numeric_columns
+
+    @cached_property
+    def _numeric_columns(self) -> set[int]:
+        return {n for row in self.rows for n, cell in enumerate(row) if not isinstance(cell, str)}
 
 
 def _in_percent(cell: Cell) -> bool:
@@ -106,10 +111,10 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    floats = []
+    floats, whole_caption = [], table.caption
     for start in range(0, max(len(table.rows), 1), _LATEX_ROWS):
         part = replace(table, rows=table.rows[start : start + _LATEX_ROWS])
-        caption = latex_text(table.caption + ", continued" * bool(start))
+        caption = latex_text(whole_caption + ", continued" * bool(start))
         body = _laid_out(part, "latex_raw", latex_text)
         floats.append(
             f"\\begin{{table}}\n\\centering\n\\caption{{{caption}}}\\smallskip\n"

@@ -79,8 +79,8 @@ class Influences:
         counts, totals = np.bincount(groups)[groups], np.bincount(groups, weights)[groups]
         scale = weights / totals * _widening(counts)
         if kind.by_predicate:
-            predicates = self._setup.vocabulary.predicates
-            counted = np.array([not among or name in among for name in predicates])
+            predicates, chosen = self._setup.vocabulary.predicates, set(among)
+            counted = np.array([not chosen or name in chosen for name in predicates])
             scale *= counted[groups] / counted.sum()
         influences = {}
         for k, shares in zip(self._setup.ks, found.T / true, strict=True):
@@ -99,33 +99,37 @@ class Influences:
         plain, areas, true = np.zeros((3, len(self._numbers)))
         total_area, seen = 0.0, 0
         for _, curve in curves:
-            area, influence = self._of_area(curve)
-            own = self._by_image(curve.true_images)
+            # Only the images that have the class, as most lack a rare one.
+            touched, rows = np.unique(np.r_[curve.images, curve.true_images], return_inverse=True)
+            area, by_prediction = _of_area(curve)
+            influence = np.bincount(rows[: len(curve.images)], by_prediction, len(touched))
+            own = np.bincount(rows[len(curve.images) :], minlength=len(touched))
             count, images = own.sum(), np.count_nonzero(own)
             centre = area / count if images >= RARE_BELOW else 0
-            plain += (influence - centre * own) / count * _widening(images)
-            areas += influence
-            true += own
+            plain[touched] += (influence - centre * own) / count * _widening(images)
+            areas[touched] += influence
+            true[touched] += own
             total_area += area
             seen += 1
         return plain / (classes or seen), (areas - total_area / true.sum() * true) / true.sum()
 
-    def _of_area(self, curve: PrecisionCurve) -> tuple[float, Influence]:
-        """Return the sum of the true positives' precisions, and each image's influence on it."""
-        places, precisions = np.flatnonzero(curve.correct), curve.precisions()
-        # Each precision is that of one place, true positives so far over all predictions so far.
-        peaks = places[np.arange(1, len(places) + 1) / (places + 1) == precisions]
-        taken_at = peaks[np.searchsorted(peaks, places)]
-        by_right, by_any = (
-            np.bincount(taken_at, top / (taken_at + 1), len(curve.correct))[::-1].cumsum()[::-1]
-            for top in (1, precisions)
-        )
-        influence = np.where(curve.correct, by_right, 0.0) - by_any
-        influence[places] += precisions
-        return float(precisions.sum()), self._by_image(curve.images, influence)
-
-    def _by_image(self, images: NDArray[np.int64], values: Influence | None = None) -> Influence:
+    def _by_image(self, images: NDArray[np.int64], values: Influence) -> Influence:
         return np.bincount(images, values, len(self._numbers)).astype(float)
+
+
+def _of_area(curve: PrecisionCurve) -> tuple[float, NDArray[np.float64]]:
+    """Return the sum of the true positives' precisions, and each prediction's influence on it."""
+    places, precisions = np.flatnonzero(curve.correct), curve.precisions()
+    # Each precision is that of one place, true positives so far over all predictions so far.
+    peaks = places[np.arange(1, len(places) + 1) / (places + 1) == precisions]
+    taken_at = peaks[np.searchsorted(peaks, places)]
+    by_right, by_any = (
+        np.bincount(taken_at, top / (taken_at + 1), len(curve.correct))[::-1].cumsum()[::-1]
+        for top in (1, precisions)
+    )
+    influence = np.where(curve.correct, by_right, 0.0) - by_any
+    influence[places] += precisions
+    return float(precisions.sum()), influence
 
 
 def _widening(images: Any) -> Any:
