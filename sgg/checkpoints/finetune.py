@@ -29,7 +29,7 @@ from sgg.data.statistics import label_counts
 from sgg.models.base import Model
 from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.models.detectors.precomputed import check_dataset
-from sgg.models.features.frequency import FrequencyBias, log_prior
+from sgg.models.features.frequency import FrequencyBias
 from sgg.models.features.words import OpenWords, WordEmbedding, glove_vectors, text_model_vectors
 from sgg.models.layers.common import NameKind
 from sgg.models.layers.norms import with_epsilon
@@ -267,15 +267,37 @@ def _init_priors(model: Model, config: Config, datasets: Datasets, given: Collec
     `given` names the tensors that a checkpoint is about to fill.
     """
     init_word_vectors(model, config, given)
-    for name, module in model.named_modules():
-        if isinstance(module, FrequencyBias) and f"{name}.table" not in given:
-            counts = torch.from_numpy(datasets.frequency_counts(model.vocabulary))
-            module.start_from(log_prior(counts, config.MODEL.ROI_RELATION_HEAD.FREQUENCY_SMOOTHING))
+    _init_frequency_tables(model, config, datasets, given)
     if isinstance(model.detector, OpenVocabDetector) and "detector.digest" not in given:
         tables = [dataset.table for dataset in datasets.train]
         labels = [torch.from_numpy(label_counts(table, model.vocabulary)) for table in tables]
         objects, relations = torch.stack(labels).sum(0)
         model.detector.start(objects, relations, sum(map(len, tables)))
+
+
+def _init_frequency_tables(
+    model: Model, config: Config, datasets: Datasets, given: Collection[str]
+) -> None:
+    tables = [
+        module
+        for name, module in model.named_modules()
+        if isinstance(module, FrequencyBias) and f"{name}.table" not in given
+    ]
+    if not tables:
+        return
+    counted = datasets.triplet_counts(model.vocabulary)
+    ids, numbers = map(torch.from_numpy, counted.nonzero())
+    counts = torch.sparse_coo_tensor(
+        ids, numbers.int(), counted.shape, is_coalesced=True, check_invariants=True
+    )
+    for table in tables:
+        table.start_from_counts(counts, config.MODEL.ROI_RELATION_HEAD.FREQUENCY_SMOOTHING)
+        if table.listed is not None:
+            logger.info(
+                "With so many names the frequency table is sparse: the %s pairs of labels with the "
+                "most relations have a row each, and the others share their labels' rows.",
+                f"{len(table.listed) - 1:,}",
+            )
 
 
 def init_word_vectors(model: Model, config: Config, given: Collection[str]) -> None:

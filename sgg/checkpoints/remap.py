@@ -113,7 +113,8 @@ def rows_by_name(
     moved, own = dict(tensors), model.state_dict()
     for prefix, module in model.named_modules():
         if isinstance(module, FrequencyBias):
-            moved.pop(f"{prefix}.table", None)  # it is counted from the new data
+            for name in ("table", "listed"):  # they are counted from the new data
+                moved.pop(f"{prefix}.{name}", None)
             continue
         if isinstance(module, OpenWords):
             moved[f"{prefix}.stored"] = module.stored  # it was encoded for the new names

@@ -11,6 +11,7 @@ from sgg.checkpoints.file import Checkpoint
 from sgg.compat.tensor_names import NEVER_READ, by_canonical_name, canonical_name, original_name
 from sgg.config.load import Config
 from sgg.models.base import Model
+from sgg.models.features.frequency import FrequencyBias
 from sgg.models.layers.common import RunningMean
 from sgg.structures.errors import CheckpointError, list_some
 
@@ -54,7 +55,11 @@ class MatchedTensors:
 
 
 def match_tensors(model: nn.Module, checkpoint: Checkpoint) -> MatchedTensors:
-    """Return a checkpoint's tensors under the model's names, translating the original's."""
+    """Return a checkpoint's tensors under the model's names, translating the original's.
+
+    The model's frequency tables take the layout of the checkpoint's, dense or sparse.
+    """
+    _lay_out_frequency_tables(model, checkpoint)
     names = model.state_dict().keys()
     if not checkpoint.is_original:
         found = {name: tensor for name, tensor in checkpoint.tensors.items() if name in names}
@@ -73,6 +78,16 @@ def match_tensors(model: nn.Module, checkpoint: Checkpoint) -> MatchedTensors:
     return MatchedTensors(checkpoint, found, [name for name in stored if name not in known])
 
 
+def _lay_out_frequency_tables(model: nn.Module, checkpoint: Checkpoint) -> None:
+    stored = by_canonical_name(checkpoint.tensors) if checkpoint.is_original else checkpoint.tensors
+    for prefix, module in model.named_modules():
+        if isinstance(module, FrequencyBias):
+            name = f"{prefix}.table"
+            name = canonical_name(original_name(name)) if checkpoint.is_original else name
+            if name in stored:
+                module.lay_out_for(stored[name], stored.get(f"{prefix}.listed"))
+
+
 def load_weights(
     model: Model, config: Config, checkpoint: Checkpoint, *, head_is_spare: bool = False
 ) -> None:
@@ -84,7 +99,8 @@ def load_weights(
     Raises:
         CheckpointError: if any other tensor is missing, left over or of the wrong shape.
     """
-    own, matched = model.state_dict(), match_tensors(model, checkpoint)
+    matched = match_tensors(model, checkpoint)
+    own = model.state_dict()
     needs_means = config.MODEL.ROI_RELATION_HEAD.CAUSAL.EFFECT_ANALYSIS
     for prefix in running_means(model) if checkpoint.is_original and not needs_means else ():
         for name in (f"{prefix}.total", f"{prefix}.updates"):

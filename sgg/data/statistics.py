@@ -17,17 +17,49 @@ from sgg.structures.graph import Integers, SceneGraph
 from sgg.structures.packed import Mask
 from sgg.structures.vocabulary import Vocabulary
 
-Counts = NDArray[np.int32]  # (classes, classes, predicates) subject, object; ids count from 1
+_FOLD_AT = 2**22  # rows that wait to be counted
 
 
-def frequency_counts(table: GraphTable, vocabulary: Vocabulary) -> Counts:
-    """Return the relations' counts. Predicate 0 is the unrelated ordered pairs, plus 1."""
-    counts = _no_counts(vocabulary)
+class TripletCounts:
+    """Sparse (C, C, K) counts by subject, object and predicate. Predicate 0 is "no relation"."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.shape = (vocabulary.num_classes, vocabulary.num_classes, vocabulary.num_predicates)
+        self._cells, self._counts = np.zeros((2, 0), np.int64)
+        self._waiting: list[Integers] = []
+        self._waiting_rows = 0
+
+    def add_image(
+        self, labels: Integers, pairs: Integers, predicates: Integers, background: Mask
+    ) -> None:
+        """Count an image's relations, and the (N, N) pairs that stand for having none."""
+        _, classes, slots = self.shape
+        cells = (labels[:, None] * classes + labels) * slots
+        self._waiting += [cells[pairs[:, 0], pairs[:, 1]] + predicates, cells[background]]
+        self._waiting_rows += len(pairs) + len(self._waiting[-1])
+        if self._waiting_rows > max(_FOLD_AT, len(self._cells)):
+            self._fold()
+
+    def nonzero(self) -> tuple[Integers, Integers]:
+        """Return the (3, n) ids that were counted, in ascending order, and their (n,) counts."""
+        self._fold()
+        return np.stack(np.unravel_index(self._cells, self.shape)), self._counts
+
+    def _fold(self) -> None:
+        new, counts = np.unique(
+            np.concatenate([self._cells[:0], *self._waiting]), return_counts=True
+        )
+        self._cells, cell = np.unique(np.r_[self._cells, new], return_inverse=True)
+        self._counts = np.bincount(cell, np.r_[self._counts, counts]).astype(np.int64)
+        self._waiting, self._waiting_rows = [], 0
+
+
+def count_triplets(counts: TripletCounts, table: GraphTable, vocabulary: Vocabulary) -> None:
+    """Add a data set's relations to `counts`, and its unrelated ordered pairs."""
     for graph in table:
         labels = _ids(graph.labels.tolist(), vocabulary.object_ids)
         predicates = _ids(graph.predicates.tolist(), vocabulary.predicate_ids)
-        _add_image(counts, labels, graph.pairs, predicates, unrelated_pairs(graph))
-    return counts
+        counts.add_image(labels, graph.pairs, predicates, unrelated_pairs(graph))
 
 
 def unrelated_pairs(graph: SceneGraph) -> Mask:
@@ -66,7 +98,8 @@ def _predicate_ids(table: GraphTable, vocabulary: Vocabulary) -> Integers:
     return _ids([table.vocabulary.predicates[n] for n in used], vocabulary.predicate_ids)[rows]
 
 
-def vg150_frequency_counts(
+def count_vg150_triplets(
+    counts: TripletCounts,
     source: str,
     vocabulary: Vocabulary,
     val_images: int = VG_VAL_IMAGES,
@@ -74,11 +107,11 @@ def vg150_frequency_counts(
     without: Collection[str] = (),
     declared: Vocabulary | None = None,
     encoding: str = UTF8,
-) -> Counts:
-    """Return the frequency counts as the original computes them, whatever the config says.
+) -> None:
+    """Add to `counts` as the original counts, whatever the config says.
 
-    That is over the training split, and only relations whose boxes overlap. Slot 0 is one more
-    than the pairs that share some area, annotated or not; all pairs of an image that has none.
+    That is over the training split, and only relations whose boxes overlap. Slot 0 is the pairs
+    that share some area, annotated or not; all pairs of an image that has none.
     The predicates `without` are not counted. `declared` names the classes of files that do not.
     """
     opened = read(source, val_images=val_images, relations=True, overlapping_only=True)
@@ -86,7 +119,6 @@ def vg150_frequency_counts(
     reading = Source(opened.path, options, is_quiet=True)  # the table has given its warnings
     files = Vg150Files(reading)
     known = files.vocabulary
-    counts = _no_counts(vocabulary)
     for row in files.rows():
         labels = _ids([known.objects[n - 1] for n in row.labels.tolist()], vocabulary.object_ids)
         named = [known.predicates[n - 1] for n in row.predicates.tolist()]
@@ -95,29 +127,8 @@ def vg150_frequency_counts(
         background = sharing if sharing.any() else distinct
         kept = np.array([name not in without for name in named], bool)
         predicates = _ids([*compress(named, kept)], vocabulary.predicate_ids)
-        _add_image(counts, labels, row.pairs[kept], predicates, background)
+        counts.add_image(labels, row.pairs[kept], predicates, background)
     raise_faults(reading.faults)
-    return counts
-
-
-def _no_counts(vocabulary: Vocabulary) -> Counts:
-    classes = vocabulary.num_classes
-    counts = np.zeros((classes, classes, vocabulary.num_predicates), np.int32)
-    counts[:, :, 0] = 1
-    return counts
-
-
-def _add_image(
-    counts: Counts,
-    labels: Integers,
-    pairs: Integers,
-    predicates: Integers,
-    background: Mask,
-) -> None:
-    one = np.int32(1)  # of the array's own type, or `add.at` takes its slow path
-    np.add.at(counts, (labels[pairs[:, 0]], labels[pairs[:, 1]], predicates), one)
-    subjects, objects = background.nonzero()
-    np.add.at(counts[:, :, 0], (labels[subjects], labels[objects]), one)
 
 
 def _ids(used: Sequence[str], id_of: Mapping[str, int]) -> Integers:

@@ -1,8 +1,8 @@
-import numpy as np
 import pytest
 
 import sgg
-from sgg.data.statistics import frequency_counts, vg150_frequency_counts
+from sgg.data import statistics
+from sgg.data.statistics import TripletCounts, count_triplets, count_vg150_triplets
 from sgg.formats.builtin.vg150 import Vg150
 from sgg.structures.errors import DataError
 from sgg.structures.vocabulary import Vocabulary
@@ -18,16 +18,18 @@ def table_of(tmp_path, scenes):
     return sgg.read(save_lines(tmp_path / "g.jsonl", lines)).table()
 
 
-def above_the_floor(counts):
-    assert (counts.dtype, counts.shape) == (np.int32, (4, 4, 3))
-    counts[:, :, 0] -= 1
-    return {tuple(at): counts[tuple(at)] for at in np.argwhere(counts).tolist()}
+def counted(count, data, *more):
+    counts = TripletCounts(VOCABULARY)
+    count(counts, data, VOCABULARY, *more)
+    ids, numbers = counts.nonzero()
+    assert counts.shape == (4, 4, 3)
+    return dict(zip(map(tuple, ids.T.tolist()), numbers.tolist(), strict=True))
 
 
 def test_every_relation_counts_and_the_other_pairs_are_background(tmp_path):
     relations = [(0, "on", 2), (0, "on", 2), (0, "by", 2), (2, "by", 2)]
     table = table_of(tmp_path, [([("a", BOX), ("a", OVER), ("b", FAR)], relations), ()])
-    assert above_the_floor(frequency_counts(table, VOCABULARY)) == {
+    assert counted(count_triplets, table) == {
         (A, B, ON): 2,
         (A, B, BY): 1,
         (B, B, BY): 1,
@@ -37,9 +39,16 @@ def test_every_relation_counts_and_the_other_pairs_are_background(tmp_path):
     }
 
 
+def test_counts_add_up_across_images(tmp_path, monkeypatch):
+    monkeypatch.setattr(statistics, "_FOLD_AT", 0)
+    scenes = [([("a", BOX), (other, FAR)], [(0, "on", 1)]) for other in "bcbbcb"]
+    expected = {(A, B, ON): 4, (B, A, 0): 4, (A, C, ON): 2, (C, A, 0): 2}
+    assert counted(count_triplets, table_of(tmp_path, scenes)) == expected
+
+
 def test_a_name_that_the_vocabulary_lacks_is_refused(tmp_path):
     with pytest.raises(DataError, match="uses 'd'"):
-        frequency_counts(table_of(tmp_path, [([("d", BOX)], [])]), VOCABULARY)
+        counted(count_triplets, table_of(tmp_path, [([("d", BOX)], [])]))
 
 
 def test_vg150_is_counted_by_the_originals_fixed_rules(tmp_path):
@@ -49,7 +58,7 @@ def test_vg150_is_counted_by_the_originals_fixed_rules(tmp_path):
     only_apart = [("a", BOX), ("a", OVER), ("a", FAR)], [(0, "on", 2)]
     table = table_of(tmp_path, [held_out, overlapping, only_touching, only_apart, held_out])
     Vg150().write(tmp_path, {"train": table[:4], "test": table[4:]}, table.vocabulary)
-    assert above_the_floor(vg150_frequency_counts(str(tmp_path), VOCABULARY, 1)) == {
+    assert counted(count_vg150_triplets, str(tmp_path), 1) == {
         (A, B, ON): 2,
         (A, B, 0): 1,
         (B, A, 0): 1,

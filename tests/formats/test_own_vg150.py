@@ -68,7 +68,7 @@ def test_the_names_may_come_from_a_vocabulary_elsewhere(own, tmp_path):
         assert main(["data", command[0], str(own), *command[1:], "--vocabulary", str(names)]) == 0
     datasets = Datasets(tiny.config("predcls", settings(own), {"DATASETS.VOCABULARY": names}))
     assert len(datasets.test[0].table) == 2
-    datasets.frequency_counts(datasets.vocabulary())
+    datasets.triplet_counts(datasets.vocabulary())
 
 
 def test_a_given_vocabulary_that_the_dictionary_contradicts_draws_a_warning(own, caplog):

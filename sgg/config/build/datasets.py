@@ -6,12 +6,16 @@ from functools import cached_property, reduce
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sgg.config.build.heads import protocol_of
 from sgg.config.load import Config
 from sgg.data.checks import quick_check
-from sgg.data.statistics import frequency_counts, predicate_counts, vg150_frequency_counts
+from sgg.data.statistics import (
+    TripletCounts,
+    count_triplets,
+    count_vg150_triplets,
+    predicate_counts,
+)
 from sgg.data.tools.splitting import hold_out
 from sgg.evaluation.zero_shot import ZeroShot, read_zero_shot
 from sgg.formats.api import read
@@ -88,25 +92,23 @@ class Datasets:
             raise DataError(f"{self.train[0].source}: has no {lacking} to learn. Annotate some.")
         return vocabulary
 
-    def frequency_counts(self, vocabulary: Vocabulary) -> NDArray[np.integer]:
-        """Return (C, C, K) counts. Slot 0 is one more than the pairs that have no relation."""
-        first, *rest = (
-            vg150_frequency_counts(
-                dataset.source,
-                vocabulary,
-                self._section.VG_VAL_IMAGES,
-                without=self._section.WITHOUT_PREDICATES,
-                declared=dataset.declared,
-                encoding=self._section.ENCODING,
-            )
-            if dataset.as_original and not self._holds_out
-            else frequency_counts(dataset.table, vocabulary)
-            for dataset in self.train
-        )
-        for counts in rest:
-            counts[..., 0] -= 1
-            first += counts
-        return first
+    def triplet_counts(self, vocabulary: Vocabulary) -> TripletCounts:
+        """Return the counts of all training sets, from which a frequency table starts."""
+        counts = TripletCounts(vocabulary)
+        for dataset in self.train:
+            if dataset.as_original and not self._holds_out:
+                count_vg150_triplets(
+                    counts,
+                    dataset.source,
+                    vocabulary,
+                    self._section.VG_VAL_IMAGES,
+                    without=self._section.WITHOUT_PREDICATES,
+                    declared=dataset.declared,
+                    encoding=self._section.ENCODING,
+                )
+            else:
+                count_triplets(counts, dataset.table, vocabulary)
+        return counts
 
     def predicate_counts(self, vocabulary: Vocabulary) -> tuple[float, ...] | None:
         """Return the training pairs of each of `vocabulary.predicates`; None for a detector."""

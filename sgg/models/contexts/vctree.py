@@ -231,12 +231,27 @@ class _Relatedness(FrequencyBias):
         super().__init__(classes, 1)
         self.saturated = saturated
 
+    def _starts_sparse(self, predicates: int) -> bool:
+        return False
+
     def start_from(self, prior: Tensor) -> None:
+        self._start_from_halves(self._halves(prior))
+
+    def _start_from_sparse(self, table: Tensor, listed: Tensor) -> None:
+        sizes = [self.classes, self.classes, len(listed)]
+        of_subjects, of_objects, of_pairs = self._halves(table).split(sizes)
+        halves = of_subjects[:, None] + of_objects
+        halves.view(-1)[listed] += of_pairs
+        self._start_from_halves(halves)
+
+    def _halves(self, prior: Tensor) -> Tensor:
         # The original's sum of logarithms is about -680 on Visual Genome. No gradient passes the
         # sigmoids there, so all scores tie and the tree is a chain of the boxes as they come.
         # Their mean is above -7, where a gate that is half open gives the usual few percent.
-        half = prior.sum(2) if self.saturated else prior.mean(2) / 2
-        super().start_from((half + half.t())[..., None])
+        return prior.sum(-1) if self.saturated else prior.mean(-1) / 2
+
+    def _start_from_halves(self, halves: Tensor) -> None:
+        super().start_from((halves + halves.t())[..., None])
 
 
 class TreeScorer(nn.Module):

@@ -36,6 +36,7 @@ from sgg.structures.vocabulary import Vocabulary
 from sgg.tasks import run_training
 from sgg.tasks.scene_graph.eval_loop import EvalLoop
 from sgg.tasks.scene_graph.fit_report import Untuned, write_verdict
+from sgg.tasks.scene_graph.task import build_trainable
 
 logger = logging.getLogger(__name__)
 
@@ -119,7 +120,7 @@ def fit(
     elif is_external(config):
         yield from _fit_head(config, out)
     else:
-        yield from _fit_both(config, out)
+        yield from _fit_both(config, datasets, out)
     if config.DATASETS.DETECTIONS:
         logger.info("Done. To use it: sgg predict PHOTOS --model %s --boxes DETECTIONS", out)
     else:
@@ -239,12 +240,15 @@ def _fit_head(config: Config, out: Path, untuned: Untuned | None = None) -> list
     return reports
 
 
-def _fit_both(config: Config, out: Path) -> Iterator[Report]:
+def _fit_both(config: Config, datasets: Datasets, out: Path) -> Iterator[Report]:
     """Train a detector, and then a relation head on it."""
     detector = str(out / "detector")
     if pointed_checkpoint(out):
         logger.info("[1/2] The relation head has begun, so its detector stays as it is.")
     else:
+        # A head that cannot be built or held is refused before an hour goes into its detector.
+        vocabulary = datasets.vocabulary(*datasets.val, *datasets.test)
+        build_trainable(config, vocabulary, datasets.predicate_counts(vocabulary))
         logger.info(
             "[1/2] Training the detector for %d steps. The time left is that of this stage.",
             config.SOLVER.MAX_ITER,

@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -35,9 +36,11 @@ from sgg.models.detectors.precomputed import PrecomputedDetections
 from sgg.models.optimize import optimize_for_cpu
 from sgg.models.relation.model import RelationModel
 from sgg.ops.dispatch import use_native
+from sgg.runtime.devices import resolve_device
+from sgg.runtime.memory import build_to_fit
 from sgg.structures.batch import Batch
 from sgg.structures.errors import DataError
-from sgg.structures.vocabulary import BACKGROUND
+from sgg.structures.vocabulary import BACKGROUND, Vocabulary
 from sgg.tasks.scene_graph.detector_cache import check_cached_training
 from sgg.tasks.scene_graph.eval_loop import EvalLoop, write_rescoring_files
 from sgg.tasks.scene_graph.train_loader import TrainLoader
@@ -46,6 +49,20 @@ logger = logging.getLogger(__name__)
 
 _MAX_WATCHED_IMAGES = 500  # of a test set
 _BRIEF_METRICS = ("R@20", "R@50", "mAP50")
+
+
+def build_trainable(
+    config: Config, vocabulary: Vocabulary, predicate_counts: Sequence[float] | None
+) -> Model:
+    """Return a model with new weights, or raise a `ResourceError` if it is too large to train."""
+    return build_to_fit(
+        partial(build_model, config, vocabulary, predicate_counts=predicate_counts),
+        resolve_device(config.MODEL.DEVICE),
+        copies=4 if config.SOLVER.OPTIMIZER == "AdamW" else 3,
+        hint=f"The data has {len(vocabulary.objects):,} labels and {len(vocabulary.predicates):,} "
+        "predicates. Keep fewer with `sgg data convert --top-objects` and `--top-predicates`, or "
+        "make the layers narrower, as with MODEL.ROI_BOX_HEAD.MLP_HEAD_DIM.",
+    )
 
 
 class SceneGraphTask(Task[Batch]):
@@ -97,7 +114,7 @@ class SceneGraphTask(Task[Batch]):
         start = resolve_init_weights(self.config, has_attributes=has_attributes)
         self.config, vocabulary = start.config, datasets.vocabulary(*evaluated)
         counts = datasets.predicate_counts(vocabulary)
-        model = build_model(self.config, vocabulary, predicate_counts=counts)
+        model = build_trainable(self.config, vocabulary, counts)
         initialise(model, start, datasets)
         detector, detections = detector_digest(self.detector_source), self._detections_digest(model)
         digests = {"detector": detector, "detections": detections}
@@ -112,7 +129,7 @@ class SceneGraphTask(Task[Batch]):
         for dataset in self.datasets.train:
             require_known_names(dataset, vocabulary, owner=str(checkpoint.path))
         counts = self.datasets.predicate_counts(vocabulary)
-        model = build_model(self.config, vocabulary, predicate_counts=counts)
+        model = build_trainable(self.config, vocabulary, counts)
         load_weights(model, self.config, checkpoint)
         check_same_detections(checkpoint, detections := self._detections_digest(model))
         digests = {"detector": checkpoint.training.get("detector"), "detections": detections}

@@ -14,7 +14,7 @@ import torch
 
 import sgg
 from sgg.cli.main import main
-from sgg.data.statistics import frequency_counts
+from sgg.data.statistics import TripletCounts, count_triplets
 from sgg.engine.step import TrainStep
 from sgg.evaluation.api import Scorer
 from sgg.evaluation.statistics.bootstrap import Bootstrap, compare
@@ -61,7 +61,13 @@ TRUTH = table(photos(*["on"] * 30, *["under"] * 10))
 
 def test_the_frequency_table_is_the_heads_own_prior(scenes):
     train = sgg.read(scenes["DATASETS.TRAIN"]).table()
-    dense = log_prior(torch.from_numpy(frequency_counts(train, train.vocabulary)), 20.0)
+    counted = TripletCounts(train.vocabulary)
+    count_triplets(counted, train, train.vocabulary)
+    ids, numbers = counted.nonzero()
+    counts = np.zeros(counted.shape)
+    counts[tuple(ids)] = numbers
+    counts[..., 0] += 1
+    dense = log_prior(torch.from_numpy(counts), 20.0)
     sparse = FrequencyTable([train[:4], train[4:]]).probabilities(train.vocabulary.objects)
     np.testing.assert_allclose(sparse + 1e-3, dense[1:, 1:].exp(), rtol=1e-5)
 
