@@ -5,7 +5,7 @@ BIN := .venv/bin
 STATE := { pwd; command -v c++ nvcc; echo "$$CXX $$CUDA_HOME"; cksum pyproject.toml setup.py; \
 	find csrc sgg/native -type f \( -path 'csrc/*' -o -name '*.so' \) -exec cksum {} + | LC_ALL=C sort; }
 
-.PHONY: install reinstall demo test test-slow
+.PHONY: install reinstall demo test test-slow test-bounds
 
 install:
 	@$(STATE) | cmp -s - .venv/installed || $(MAKE) --no-print-directory reinstall
@@ -28,3 +28,6 @@ test: install
 
 test-slow: install
 	$(BIN)/python -m pytest -m slow
+
+test-bounds: install
+	OMP_NUM_THREADS=1 $(BIN)/python tools/lower_bounds.py

@@ -6,7 +6,7 @@ import zlib
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps, PngImagePlugin
 
 from sgg.io.images import as_photo, open_photo, photo_size
 from sgg.structures.errors import PhotoError
@@ -102,6 +102,21 @@ def test_exif_rotation_and_header_size(tmp_path, suffix, orientation):
         np.testing.assert_array_equal(as_photo(opened), expected)
     assert photo_size(path) == expected.size
     assert photo_size(path, upright=False) == open_photo(path, upright=False).size
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp"])
+def test_an_orientation_in_xmp_counts_where_exif_has_none(tmp_path, suffix):
+    xmp, chunks = b'<rdf:Description tiff:Orientation="6"/>', PngImagePlugin.PngInfo()
+    chunks.add_itxt("XML:com.adobe.xmp", xmp.decode())
+    image, metadata = Image.fromarray(PIXELS), {"xmp": xmp, "pnginfo": chunks}
+    path = saved(image, tmp_path / f"a.{suffix}", **metadata)
+    turned = open_photo(saved(image, tmp_path / f"exif.{suffix}", exif=tagged(6)))
+    np.testing.assert_array_equal(open_photo(path), turned)
+    assert photo_size(path) == (12, 20)
+    assert photo_size(saved(image, tmp_path / f"b.{suffix}", exif=tagged(1), **metadata)) == (
+        20,
+        12,
+    )
 
 
 def test_rotation_can_be_left_out(tmp_path):
