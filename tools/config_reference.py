@@ -25,6 +25,7 @@ _INTRODUCTION = f"""\
 Settings come from these defaults, then `--config-file`, then `KEY VALUE` pairs (`--set KEY VALUE` \
 in `sgg predict` and `sgg fit`). A key's full name begins with its heading, as in \
 `SOLVER.MAX_ITER 100`. An unknown key or a value out of range is an error that names it. \
+An override that the chosen head or detector never reads draws a warning. \
 A file may begin with `_BASE_: other.yaml`, which lies beside it or is shipped, and change that.
 
 The options of heads, methods and detectors [come last](#modelroi_relation_headoptions). Where the \

@@ -46,7 +46,8 @@ def _batches(source: Source, name_index: NameIndex, photos: bool) -> Iterator[Pa
     finder, names = PhotoFinder(source), [*map(_AsWritten, name_index.values())]
     batch, folder = _BatchBuilder(*names), str(source.folder)
     for line, record, extras in read_records(source):
-        photo = photo_of(record, finder, source) if photos else _as_written(record, folder)
+        is_sought = photos and (source.options.images or not (record.image or "").isascii())
+        photo = photo_of(record, finder, source) if is_sought else _as_written(record, folder)
         size = record.width or None, record.height or None
         crowds = extras.graph.get("crowds") if extras else None
         crowds = crowds if crowds and has_type(crowds, list[Crowd]) else None

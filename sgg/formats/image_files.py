@@ -145,11 +145,11 @@ class PhotoFinder:
         """Return `found`, and warn if `--images` has led `name` to another photo than its own."""
         if not self._named or "other-photo" in self._source.warnings:
             return found
-        written = self._in(str(self._source.folder), name)
-        if (earlier := self._taken_for.setdefault(found, written)) != written:
-            cause = f"and so does {earlier}"
+        earlier, beside = self._taken_for.setdefault(found, name), str(self._source.folder)
+        if earlier != name and self._in(beside, earlier) != self._in(beside, name):
+            cause = f"as the photo {earlier} does"
         elif not found.endswith(f"{os.sep}{os.path.normpath(name)}") and (
-            have_same_content(written, found) is False
+            have_same_content(written := self._in(beside, name), found) is False
         ):
             cause = f"which differs from {written}"
         else:

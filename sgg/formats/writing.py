@@ -58,6 +58,13 @@ class OneFileFormat(WritableFormat):
             if declared:
                 for path in self.vocabulary_outputs(files, declared):
                     stack.enter_context(atomic_path(path)).write_bytes(encode_vocabulary(declared))
+        for path in () if declared or self.lists_classes else files:
+            if (earlier := vocabulary_path(path)).is_file():
+                logger.warning(
+                    "%s: was there before, and now declares the classes of %s, whose source "
+                    "declares none. Remove it unless that is meant.",
+                    *(earlier, path.name),
+                )
 
     def vocabulary_outputs(self, paths: Iterable[Path], declared: Vocabulary) -> Iterator[Path]:
         """Yield the vocabulary files of these files that do not hold `declared` yet."""

@@ -160,6 +160,8 @@ def shop(tmp_path):
         ("out.jsonl.gz", "out.jsonl.gz"),
         ("out --test-fraction 0.5", "out/test.jsonl"),
         ("out --to vg150", "out"),
+        ("out.csv", "out.csv"),
+        ("out.json --to coco", "out.json"),
     ],
 )
 def test_a_declared_vocabulary_goes_with_its_graphs(arguments, written, shop):
@@ -175,6 +177,11 @@ def test_a_given_vocabulary_goes_with_them_too(shop):
     assert run("data convert bare.jsonl d.jsonl --vocabulary shop.vocabulary.json") == 0
     recalls = [sgg.score(f"{name}.jsonl", shop, "sgdet")["mR@20"] for name in ("bare", *"abcd")]
     assert recalls == [1, 0.5, 0.5, 0.5, 0.5]
+
+
+def test_an_earlier_vocabulary_beside_new_graphs_draws_a_warning(shop, caplog):
+    sgg.write(shop, list(sgg.read(shop)))
+    assert "shop.vocabulary.json: was there before" in caplog.text
 
 
 def test_one_splits_vocabulary_survives_a_split_without_one(tmp_path):

@@ -130,9 +130,8 @@ def _setup(config: Config, vocabulary: Vocabulary) -> DetectorSetup:
     )
     if not _is_listed(config):
         return setup
-    return replace(
-        setup, precomputed=PrecomputedDetections(setup, datasets.DETECTIONS, datasets.ENCODING)
-    )
+    listed = PrecomputedDetections(setup, datasets.DETECTIONS, datasets.ENCODING, datasets.DECIMAL)
+    return replace(setup, precomputed=listed)
 
 
 def _renames(config: Config, vocabulary: Vocabulary) -> dict[str, str]:

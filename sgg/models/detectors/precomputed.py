@@ -23,10 +23,12 @@ class PrecomputedDetections(Detector):
 
     finds_objects = True
 
-    def __init__(self, setup: DetectorSetup, files: Sequence[str], encoding: str) -> None:
+    def __init__(
+        self, setup: DetectorSetup, files: Sequence[str], encoding: str, decimal: str | None
+    ) -> None:
         super().__init__(setup.for_finder(", ".join(files)), self.NoOptions())
         self.files = tuple(files)
-        self._encoding = encoding
+        self._encoding, self._decimal = encoding, decimal
 
     def check_images(self, image_ids: Collection[str]) -> None:
         labels = {label for table in self._tables for label in table.vocabulary.objects}
@@ -89,7 +91,7 @@ class PrecomputedDetections(Detector):
     def _tables(self) -> list[GraphTable]:
         tables = []
         for file in self.files:
-            source = read(file, encoding=self._encoding)
+            source = read(file, encoding=self._encoding, decimal=self._decimal)
             # A folder's splits are read apart, so that each keeps its own ids.
             for part in map(source.part, source.splits) if source.path.is_dir() else [source]:
                 tables.append(table := part.table())
