@@ -60,7 +60,7 @@ def build_trainable(
         resolve_device(config.MODEL.DEVICE),
         copies=4 if config.SOLVER.OPTIMIZER == "AdamW" else 3,
         hint=f"The data has {len(vocabulary.objects):,} labels and {len(vocabulary.predicates):,} "
-        "predicates. Keep fewer with `sgg data convert --top-objects` and `--top-predicates`, or "
+        "predicates. Keep fewer with `sgg data convert --top-objects N --top-predicates N`, or "
         "make the layers narrower, as with MODEL.ROI_BOX_HEAD.MLP_HEAD_DIM.",
     )
 
