@@ -45,7 +45,8 @@ class Sample:
 
     def restore(self, prediction: SceneGraph, *, boxes_given: bool) -> SceneGraph:
         """Return a prediction for this sample in the photo's own pixels."""
-        columns = self.graph.columns("image") | {"crowds": None}
+        columns = self.graph.columns("image")
+        columns.pop("crowds", None)  # they are ground truth
         columns["width"], columns["height"] = self.full_size
         if boxes_given:
             given = self.graph.select_objects(self.kept)

@@ -16,7 +16,7 @@ from sgg.formats.vocabulary_file import encode_vocabulary, read_vocabulary, voca
 from sgg.io.atomic import atomic_path
 from sgg.io.guard import reading_outputs
 from sgg.structures.errors import DataError
-from sgg.structures.graph import SceneGraph
+from sgg.structures.graph import Extras, SceneGraph
 from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -83,6 +83,8 @@ def noting_losses(
     for graph in graphs:
         for name in lacking:
             value = getattr(graph, name)
+            if isinstance(value, Extras):  # which is left empty once its keys have become columns
+                value = value.graph, value.objects, value.relations
             if any(value) if isinstance(value, tuple) else value is not None:
                 lost["unknown keys" if name == "extras" else name.replace("_", " ")] += 1
         yield graph

@@ -71,6 +71,11 @@ def test_a_crowd_survives_a_conversion_under_its_new_name(name, tmp_path):
     assert coco_summary(sgg.read(tmp_path / name), [found]).splitlines()[1].endswith("1.000")
 
 
+def test_a_format_without_crowds_says_so(tmp_path, caplog):
+    sgg.write(tmp_path / "out.csv", sgg.read(field(tmp_path)))
+    assert "out.csv: has no place for crowds (images: 1). " in caplog.text
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_map_agrees_with_pycocotools(seed, tmp_path):
     random = np.random.default_rng(seed)

@@ -161,6 +161,7 @@ def test_an_empty_first_answer_does_not_hide_the_format(tmp_path):
     empty, graph = sgg.read(save_lines(tmp_path / "a.jsonl", lines))
     assert (len(empty.boxes), graph.object_ids) == (0, ("desk.1", "coffee mug.2"))
     assert graph.to_dict()["model"] == "m"
+    assert sgg.read(save_lines(tmp_path / "a.jsonl", lines[:1])).table().ids == ["a"]
 
 
 def test_a_graph_file_with_a_models_keys_among_its_own_stays_one(tmp_path):

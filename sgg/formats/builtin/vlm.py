@@ -45,6 +45,7 @@ _RELATION_KEYS = {
 _ENDS = ("subject", "object")
 _REPLY_KEYS = ("response", "answer")  # whose value is the model's own text
 _OBJECTS = re.compile(r'"\s*objects\s*\\?"\s*:', re.I)
+_BOX_OR_NONE = re.compile(r'box(_2d)?\s*\\?"\s*:|objects\\?"\s*:\s*\[\s*\]', re.I)
 _MARKED = re.compile(r"(?:<answer>|```\w{0,8})\s*(?=[{\[][{\[\s]{0,99}\")", re.I)
 _NUMBERED = re.compile(r"(.*\S)[ ._#:-]\d+", re.S)  # such as cup.2
 _USUAL_FRAME = 1000
@@ -55,9 +56,13 @@ class VlmAnswers(Format):
     priority = 3  # its records begin as a graph file's do
 
     def recognises(self, source: Source) -> bool:
-        if not _OBJECTS.search(source.head):
+        # Looking at the start first spares GQA's and Visual Genome's large files a parse.
+        if not (_OBJECTS.search(source.head) and _BOX_OR_NONE.search(source.head)):
             return False
-        return _is_one_reply(source) or any(map(_names_objects, first_records(source)))
+        if _is_one_reply(source):
+            return True
+        records = list(first_records(source))
+        return any(map(_names_objects, records)) or bool(records and all(map(_is_empty, records)))
 
     def read(self, source: Source) -> Contents:
         graphs = with_key_check(_graphs(source), source, "relationships")
@@ -74,7 +79,7 @@ def _names_objects(entry: Any) -> bool:
     if not isinstance(entry, dict):
         return False
     if reply := _reply_key(entry):
-        return "id" not in entry or bool(_OBJECTS.search(str(entry[reply]).replace("'", '"')))
+        return "id" not in entry or _holds_objects(entry[reply])
     record = _with_our_keys(entry, _IMAGE_KEYS)
     objects, relations = (_rows(record, key) for key in ("objects", "relations"))
     written = [{key.strip().lower() for key in row} for row in objects if isinstance(row, dict)]
@@ -84,7 +89,19 @@ def _names_objects(entry: Any) -> bool:
     if any(isinstance(end, str) and re.search(r"[^\d\s.+-]", end) for end in ends):
         return True
     is_renamed = relations and not any(key.strip().lower() == "relations" for key in entry)
-    return all("id" in keys and (is_renamed or "box" not in keys) for keys in written)
+    return any("id" in keys and (is_renamed or "box" not in keys) for keys in written)
+
+
+def _holds_objects(reply: str | dict[str, Any]) -> bool:
+    return "objects" in reply if isinstance(reply, dict) else bool(_OBJECTS.search(reply))
+
+
+def _is_empty(entry: Any) -> bool:
+    """Return whether a record is the answer of a model that found nothing."""
+    match entry:
+        case {"objects": [], "relationships": []}:
+            return "relations" not in entry
+    return False
 
 
 def _reply_key(entry: Mapping[str, Any]) -> str | None:
