@@ -152,7 +152,8 @@ def test_answers_name_their_objects_in_many_ways(content, tmp_path):
 
 
 def test_a_fence_may_hold_several_answers(tmp_path):
-    lines = ["Sure.", "```jsonl", ANSWER | {"id": "a"}, ANSWER | {"id": "b"}, "```"]
+    inner = {"id": "b", "response": f"<answer>{json.dumps(ANSWER)}</answer>"}
+    lines = ["Sure.", "```jsonl", ANSWER | {"id": "a"}, inner, "```"]
     assert sgg.read(save_lines(tmp_path / "reply.md", lines)).table().ids == ["a", "b"]
 
 

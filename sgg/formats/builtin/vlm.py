@@ -47,6 +47,7 @@ _REPLY_KEYS = ("response", "answer")  # whose value is the model's own text
 _OBJECTS = re.compile(r'"\s*objects\s*\\?"\s*:', re.I)
 _BOX_OR_NONE = re.compile(r'box(_2d)?\s*\\?"\s*:|objects\\?"\s*:\s*\[\s*\]', re.I)
 _MARKED = re.compile(r"(?:<answer>|```\w{0,8})\s*(?=[{\[][{\[\s]{0,99}\")", re.I)
+_STRING_OR_END = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|```|</answer>', re.I)
 _NUMBERED = re.compile(r"(.*\S)[ ._#:-]\d+", re.S)  # such as cup.2
 _USUAL_FRAME = 1000
 
@@ -148,7 +149,9 @@ def _entries(source: Source) -> Iterator[tuple[str, Any]]:
 def _marked(reply: str) -> tuple[str, str]:
     """Return the text before a reply's JSON, and that JSON. Reasoning may quote earlier drafts."""
     start = max((mark.end() for mark in _MARKED.finditer(reply)), default=0)
-    return reply[:start], re.split("```|</answer>", reply[start:], maxsplit=1, flags=re.I)[0]
+    # Records that hold replies have the same marks inside their strings.
+    tokens = (found for found in _STRING_OR_END.finditer(reply, start) if found[0][0] != '"')
+    return reply[:start], reply[start : next((found.start() for found in tokens), None)]
 
 
 def _parsed(text: str, source: Source, place: str) -> list[Any]:
