@@ -17,6 +17,8 @@ from sgg.cli.options import (
     warn_of_unused_options,
 )
 from sgg.formats.image_files import composed
+from sgg.io.guard import note_input
+from sgg.io.image_paths import DRAWING_MARK
 from sgg.structures.errors import ConfigError, DataError, list_some, suggest
 from sgg.structures.graph import SceneGraph
 from sgg.visualize.gallery import PAGE_NAME, open_gallery
@@ -56,7 +58,12 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError(f"--show-from is {args.show_from}. Give a number from 0 to 1.")
     source = open_data(args, args.data, args.split)
     warn_of_unused_options(args, source)
-    graphs = _only(source, args.id, args.data) if args.id else source
+    graphs: Iterable[SceneGraph] = _only(source, args.id, args.data) if args.id else source
+    if any(args.out.glob(f"*{DRAWING_MARK}.*")):  # one of these may be the image of a later graph
+        first = list(itertools.islice(graphs, args.limit)) if args.limit or args.id else None
+        graphs = source.table() if first is None else first
+        for image in filter(None, (graph.image for graph in graphs)):
+            note_input(image)
     predicates: set[str] = set()
     with (
         open_gallery(args.out, top=args.top, format=args.format) as gallery,

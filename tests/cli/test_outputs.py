@@ -65,7 +65,11 @@ JOBS = {
         (*DATA, "counts.pth"),
     ),
     "fit": (f"fit data.jsonl --hold-out 0.4 {FITTING} --out OUT", "out", DATA),
-    "table": ("table experiment.yaml --out OUT", "out", (*DATA, "experiment.yaml", "tiny.yaml")),
+    "table": (
+        "table experiment.yaml --out OUT",
+        "out",
+        ("unseen.jsonl", "experiment.yaml", "tiny.yaml"),
+    ),
     "demo": (f"demo --scenes 4 --out OUT {SMALL}", "out", ()),
     "fetch": ("fetch vg150 --no-photos --from copies", None, ("copies/image_data.json",)),
 } | {
@@ -88,6 +92,7 @@ def users_files(tmp_path_factory):
     records = tiny.records(manual.write_scenes(folder / DATA[0], range(3)))
     write_vocabulary(folder / DATA[1], VOCABULARY)
     tiny.write_records(folder / "seen.jsonl", records[2:])
+    tiny.write_records(folder / "unseen.jsonl", records[:2])
     tiny.write_records(folder / "guesses.jsonl", records)
     samples.save_json(folder / "names.json", {"on": "atop"})
     samples.user_vg150(folder / "copies")
@@ -98,7 +103,7 @@ def users_files(tmp_path_factory):
     (folder / "tiny.yaml").write_text(yaml.safe_dump({"_BASE_": "scenes_small.yaml"} | settings))
     experiment = {
         "config": "tiny.yaml",
-        "data": "data.jsonl",
+        "data": {"train": "seen.jsonl", "test": "unseen.jsonl"},
         "protocols": ["predcls"],
         "heads": [{"name": "Frequency", "head": "FrequencyPredictor"}],
     }
