@@ -57,7 +57,7 @@ class _LogFile(logging.FileHandler):
     """Appends to a run's log, ours or the original's. Any other file of that name is kept."""
 
     def __init__(self, path: Path) -> None:
-        if (path := require_writable(path)).exists():
+        if require_writable(path).exists():
             with path.open("rb") as file:
                 start = file.read(80)
             if not _LOG_START.match(start):

@@ -29,6 +29,8 @@ def detect(source: Source) -> str:
             return name
     if not (source.head or source.is_binary):
         raise DataError(f"{source.path}: is empty. Export or copy it again.")
+    if cause := explain_content(source.path):
+        raise DataError(f"{source.path}: {cause}")
     if source.outline.error:
         raise DataError(f"{source.path}: {explain_bad_json(source.outline.error)}")
     raise DataError(
@@ -68,7 +70,7 @@ def locate(path: Path, options: ReadOptions) -> Path:
     require_accessible(path, DataError)
     if not path.exists():
         hint = suggest(str(path), CATALOG_NAMES)
-        if re.fullmatch(r"[\w-]+", str(path)):
+        if re.fullmatch(r"[\w-]+", path.name) and path.absolute().parent == Path.cwd():
             hint += " The original's paths_catalog.py is not read: give the annotations' path."
         raise DataError(f"{path}: there is no such file, and it is not a catalog name.{hint}")
     if path.is_file():

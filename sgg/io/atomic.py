@@ -90,12 +90,12 @@ def foreign_writer(paths: Iterable[Path]) -> Iterator[None]:
 def lock_path(path: Path) -> Path:
     """Return `path`, fit for a `FileLock`. That empties its file, so one of the user's is kept."""
     with output_errors(path):
-        target = require_writable(path)
+        require_writable(path)
         # Where the file system has no locks, a held one begins with its process's number.
         with suppress(FileNotFoundError):
-            if not re.match(rb"\d+\n|$", target.read_bytes()):
-                back_up(target)
-    return target
+            if not re.match(rb"\d+\n|$", path.read_bytes()):
+                back_up(path)
+    return path
 
 
 def partial_path(path: Path) -> Path:

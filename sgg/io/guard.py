@@ -18,7 +18,7 @@ from pathlib import Path
 
 from sgg.io.cache import cache_folder
 from sgg.io.hashing import text_digest
-from sgg.structures.errors import OutputError
+from sgg.structures.errors import OutputError, cure_for, explain_failure
 
 logger = logging.getLogger(__name__)
 
@@ -81,9 +81,11 @@ def require_writable(path: Path) -> Path:
         mode = path.stat().st_mode
     except FileNotFoundError:
         mode = stat.S_IFREG | _ANY_WRITE
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", error)
-        raise OutputError(f"{path}: cannot be written ({cause}). Choose another name.") from error
+    except OSError as error:
+        cure = cure_for(error, "Choose another place.")
+        raise OutputError(f"{path}: cannot be written ({error.strerror}). {cure}") from error
+    except ValueError as error:
+        raise OutputError(explain_failure(error, path)) from error
     if not stat.S_ISREG(mode):
         kind = "a folder" if stat.S_ISDIR(mode) else "a pipe or a device"
         raise OutputError(f"{path}: is not a file, but {kind}. Name a plain file.")

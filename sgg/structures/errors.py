@@ -66,6 +66,8 @@ _BAD_PATHS = {
 
 def cure_for(error: OSError, otherwise: str) -> str:
     """Return what cures an error of the system's, if its number tells."""
+    if "No usable temporary directory" in str(error):
+        return "Free some space there, or name another folder in TMPDIR."
     return _CURES.get(error.errno or 0, otherwise)
 
 
@@ -76,8 +78,12 @@ def explain_failure(error: BaseException, path: object = None) -> str | None:
     if isinstance(error, MemoryError):
         return "The machine has run out of memory. Free some, or give a smaller input."
     if isinstance(error, OSError) and error.errno:
-        place = f"{path or error.filename}: " if path or error.filename else ""
-        return f"{place}{error.strerror}. {cure_for(error, 'Check the path and the disk.')}"
+        cure = cure_for(error, "Check the path and the disk.")
+        if name := path or error.filename:
+            return f"{name}: {error.strerror}. {cure}"
+        if cure == _FREE_SPACE:
+            return f"The output cannot be written ({error.strerror}). {cure}"
+        return f"{error.strerror}. {cure}"
     for words, cure in _BAD_PATHS.items() if isinstance(error, ValueError | RuntimeError) else ():
         if words in str(error):
             place = repr(str(path)) if path else "A path"

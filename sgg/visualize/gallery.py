@@ -76,7 +76,7 @@ class Gallery:
 
 @contextmanager
 def _scratch_file() -> Iterator[IO[str]]:
-    with output_errors(_SCRATCH, "Free some space there, or name another folder in TMPDIR."):
+    with output_errors(_SCRATCH):
         file = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115
     try:
         yield file

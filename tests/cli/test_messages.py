@@ -170,9 +170,9 @@ def test_a_pointer_is_known_in_place_of_any_file(tmp_path, untrained):
         sgg.load(untrained).predict(pointer)
 
 
-def test_a_name_of_the_users_own_catalog():
-    with pytest.raises(DataError, match=r"paths_catalog\.py is not read: give .* path"):
-        sgg.read("VG_site_train")
+def test_a_name_of_the_users_own_catalog(tmp_path, capsys):
+    assert tiny.train(tmp_path, {"DATASETS.TRAIN": "VG_site_train"}) == 2
+    assert "paths_catalog.py is not read: give the annotations' path" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["upload_causal_motif_sgdet", "pretrained_faster_rcnn/a.pth"])

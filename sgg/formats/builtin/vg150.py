@@ -26,7 +26,7 @@ from sgg.formats.catalog import dictionary_name
 from sgg.formats.image_files import PhotoFinder, has_photo_suffix
 from sgg.formats.table import GraphTable
 from sgg.formats.writing import noting_losses
-from sgg.io.atomic import atomic_path
+from sgg.io.atomic import atomic_path, output_errors
 from sgg.io.guard import require_writable
 from sgg.io.hdf5 import new_hdf5
 from sgg.io.images import place_as_jpeg
@@ -90,7 +90,7 @@ class Vg150(WritableFormat):
             annotations, dictionary, index = (
                 stack.enter_context(atomic_path(output)) for output in self.outputs(path)
             )
-            with new_hdf5(annotations) as file:
+            with output_errors(self.outputs(path)[0]), new_hdf5(annotations) as file:
                 file.update(arrays)
                 file.attrs[VALIDATION_ROWS] = len(val)
             dictionary.write_bytes(msgspec.json.encode(_dictionary(graphs, vocabulary)))
