@@ -112,7 +112,7 @@ def test_data_without_relations_is_refused_before_a_detector_is_trained(tmp_path
 def test_the_schedule_follows_the_data():
     steps = [scaled_schedule(images, 4)["SOLVER.MAX_ITER"] for images in (10, 400, 100_000)]
     assert steps == [300, 2400, 30_000]
-    assert scaled_schedule(10, 4, passes=2)["SOLVER.MAX_ITER"] == 5
+    assert scaled_schedule(10, 4, epochs=2)["SOLVER.MAX_ITER"] == 5
 
 
 def test_small_photos_are_not_enlarged():

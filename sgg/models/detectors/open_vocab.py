@@ -205,7 +205,7 @@ class OpenVocabDetector(Detector):
         shared = torch.maximum(overlaps.inside, overlaps.inside.t())
         is_piece = is_akin & (shared > torch.where(is_stuff, _PIECE_OF_STUFF, _PIECE))
         is_duplicate = is_piece | ((is_akin | looks_alike) & (overlaps.iou > _ONE_THING))
-        arrays = (each.cpu().numpy() for each in (scores, overlaps.iou, is_duplicate))
+        arrays = (scores.cpu().numpy(), overlaps.iou.cpu().numpy(), is_duplicate.cpu().numpy())
         rows, columns, kept_scores = _soft_nms(*arrays, external.min_score, external.max_count)
         return {
             "boxes": _in_pixels(tokens.boxes[rows], size),

@@ -69,7 +69,8 @@ class PredicateMap(nn.Module):
 def known_wordings(trained: Sequence[str], wanted: Sequence[str]) -> dict[str, str]:
     """Return the trained predicate of each wanted one that is a form or a synonym of any."""
     closeness = map(_closeness_to(trained), wanted)
-    return {w: trained[c.argmax()] for w, c in zip(wanted, closeness, strict=True) if c.any()}
+    pairs = zip(wanted, closeness, strict=True)
+    return {name: trained[int(close.argmax())] for name, close in pairs if close.any()}
 
 
 def is_verb(predicate: str) -> bool:
