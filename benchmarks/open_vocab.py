@@ -24,7 +24,7 @@ METRICS = ("R@20", "R@50", "R@100", "mR@50")
 EVERYTHING = {"min_score": 0, "min_object_score": 0}
 LEFT_AND_RIGHT = ("to the left of", "to the right of")
 COLOURS = "white black blue brown green red gray yellow orange pink silver tan purple".split()  # noqa: SIM905
-USUAL = 0.1  # the share of a label pair's verbs from which one counts as usual
+USUAL = 4  # the commonest verbs of a pair of labels
 
 
 def recall(truth: list[SceneGraph], args: argparse.Namespace) -> None:
@@ -77,28 +77,19 @@ def verify(truth: list[SceneGraph], args: argparse.Namespace) -> None:
     for graph in truth:
         for pair, predicate in zip(graph.pairs, graph.predicates, strict=True):
             seen = +counts[tuple(graph.labels[pair])]
-            usual = [verb for verb, count in seen.items() if count >= USUAL * seen.total()]
+            usual = [verb for verb, _ in seen.most_common(USUAL)]
             if len(usual) > 1 and predicate in usual and pair[0] != pair[1]:
                 cases.append((graph, pair, predicate))
-    photos = list({graph.id: graph for graph, *_ in cases}.values())
     verbs = [*filter(is_verb, sgg.load(args.model).vocabulary.predicates)]
-
-    def says(graph: SceneGraph, pair: object, predicate: str) -> bool:
-        return predicate in graph.predicates[(graph.pairs == pair).all(1)]
-
-    rows = []
-    for title, predicates in (("Verbs only", verbs), ("All", None)):
-        for verifies in (False, True):
-            model = sgg.load(args.model, predicates=predicates, verify=verifies)
-            whole = {graph.id: graph for graph in model.predict_many(boxes=photos, top=None)}
-            two = (replace(graph.select_objects(pair), extras=None) for graph, pair, _ in cases)
-            alone = zip(model.predict_many(boxes=two), cases, strict=True)
-            in_photo = np.mean([says(whole[graph.id], *case) for graph, *case in cases])
-            by_itself = np.mean([says(graph, (0, 1), case[2]) for graph, case in alone])
-            rows.append([title, verifies, by_itself, in_photo])
-    print(f"{len(cases)} pairs in {len(photos)} photos.")
-    headers = ["Predicates", "--verify", "The pair alone", "Among all true boxes"]
-    print(tabulate(rows, headers, "github", floatfmt=".3f"))
+    by_counts = [(+counts[tuple(g.labels[pair])]).most_common(1)[0][0] for g, pair, _ in cases]
+    rows = [["Counts", np.mean([v == case[2] for v, case in zip(by_counts, cases, strict=True)])]]
+    for title, verifies in (("The head", False), ("With --verify", True)):
+        model = sgg.load(args.model, predicates=verbs, verify=verifies)
+        two = (replace(graph.select_objects(pair), extras=None) for graph, pair, _ in cases)
+        graphs = zip(model.predict_many(boxes=two, keep_mirrored=True), cases, strict=True)
+        right = [case[2] in g.predicates[g.pairs[:, 0] == 0] for g, case in graphs]
+        rows.append([title, np.mean(right)])
+    print(tabulate(rows, [f"{len(cases)} pairs", "Right verb first"], "github", floatfmt=".3f"))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from sgg.models.optimize import optimize_for_cpu
 from sgg.models.pretrained import load_pretrained, load_trained_detector, quiet_transformers
@@ -98,6 +98,9 @@ class OwlViT:
     def network(self) -> Any:
         _ = self._config  # refuses a model of another kind or width
         network = load_trained_detector("OwlViTForObjectDetection", self.repo)
+        if network.config.vision_config.hidden_act == "quick_gelu":
+            for layer in network.owlvit.vision_model.encoder.layers:
+                layer.mlp.activation_fn = _InPlaceQuickGELU()
         optimize_for_cpu(network)
         return network.eval().requires_grad_(False)
 
@@ -116,6 +119,13 @@ class OwlViT:
     @cached_property
     def _tokenizer(self) -> Any:
         return load_pretrained("AutoTokenizer", self.repo)
+
+
+class _InPlaceQuickGELU(nn.Module):
+    """x * sigmoid(1.702 x) without its three temporaries, which cost a tenth of a photo's time."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return F.silu(values.mul_(1.702), inplace=True).div_(1.702)
 
 
 def require_short_names(texts: Mapping[str, str], tokenizer: Any, limit: int, repo: str) -> None:
