@@ -294,9 +294,20 @@ class SceneGraph:
             order = order[np.lexsort((ranks, ranks < 0))]
         return order[:top]
 
+    def tracks(self) -> tuple[str | None, ...]:
+        """Return each object's track: its id in a frame of a video, and otherwise None."""
+        is_frame = self.video is not None or self.frame is not None
+        return self.object_ids if is_frame and self.object_ids else (None,) * len(self.boxes)
+
     def object_names(self) -> list[str]:
-        """Return "man#1", "horse#2", ...: each object's label and its position from 1."""
-        return [f"{label}#{position}" for position, label in enumerate(self.labels, start=1)]
+        """Return "man#1", "horse#2", ...: each label with its track, or its position from 1."""
+        tracks = self.tracks()
+        # Among tracks, a bare position would pass for one.
+        mark = "?" if any(track is not None for track in tracks) else ""
+        return [
+            f"{label}#{f'{mark}{position}' if track is None else track}"
+            for position, (label, track) in enumerate(zip(self.labels, tracks, strict=True), 1)
+        ]
 
     def triplets(self, top: int | None = None) -> list[Triplet]:
         """Return (subject label, predicate, object label) for each row of `best_first(top)`."""
