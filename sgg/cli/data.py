@@ -158,7 +158,7 @@ def add_convert_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--to",
         metavar="FORMAT",
-        help="graphs, coco, csv, graphml, vg150 or label-studio (default: by OUT's suffix)",
+        help="graphs, coco, csv, graphml, mot, vg150 or label-studio (default: by OUT's suffix)",
     )
     add = parser.add_argument_group("classes").add_argument
     add(
@@ -189,7 +189,7 @@ def convert(args: argparse.Namespace) -> int:
     to_folder = dividing or os.path.isdir(out) or args.out.endswith(("/", os.sep))  # noqa: PTH112
     to = args.to or ("graphs" if to_folder else _format_of(out))
     chosen = writer(to)  # a wrong name is refused before a long read
-    if to_folder and to in ("label-studio", "graphml"):
+    if to_folder and to in ("label-studio", "graphml", "mot"):
         raise ConfigError(f"Graphs in the format {to} go in one file. Name one, without splitting.")
     if not dividing and (args.group_by or args.group_key):
         raise ConfigError("Groups matter only in a split. Add --val-fraction or --test-fraction.")

@@ -12,7 +12,7 @@ from typing import Any
 
 from sgg.evaluation.api import DETECTION, Scorer, UnknownNames
 from sgg.evaluation.inputs import as_predictions
-from sgg.evaluation.rules import DEFAULT_KS, Rules
+from sgg.evaluation.rules import DEFAULT_KS, TRACKING, Rules
 from sgg.formats import catalog
 from sgg.formats.api import GraphSource, read
 from sgg.formats.base import SPLITS, TEST_SIZE, VG_VAL_IMAGES
@@ -154,14 +154,17 @@ def positive(text: str) -> int:
 DATA_HELP = "the ground truth: a file in any known format, or a catalog name"
 
 
-def add_scoring_arguments(parser: argparse.ArgumentParser, formats: Sequence[str]) -> None:
+def add_scoring_arguments(
+    parser: argparse.ArgumentParser, formats: Sequence[str], *, tracking: bool = False
+) -> None:
     add = parser.add_argument_group("what is measured").add_argument
     add(
         "--protocol",
         required=True,
         type=str.lower,
-        choices=[*map(str, Protocol), DETECTION],
-        help=f"what the model was given; {DETECTION} scores objects alone",
+        choices=[*map(str, Protocol), DETECTION, *[TRACKING] * tracking],
+        help=f"what the model was given; {DETECTION} scores objects alone"
+        + f", and {TRACKING} a video's tracks and events" * tracking,
     )
     add(
         "--rules",
@@ -200,6 +203,8 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, formats: Sequence[str
         help="what a predicted name outside the vocabulary counts as (default: error)",
     )
     add("--no-map", action="store_true", help="leave out the objects' mAP50")
+    if tracking:
+        add("--labels", nargs="+", metavar="NAME", help=f"in {TRACKING}, score only these labels")
 
     add_reading_arguments(parser).add_argument(
         "--pred-encoding", metavar="ENCODING", help="of the predictions (default: --encoding)"
@@ -218,16 +223,22 @@ def add_scoring_arguments(parser: argparse.ArgumentParser, formats: Sequence[str
     )
 
 
-def open_scorer(args: argparse.Namespace, *predictions: GraphSource) -> Scorer:
-    """Return a scorer of the ground truth DATA, with the scoring options of the command line."""
-    if args.no_map and args.protocol == DETECTION:
-        raise ConfigError(f"--protocol {DETECTION} measures only mAP50. Leave --no-map out.")
+def open_truth(args: argparse.Namespace) -> GraphSource:
+    """Open the ground truth DATA, or its one chosen split."""
     # The ground truth is in pixels, whatever frame the predictions are in.
     truth = _open_graphs(args, args.data, args.split, box_frame=None)
     if truth.splits and truth.options.split is None and len(truth.splits) > 1:
         raise ConfigError(
             f"{args.data} holds the splits {', '.join(truth.splits)}. Choose one with --split."
         )
+    return truth
+
+
+def open_scorer(args: argparse.Namespace, *predictions: GraphSource) -> Scorer:
+    """Return a scorer of the ground truth DATA, with the scoring options of the command line."""
+    if args.no_map and args.protocol == DETECTION:
+        raise ConfigError(f"--protocol {DETECTION} measures only mAP50. Leave --no-map out.")
+    truth = open_truth(args)
     train, zero_shot = None, args.zero_shot
     if args.train:
         train = _open_graphs(args, args.train, None, box_frame=None)

@@ -1,4 +1,4 @@
-"""`sgg score`: the recall metrics of saved predictions, and a breakdown of the misses."""
+"""`sgg score`: the metrics of saved predictions or tracks, and a breakdown of the misses."""
 
 import argparse
 import json
@@ -9,16 +9,20 @@ from sgg.cli.options import (
     add_scoring_arguments,
     open_predictions,
     open_scorer,
+    open_truth,
     output_path,
     print_notes,
+    read_renames,
+    warn_of_unused_options,
 )
-from sgg.evaluation.api import DETECTION
+from sgg.evaluation.api import DETECTION, UnknownNames, score
 from sgg.evaluation.evaluator import Scores
-from sgg.evaluation.reporting import score_tables
+from sgg.evaluation.inputs import as_predictions
+from sgg.evaluation.reporting import score_tables, tracking
 from sgg.evaluation.reporting.render import STYLES, Table
 from sgg.evaluation.reporting.text import notes, original_report
 from sgg.evaluation.reporting.worst_images import WorstImages
-from sgg.evaluation.rules import Rules
+from sgg.evaluation.rules import DEFAULT_KS, TRACKING, Rules
 from sgg.structures.errors import ConfigError
 
 logger = logging.getLogger(__name__)
@@ -31,12 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "predictions",
         metavar="PRED",
-        help="a graph file, eval_results.pytorch or custom_prediction.json",
+        help="a graph file, eval_results.pytorch, custom_prediction.json or MOTChallenge's text",
     )
-    add_scoring_arguments(parser, [*STYLES, "original"])
+    add_scoring_arguments(parser, [*STYLES, "original"], tracking=True)
     details = parser.add_argument_group("details")
     details.add_argument(
-        "--table", choices=["scores", *score_tables.DETAILS], help="print only this table"
+        "--table", choices=["scores", *score_tables.DETAILS, "videos"], help="print only this table"
     )
     details.add_argument(
         "--report", type=output_path, metavar="FILE.html", help="also write one self-contained page"
@@ -45,6 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _check(args)
+    if args.protocol == TRACKING:
+        return _score_tracks(args)
     predictions = open_predictions(args, args.predictions)
     worst = WorstImages(WORST_IMAGES)
     scorer = open_scorer(args, predictions)
@@ -73,7 +79,58 @@ def _print(args: argparse.Namespace, scores: Scores) -> None:
     print_notes(args, notes(scores))
 
 
+def _score_tracks(args: argparse.Namespace) -> int:
+    truth, predictions = open_truth(args), open_predictions(args, args.predictions)
+    with as_predictions():
+        _ = predictions.format_name  # an unreadable file is refused before the long work
+    warn_of_unused_options(args, truth, predictions)
+    options = {"iou_threshold": args.iou, "labels": args.labels, "rename": read_renames(args)}
+    scores = score(truth, predictions, TRACKING, **options)
+    if args.json:
+        print(json.dumps(scores.to_dict(), indent=1))
+    else:
+        print("\n\n".join(map(STYLES[args.format], _tracking_tables(args, scores))))
+    print_notes(args, tracking.notes(scores))
+    return 0
+
+
+def _tracking_tables(args: argparse.Namespace, scores: Scores) -> list[Table]:
+    if args.table == "predicates":
+        if "true_events" not in scores:
+            raise ConfigError(f"{args.data}: has no relations to list. Leave --table out.")
+        return [tracking.predicates(scores)]
+    if args.table == "videos":
+        return [tracking.videos(scores, args.metrics)]
+    if args.format != "text":
+        return [tracking.one_row(scores, args.predictions, args.metrics)]
+    tables = [tracking.overview(scores, args.metrics)]
+    if args.table is None and len(scores["videos"]) > 1:
+        tables.append(tracking.videos(scores, args.metrics))
+    return tables
+
+
+def _check_tracking(args: argparse.Namespace) -> None:
+    """Refuse an option that is only for tracking, or only for the other protocols."""
+    if args.protocol != TRACKING:
+        given = {"--labels": args.labels, "--table videos": args.table == "videos"}
+    else:
+        given = {
+            "--rules": args.rules != Rules.VG150,
+            "--k": args.k != [DEFAULT_KS],
+            "--train": args.train,
+            "--zero-shot": args.zero_shot,
+            "--unknown-names": args.unknown_names != UnknownNames.ERROR,
+            "--no-map": args.no_map,
+            "--report": args.report,
+            "--format original": args.format == "original",
+            f"--table {args.table}": args.table not in (None, "scores", "predicates", "videos"),
+        }
+    for flag in filter(given.get, given):
+        raise ConfigError(f"{flag} does not apply to --protocol {args.protocol}. Leave it out.")
+
+
 def _check(args: argparse.Namespace) -> None:
+    _check_tracking(args)
     if args.protocol == DETECTION and (args.report or args.table in score_tables.DETAILS):
         raise ConfigError(
             f"--report and --table describe relations, which --protocol {DETECTION} ignores. "

@@ -22,7 +22,7 @@ from sgg.evaluation.inputs import (
     repeated_id,
 )
 from sgg.evaluation.matching import OPEN_IMAGES_TRIPLETS, Matches
-from sgg.evaluation.rules import DEFAULT_KS, Rules
+from sgg.evaluation.rules import DEFAULT_KS, TRACKING, Rules
 from sgg.evaluation.zero_shot import ZeroShot, read_zero_shot
 from sgg.formats.api import GraphSource
 from sgg.formats.base import ReadOptions
@@ -53,14 +53,15 @@ class UnknownNames(StrEnum):
 
 
 def score(truth: Graphs, predictions: Graphs, protocol: str, **options: Any) -> Scores:
-    """Score predictions against the ground truth. Images are joined by id.
+    """Score predictions against the ground truth. Images are joined by id, and videos by frame.
 
     Args:
         truth: a path, what `sgg.read` returns, its table, or any iterable of graphs.
         predictions: likewise. They may come in any order, and are read once.
-        protocol: "predcls", "sgcls", "sgdet", or "detection" for objects alone.
+        protocol: "predcls", "sgcls", "sgdet", "detection" for objects alone, or "tracking".
         **options: those of `Scorer`: `rules`, `ks`, `train`, `zero_shot`, `vocabulary`,
             `iou_threshold`, `without`, `test_size`, `rename`, `unknown_names` and
+            `pred_encoding`. "tracking" takes `iou_threshold`, `labels`, `rename` and
             `pred_encoding`.
 
     Returns:
@@ -71,6 +72,10 @@ def score(truth: Graphs, predictions: Graphs, protocol: str, **options: Any) -> 
         DataError: a file is malformed, an id is unknown or repeated, a name is outside a declared
             vocabulary, or the ground truth has no relations.
     """
+    if protocol == TRACKING:
+        from sgg.evaluation.tracking.api import score_tracks  # SciPy is slow to import
+
+        return score_tracks(truth, predictions, **options)
     return Scorer(truth, protocol, **options).run(predictions).compute()
 
 
@@ -114,7 +119,8 @@ class Scorer:
         unknown_names: str = UnknownNames.ERROR,
         pred_encoding: str | None = None,
     ) -> None:
-        self._protocol = None if protocol == DETECTION else _chosen(Protocol, protocol, DETECTION)
+        others = DETECTION, TRACKING
+        self._protocol = None if protocol == DETECTION else _chosen(Protocol, protocol, *others)
         self._reading = {"test_size": test_size, "encoding": pred_encoding}
         self._renames = {clean_name(old): clean_name(new) for old, new in (rename or {}).items()}
         self._refuses_names = _chosen(UnknownNames, unknown_names) is UnknownNames.ERROR

@@ -12,6 +12,7 @@ from sgg.structures.vocabulary import Vocabulary
 DEFAULT_KS = (20, 50, 100)
 OPEN_IMAGES_K = 50  # of the recall in its weighted score
 LARGEST_K = 10**9
+TRACKING = "tracking"  # the protocol for videos
 
 
 class Rules(StrEnum):

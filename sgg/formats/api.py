@@ -83,7 +83,7 @@ def write(
         graphs: any iterable. If it is a reader or a table whose source declares a vocabulary, a
             graph file gets NAME.vocabulary.json beside it.
         to: the name of a writable format. By default the suffix tells it, and one that no format
-            has gives a graph file and a warning.
+            has gives a graph file and a warning, as does .txt.
         vocabulary: the names to declare, for graphs that have left their reader, as a list has.
 
     Raises:
@@ -95,23 +95,28 @@ def write(
         vocabulary = vocabulary or graphs.options.vocabulary
     if vocabulary:
         graphs = GraphTable.of_graphs(graphs, vocabulary)
-    if not (to := to or format_of_suffix(Path(path))):
-        logger.warning("%s: will hold JSON Lines, whatever its name says. End it in .jsonl.", path)
+    if not to and (to := format_of_suffix(Path(path))) in (None, "mot"):
+        # Programs have written graph files named .txt, which MOTChallenge's rows would cut down.
+        other = ", or give to='mot' for MOTChallenge's rows" if to else ""
+        logger.warning(
+            "%s: will hold JSON Lines, whatever its name says. End it in .jsonl%s.", path, other
+        )
+        to = None
     writer(to or "graphs").write(Path(path), {"train": graphs}, getattr(graphs, "vocabulary", None))
 
 
 def format_of_suffix(path: Path) -> str | None:
     """Return the format that an output's name asks for; a graph file if it has no suffix."""
     name = path.name.lower().removesuffix(".gz")
-    named = (
-        format_name for suffix, format_name in known_suffixes().items() if name.endswith(suffix)
-    )
+    suffixes = known_suffixes()
+    named = (suffixes[end] for end in sorted(suffixes, key=len, reverse=True) if name.endswith(end))
     return next(named, None if Path(name).suffix else "graphs")
 
 
 def known_suffixes() -> dict[str, str]:
     """Return the writable format of each suffix that has one."""
-    return {suffix: name for name in FORMATS for suffix in getattr(FORMATS[name], "suffixes", ())}
+    names = sorted(FORMATS, key=lambda name: FORMATS[name].priority)  # the last one wins
+    return {suffix: name for name in names for suffix in getattr(FORMATS[name], "suffixes", ())}
 
 
 def writer(name: str) -> WritableFormat:

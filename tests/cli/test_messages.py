@@ -39,6 +39,7 @@ SHOWN_BY = {
     "cli/options": ("score", "compare"),
     "data/tools/fetching": ("fetch",),
     "data/tools/": ("data convert",),
+    "evaluation/tracking/": ("score",),
     "evaluation/": ("score", "compare"),
     "experiments/": ("table",),
     "inference/": ("predict",),

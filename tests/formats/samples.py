@@ -417,6 +417,19 @@ def user_vg150(folder, **changes):
     return folder / "VG-SGG.h5"
 
 
+def mot_sequence(folder):
+    """As MOT17 has it: track after track, with a flag, a class and a visibility."""
+    info = ["[Sequence]", "imDir=images", "frameRate=5", "seqLength=4", "imWidth=64", "imHeight=48"]
+    save_lines(folder / "seqinfo.ini", info)
+    rows = ["1,1,4,8,10,20,1,1,1", "3,1,6,8,10,20,1,1,0.5", "1,2,30,8,10,20,0,7,0.25"]
+    return save_lines(folder / "gt/gt.txt", rows)
+
+
+def mot_results(folder):
+    rows = ["1,7,4.5,8,10,20.25,0.75", "1,12,30,-8,10,20,0.5", "3,7,6,8,10,20,1"]
+    return save_lines(folder / "walk.txt", [f"{row},-1,-1,-1" for row in rows])
+
+
 def split_folder(folder):
     for split, image_id in (("train", "7"), ("test", "9")):
         line = record(image_id, **SCENES[image_id], image=f"images/{image_id}.jpg")

@@ -19,14 +19,17 @@ from tests.formats.samples import PREDICTIONS, WRITERS, expected_facts, facts, w
 
 every_format = pytest.mark.parametrize("writer", WRITERS, ids=lambda writer: writer.__name__)
 
+PLAIN_TEXT = (".csv", ".txt", ".ini")
+
 
 def text_files(folder):
-    return sorted(path for path in folder.iterdir() if path.suffix in (".json", ".jsonl", ".csv"))
+    files = (*folder.iterdir(), *folder.glob("gt/*"))
+    return sorted(path for path in files if path.suffix in (".json", ".jsonl", *PLAIN_TEXT))
 
 
 def test_every_format_of_annotations_has_a_sample():
     predictions = {"eval-results", "custom-prediction", "coco-results", "sgbench"}
-    assert set(FORMATS) - predictions - {"graphml"} == set(WRITERS.values())
+    assert set(FORMATS) - predictions - {"graphml", "mot"} == set(WRITERS.values())
 
 
 @every_format
@@ -167,6 +170,7 @@ def coco_with_crowds(folder):
 
 # With the options to read them.
 OTHER_FORMS = {vlm_replies: {"box_frame": 1000}, label_studio_shapes: {}, coco_with_crowds: {}}
+OTHER_FORMS |= {samples.mot_sequence: {}, samples.mot_results: {}}
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -180,7 +184,7 @@ def test_fuzzed_files_are_read_or_refused_by_name(writer, rounds, tmp_path):
     for _ in range(rounds):
         file = draw.choice(text_files(tmp_path))
         original = file.read_bytes()
-        file.write_bytes(mutated(original, file.suffix != ".csv", draw))
+        file.write_bytes(mutated(original, file.suffix not in PLAIN_TEXT, draw))
         try:
             for graph in sgg.read(path, **options).table():
                 encode_line(graph, tmp_path)

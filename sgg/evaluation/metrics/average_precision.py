@@ -42,9 +42,13 @@ class PrecisionCurve:
     correct: Mask
 
     def precisions(self) -> NDArray[np.float64]:
-        """Return, for each true positive, the highest precision at its recall or beyond."""
-        places = np.flatnonzero(self.correct) + 1
-        return np.maximum.accumulate((np.arange(1, len(places) + 1) / places)[::-1])[::-1]
+        return interpolated_precisions(self.correct)
+
+
+def interpolated_precisions(correct: Mask) -> NDArray[np.float64]:
+    """Return, for each true positive, the highest precision at its recall or beyond."""
+    places = np.flatnonzero(correct) + 1
+    return np.maximum.accumulate((np.arange(1, len(places) + 1) / places)[::-1])[::-1]
 
 
 class ScoredPredictions:

@@ -13,7 +13,7 @@ from sgg.structures.vocabulary import Vocabulary
 @FORMATS.register("folder")
 class SplitFolder(Format):
     def recognises(self, source: Source) -> bool:
-        return source.path.is_dir()
+        return source.path.is_dir() and bool(split_files(source.path))
 
     def splits(self, source: Source) -> tuple[str, ...]:
         return tuple(split_files(source.path))
