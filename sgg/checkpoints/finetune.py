@@ -104,7 +104,7 @@ def resolve_init_weights(config: Config, *, has_attributes: bool = False) -> Ini
             _warn_of_random_backbone(model)
         return InitWeights(config)
 
-    checkpoint, expected = _read(source, config)
+    checkpoint, expected = read_init_weights(source, config)
     keeps_attributes = has_attributes and _ATTRIBUTE_ON not in config.overrides
     if expected and not (model.ATTRIBUTE_ON or keeps_attributes):
         expected = expected | {_ATTRIBUTE_ON: False}
@@ -347,7 +347,7 @@ def _known_vectors(
     return {}
 
 
-def _read(source: str, config: Config) -> tuple[Checkpoint, Settings | None]:
+def read_init_weights(source: str, config: Config) -> tuple[Checkpoint, Settings | None]:
     """Return the weights, and the settings that they expect."""
     if source.startswith(imagenet.HUB):
         repo = source.removeprefix(imagenet.HUB)

@@ -1,5 +1,5 @@
 # Every setting that has an effect, as `KEY: default  # [role] meaning`. See roles.py for the roles.
-TASK: ""  # [model] what `sgg train` trains: detection or relation; by default what MODEL.RELATION_ON implies
+TASK: ""  # [model] what `sgg train` trains: detection, relation or reid; by default what MODEL.RELATION_ON implies
 SEED: 0  # [training] seeds initialisation, data order, augmentation, sampling and dropout
 DTYPE: float32  # [model] float32 (TF32 off), float16 (autocast on a GPU) or bfloat16
 OUTPUT_DIR: .  # [runtime] the run folder
@@ -10,6 +10,7 @@ DATASETS:
   TRAIN: []  # [data] catalog names, or paths in any known format
   VAL: []  # [data] validated on during training
   TEST: []  # [data] tested on after training, and by `sgg test`
+  UNLABELLED: []  # [data] in re-identification, crops that train the exemplar memory, whatever identities they have
   TO_TEST: null  # [data] train, val or test: the list that the test tools use
   HOLD_OUT: 0.0  # [data] when TEST is empty, this share of TRAIN is tested on and not trained on
   IMAGES: ""  # [data] the folder of images, if it is not where the annotations say
@@ -190,6 +191,33 @@ SOLVER:
   KEEP_CHECKPOINTS: 3  # [runtime] numbered checkpoints to keep; 0 keeps all
   UPDATE_SCHEDULE_DURING_LOAD: false  # [training] lets a resumed run take changed SOLVER settings
   TIMEOUT_MINUTES: 30.0  # [runtime] how long a training step waits for the other processes
+
+REID:  # re-identification
+  CROP_HEIGHT: 128  # [model] crops are resized to this many rows
+  CROP_WIDTH: 64  # [model] and to this many columns
+  LAST_STRIDE: 1  # [model] of the ResNet's last stage, 1 or 2
+  PROJECTION: 0  # [model] the width of a linear layer after pooling, and so of an embedding; 0 is no such layer
+  HEAD_LR_FACTOR: 1.0  # [training] multiplies the learning rate of the layers after the ResNet
+  CROPS_PER_IDENTITY: 4  # [training] K, in a batch of P identities with K crops each
+  MAX_SHIFT: 5  # [training] a training crop moves by up to this many pixels along each axis
+  ERASE_PROB_TRAIN: 0.5  # [training] the share of training crops in which a rectangle is erased
+  CLASSIFIER: linear  # [training] gives the identity loss: linear, or partial_fc for very many identities
+  LABEL_SMOOTHING: 0.1  # [training] of the linear classifier's targets
+  TRIPLET_MARGIN: 0.3  # [training] of the batch-hard triplet loss
+  TRIPLET_WEIGHT: 1.0  # [training] multiplies that loss; 0 leaves it out
+  TRIPLET_NORMALISED: false  # [training] true takes it of the unit embeddings, and not of the features before the last norm
+  TIME_WINDOW: 0.0  # [testing] a track's crops less than this many seconds apart do not count as matches
+  PARTIAL_FC:
+    SAMPLE_RATE: 0.1  # [training] the share of the centres that a step uses and updates
+    SCALE: 64.0  # [training] multiplies the cosines
+    MARGIN: 0.4  # [training] is taken from the true centre's cosine (CosFace)
+    ANGULAR: false  # [training] true adds the margin to the angle instead (ArcFace)
+  MEMORY:
+    LOSS_FRACTION: 0.3  # [training] the memory's share of the loss, beside labelled crops
+    TEMPERATURE: 0.05  # [training] divides the cosines
+    MOMENTUM_PER_EPOCH: 0.01  # [training] times the epoch, the share of a row that an update keeps, up to 0.6
+    NEIGHBOURS: 6  # [training] this many of a crop's nearest rows are its targets too
+    NEIGHBOURS_FROM_EPOCH: 5  # [training] the first epoch in which they are, counted from 0
 
 TEST:
   IMS_PER_BATCH: 8  # [runtime] of all processes together

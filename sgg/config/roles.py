@@ -91,6 +91,7 @@ FIXED_BY_WEIGHTS = select_keys(
     *("INPUT.PIXEL_*", "INPUT.TO_BGR255", "MODEL.DETECTOR.NAME", "MODEL.ATTRIBUTE_ON"),
     *("*.CONV_BODY", "*.BACKBONE.NORM", "*.RESNETS.*", "*.VGG.*", "*.GROUP_NORM.*", "*.FPN.*"),
     *("*.ANCHOR_STRIDE", "*.POOLER_*", "*.BBOX_REG_WEIGHTS", "*.USE_BINARY_LOSS"),
+    *("REID.LAST_STRIDE", "REID.PROJECTION"),
 )
 
 # The detector keys that an external detector reads too. The others are Faster R-CNN's alone.
@@ -107,6 +108,7 @@ NOT_IN_PREDICT_RUN = select_keys("runtime", "data", "predict", "SOLVER.*", "GLOV
     "TEST.SAVE_PREDICTIONS",
     "TEST.RELATION.PAIRS_PER_CHUNK",
 }
+NOT_IN_PREDICT_RUN |= select_keys("REID.*")
 
 
 def resumable_keys(settings: Settings) -> Keys:

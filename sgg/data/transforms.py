@@ -1,4 +1,4 @@
-"""Resizing, normalising and augmenting photos."""
+"""Resizing, normalising and augmenting photos and crops."""
 
 import math
 from dataclasses import dataclass
@@ -6,11 +6,16 @@ from functools import partial
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageEnhance
 from torch import Tensor
 
 from sgg.structures.batch import Size
-from sgg.structures.boxes import resized_size
+from sgg.structures.boxes import clip, resized_size
+
+_ERASED_AREA = (0.02, 0.33)  # as a share of the crop
+_ERASED_ASPECT = 3.3  # at most
+_ERASED_COLOUR = (124, 116, 104)  # the mean of ImageNet
 
 
 @dataclass(frozen=True)
@@ -82,3 +87,35 @@ def _turn_hue(turns: float, photo: Image.Image) -> Image.Image:
     hue, *rest = photo.convert("HSV").split()
     turned = hue.point([(value + int(turns * 255)) % 256 for value in range(256)])
     return Image.merge("HSV", (turned, *rest)).convert("RGB")
+
+
+def cut_crop(photo: Image.Image, box: ArrayLike | None, size: Size) -> Image.Image:
+    """Return the part of a box that is in the photo, or else all the photo, resized to `size`."""
+    if box is not None:
+        x1, y1, x2, y2 = clip(np.asarray(box, np.float32), *photo.size).round().astype(int).tolist()
+        photo = photo.crop((x1, y1, max(x1, x2) + 1, max(y1, y2) + 1))
+    return photo.resize(size, Image.Resampling.BILINEAR)
+
+
+@dataclass(frozen=True)
+class CropAugmentation:
+    """Jitter and flips, then a shift, then random erasing (Zhong et al., 2020)."""
+
+    common: Augmentation
+    max_shift: int  # in pixels
+    erase: float  # the probability
+
+    def __call__(self, crop: Image.Image, random: np.random.Generator) -> NDArray[np.uint8]:
+        """Return the (H, W, 3) bytes of an augmented RGB crop."""
+        crop = self.common.jitter(crop, random)
+        (width, height), (mirrored, upside_down) = crop.size, self.common.flips(random)
+        x, y = random.integers(-self.max_shift, self.max_shift + 1, 2).tolist()
+        pixels = np.array(crop.crop((x, y, x + width, y + height)))  # which pads with black
+        if random.random() < self.erase:
+            area = random.uniform(*_ERASED_AREA) * width * height
+            aspect = _ERASED_ASPECT ** random.uniform(-1, 1)
+            rows = min(round(math.sqrt(area * aspect)), height)
+            columns = min(round(math.sqrt(area / aspect)), width)
+            top, left = random.integers((height - rows + 1, width - columns + 1))
+            pixels[top : top + rows, left : left + columns] = _ERASED_COLOUR
+        return pixels[:: -1 if upside_down else 1, :: -1 if mirrored else 1]

@@ -90,11 +90,10 @@ def _attribute_loss(head: Section) -> AttributeLoss:
     )
 
 
-def _backbone(model: Section) -> PyramidBackbone | VGGBackbone:
-    if model.BACKBONE.CONV_BODY == VGG:
-        return VGGBackbone(model.VGG.VGG16_OUT_CHANNELS)
+def resnet_shape(model: Section) -> ResNetShape:
+    """Return the ResNet that the `MODEL` settings describe."""
     resnets = model.RESNETS
-    shape = ResNetShape(
+    return ResNetShape(
         depth=int(model.BACKBONE.CONV_BODY.split("-")[1]),
         stem_channels=resnets.STEM_OUT_CHANNELS,
         out_channels=resnets.RES2_OUT_CHANNELS,
@@ -102,6 +101,12 @@ def _backbone(model: Section) -> PyramidBackbone | VGGBackbone:
         width_per_group=resnets.WIDTH_PER_GROUP,
         stride_in_1x1=resnets.STRIDE_IN_1X1,
     )
+
+
+def _backbone(model: Section) -> PyramidBackbone | VGGBackbone:
+    if model.BACKBONE.CONV_BODY == VGG:
+        return VGGBackbone(model.VGG.VGG16_OUT_CHANNELS)
+    resnets, shape = model.RESNETS, resnet_shape(model)
     if model.BACKBONE.NORM == "group":
         norm = model.GROUP_NORM
         body = ResNet(shape, partial(group_norm, groups=norm.NUM_GROUPS, epsilon=norm.EPSILON))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from sgg.config.build.detector import is_external
 from sgg.config.build.heads import protocol_of, unread_head_keys
+from sgg.config.build.reid import REID
 from sgg.config.load import Config
 from sgg.config.roles import Keys, select_keys
 from sgg.config.schema import DEFAULTS, HEAD
@@ -14,6 +15,11 @@ logger = logging.getLogger(__name__)
 
 _FASTER_RCNN = select_keys(
     *("MODEL.BACKBONE.*", "MODEL.RESNETS.*", "MODEL.VGG.*", "MODEL.FPN.*", "MODEL.RPN.*")
+)
+_OF_REID = select_keys("REID.*", "DATASETS.UNLABELLED")
+_OF_SCENE_GRAPHS = select_keys(
+    *("MODEL.R[OP]*", "MODEL.DETECTOR.*", "*_DETECTOR_CKPT", "INPUT.M*_SIZE_*", "CACHE.*"),
+    *("*.BACKBONE.NORM", "*.FREEZE_CONV_BODY_AT", "TEST.RELATION.*", "TEST.CUSTUM_*"),
 )
 # A config file sets keys for every head, so only these choices count as a request in one.
 _CHOICES = select_keys(f"{HEAD}.CAUSAL.FUSION_TYPE", f"{HEAD}.CAUSAL.CONTEXT_LAYER")
@@ -29,6 +35,12 @@ def warn_of_unused_settings(config: Config) -> None:
 
 
 def _unused(config: Config) -> Iterator[tuple[Keys, str]]:
+    if config.TASK == REID:
+        yield _OF_SCENE_GRAPHS, "the task is re-identification"
+        if config.REID.CLASSIFIER == "linear":
+            yield select_keys("REID.PARTIAL_FC.*"), "REID.CLASSIFIER is linear"
+        return
+    yield _OF_REID, "TASK is not reid"
     protocol, head = protocol_of(config), config.MODEL.ROI_RELATION_HEAD.PREDICTOR
     if protocol:
         yield unread_head_keys(config), f"the head {head} does not read that"

@@ -1,0 +1,1 @@
+"""Re-identification: the embedder, and the losses that train it."""
