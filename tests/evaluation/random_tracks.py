@@ -10,7 +10,9 @@ def random_rows(random, frames, tracks, *, classes=False):
     """
     truth, found, next_id = [], [], tracks + 1
     blind = random.random((2, frames + 1)) < 0.05  # frames that are empty on one side
-    grid = random.choice([1, 10, 1 / 8])  # a coarse one gives ties, and IoUs on a threshold
+    # A coarse grid gives ties, and IoUs on a threshold. TrackEval settles a tie between a
+    # distractor and another box by the order of the file's rows, which graphs do not keep.
+    grid = random.choice([1, 1 / 8] if classes else [1, 10, 1 / 8])
     for track in range(1, tracks + 1):
         first = random.integers(1, frames + 1)
         box = np.r_[random.uniform(0, 150, 2), random.uniform(30, 90, 2)]
