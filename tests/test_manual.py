@@ -47,6 +47,9 @@ def readers_files(tmp_path_factory):
         shutil.copy(truth, folder / f"{name}.jsonl")
     sgg.write(coco := folder / "_annotations.coco.json", sgg.read(truth))
     (folder / "results.json").write_text(json.dumps(json.loads(coco.read_bytes())["annotations"]))
+    (folder / "gt.txt").write_text("1,1,5,5,20,40,1\n2,1,7,5,20,40,1\n")
+    sgg.write(folder / "tracks.jsonl", sgg.read(folder / "gt.txt"))
+    sgg.write(folder / "tracks.txt", sgg.read(folder / "gt.txt"), to="mot")
     for name in ("photo.jpg", "photos/0.jpg", "new-photos/0.jpg"):
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copy(folder / "scenes/0.jpg", folder / name)

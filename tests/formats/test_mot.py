@@ -58,6 +58,7 @@ RESAVINGS = {
     "a tracker's own classes": lambda text: text.replace(",-1,-1,-1", ",2,0"),
     "official header": with_header("frame,id,bb_left,bb_top,bb_width,bb_height,conf,x,y,z"),
     "title and header": with_header("Results\n# Frame,Track ID,x,y,w,h,score,a,b,c"),
+    "title": with_header("Tracks of Monday\nsep=,"),
     "comment": with_header("# made by a tracker, version 2"),
 }
 
@@ -71,8 +72,11 @@ def test_files_read_the_same_however_they_were_saved(name, tmp_path):
 
 
 def test_a_header_gives_the_order_of_the_columns(tmp_path):
-    path = save_lines(tmp_path / "a.csv", ["id,frame,w,h,x,y", "5,1,10,20,1,2"])
+    path = save_lines(tmp_path / "a.csv", ["id,frame,w,h,x,y,top,left", "5,1,10,20,7,7,2,1"])
     assert facts(sgg.read(path)) == [(0, ("5",), [[1, 2, 11, 22]], None)]
+    save_lines(path, ["# frame,id,x1,y1,x2,y2", "1,5,1,2,11,22"])
+    with pytest.raises(DataError, match=r"line 1: is a header that does not name .* width"):
+        list(sgg.read(path))
 
 
 def test_a_sequence_has_photos_times_and_ignored_regions(tmp_path):
@@ -90,13 +94,14 @@ def test_photos_count_from_1(tmp_path):
     assert next(iter(sgg.read(mot_sequence(tmp_path)))).image == tmp_path / "images/000001.jpg"
 
 
-def test_a_folder_holds_several_videos(tmp_path):
+def test_a_folder_holds_several_videos(tmp_path, caplog):
     for name in "ab":
         mot_sequence(tmp_path / "train" / name)
     assert [graph.video for graph in sgg.read(tmp_path / "train")] == [*"aaaabbbb"]
     mot_results(tmp_path / "results")
     (tmp_path / "results/nobody.txt").touch()
     assert facts(sgg.read(tmp_path / "results")) == [(0, None, [], None), *RESULTS]
+    assert "nobody.txt: line 1: has no rows" in caplog.text
     (tmp_path / "results/notes.txt").write_text("Run on Monday.")
     with pytest.raises(DataError, match=r"notes\.txt: has no rows"):
         list(sgg.read(tmp_path / "results"))

@@ -19,7 +19,14 @@ from sgg.formats.base import FORMATS, Contents, Source
 from sgg.formats.graph_builder import from_corner_and_size
 from sgg.formats.image_files import PhotoFinder
 from sgg.formats.records import ImageRecord, ObjectRecord, clean_name, to_graph
-from sgg.formats.spreadsheet import CsvHeader, decimal_mark, find_header, parse_number, rows_below
+from sgg.formats.spreadsheet import (
+    CsvHeader,
+    decimal_mark,
+    find_header,
+    heading_key,
+    parse_number,
+    rows_below,
+)
 from sgg.formats.writing import OneFileFormat
 from sgg.io.text import read_text
 from sgg.structures.errors import DataError
@@ -152,9 +159,10 @@ def _layout(source: Source) -> _Layout | None:
 
 
 def _named(keys: Iterable[str]) -> dict[str, int]:
-    """Return the first position of each column. A later `x` or `y` is the position in the world."""
+    """Return the position of each column that these headings name."""
     positions: dict[str, int] = {}
-    for position, key in enumerate(keys):
+    # Beside another name for the box's corner, or after one, x and y are the position in the world.
+    for position, key in sorted(enumerate(keys), key=lambda heading: heading[1] in ("x", "y")):
         for name, pattern in _HEADINGS.items():
             if re.fullmatch(pattern, key):
                 positions.setdefault(name, position)
@@ -173,20 +181,36 @@ def _numeric_cells(line: str) -> tuple[str, int] | None:
 
 def _rows(source: Source) -> list[_Row]:
     """Return the file's valid rows in the order of their frames, and report the others."""
-    if not source.head and not source.is_binary:
-        return []
-    if (layout := _layout(source)) is None:
+    rows: list[_Row] = []
+    if layout := _layout(source):
+        for place, cells in rows_below(layout.header, layout.columns, source):
+            try:
+                if _is_remark(cells, is_above=not rows):
+                    source.count("titles and comments")
+                else:
+                    rows.append(_row(cells, layout.decimal, place))
+            except ValueError as error:
+                source.fault("malformed", place, str(error))
+    elif source.head or source.is_binary:
         raise DataError(f"{source.path}: has no rows of tracks. Move it out of the folder.")
-    rows = []
-    for place, cells in rows_below(layout.header, layout.columns, source):
-        if cells["frame"].startswith("#"):
-            source.count("comment lines")
-            continue
-        try:
-            rows.append(_row(cells, layout.decimal, place))
-        except ValueError as error:
-            source.fault("malformed", place, str(error))
+    if not (rows or source.faults):
+        message = "has no rows, so it counts as a video in which nothing was found."
+        source.warn(f"no-rows-in-{source.path.name}", "line 1", message)
     return sorted(rows, key=attrgetter("frame"))
+
+
+def _is_remark(cells: Mapping[str, str], *, is_above: bool) -> bool:
+    """Return whether a line is a comment, or a title above the rows. Other headings are refused."""
+    first = cells["frame"]
+    if first[:1].isdecimal():
+        return False
+    if cells["height"] and re.fullmatch(_HEADINGS["frame"], heading_key(first)):
+        raise ValueError(
+            f"is a header that does not name {', '.join(_REQUIRED[:-1])} and height. "
+            "Give those columns, under those names."
+        )
+    is_text = not any(_NUMERIC.fullmatch(cells[name]) for name in ("frame", "width", "height"))
+    return is_text and (first.startswith("#") or (is_above and not cells["height"]))
 
 
 def _row(cells: Mapping[str, str], decimal: str | None, place: str) -> _Row:
