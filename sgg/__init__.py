@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from sgg.formats.api import write as write
     from sgg.inference.predictor import load as load
     from sgg.structures.errors import SggError as SggError
+    from sgg.structures.events import events_of as events_of
     from sgg.structures.graph import SceneGraph as SceneGraph
     from sgg.visualize.drawing import draw as draw
 else:

@@ -12,7 +12,7 @@ from sgg.cli.main import COMMANDS
 from tests.manual import PUBLIC_MODULES, ROOT
 
 EXPORTS = {
-    "sgg": "SceneGraph SggError draw load read score write",
+    "sgg": "SceneGraph SggError draw events_of load read score write",
     "sgg.plugins": """Contents DEBIAS_METHODS DETECTORS Debias DebiasSetup Detector DetectorSetup
         Encoding FORMATS Feature Format FrequencyBias HEADS HeadSetup METRICS Matches Metric Objects
         PAIR_CODE_WIDTH PairScores Pairs RelationHead Setup Source TrainingImage WritableFormat
@@ -51,7 +51,7 @@ def test_a_graph_keeps_its_fields_and_methods():
 
 
 def test_the_commands():
-    kept = "compare data demo draw env fetch fit predict score table test train"
+    kept = "compare data demo draw env fetch fit predict score table test track train"
     assert sorted(COMMANDS) == kept.split()
 
 

@@ -19,7 +19,8 @@ from sgg.structures.registry import load_plugin
 # Each is a module of this package with `add_arguments(parser)` and `run(args) -> int`.
 # Only the chosen one is imported, so that `sgg --help` and `sgg score` never load torch.
 COMMANDS = {
-    "predict": "predict the scene graphs of images",
+    "predict": "predict the scene graphs of images or videos",
+    "track": "link any detections in the frames of a video into tracks",
     "draw": "draw saved predictions or ground truth, with a page to browse them",
     "train": "train a relation model, or a detector",
     "test": "test a trained model",

@@ -1,10 +1,12 @@
-"""`sgg predict`: predict the scene graphs of images."""
+"""`sgg predict`: predict the scene graphs of images or videos."""
 
 import argparse
 import dataclasses
 import logging
+import os
 import sys
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,9 +22,11 @@ from sgg.cli.options import (
     positive,
     warn_of_unused_options,
 )
+from sgg.cli.video_options import add_video_arguments, check_side_outputs, side_outputs
 from sgg.config.load import make_config, read_overrides, read_shipped_config
 from sgg.formats.api import FORMATS, GraphSource, format_of_suffix
 from sgg.formats.base import Source
+from sgg.formats.builtin.graph_file import GraphFile
 from sgg.formats.catalog import is_catalog_name
 from sgg.formats.table import GraphTable
 from sgg.inference.bulk import BulkRun, Pictures, model_begun_with
@@ -30,13 +34,15 @@ from sgg.inference.inputs import InputList, boxes_of, photos_under
 from sgg.inference.postprocess import PostprocessOptions, Thresholds
 from sgg.inference.predictor import load
 from sgg.inference.verification import BUDGET
+from sgg.inference.video import VideoPipeline, VideoRun
 from sgg.inference.word_lists import read_words
 from sgg.inference.writers.graphs import without_non_utf8_path
 from sgg.io.image_paths import PHOTO_SUFFIXES
+from sgg.io.video import Video, find_videos
 from sgg.models.detectors.external import UNLABELLED
 from sgg.runtime.distributed import join_world
 from sgg.structures.errors import ConfigError, PhotoError, SggError
-from sgg.structures.graph import SceneGraph
+from sgg.structures.graph import Id, SceneGraph
 from sgg.structures.vocabulary import MIN_ATTRIBUTE_SCORE
 from sgg.visualize.drawing import MAX_TRIPLETS
 from sgg.visualize.gallery import PAGE_NAME
@@ -52,11 +58,17 @@ _DETECTOR_THRESHOLDS = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="*", metavar="PATH", help="images, folders, or a graph file")
+    parser.add_argument(
+        "paths", nargs="*", metavar="PATH", help="images, videos, folders, or a graph file"
+    )
     _add_model_arguments(parser.add_argument_group("the model"))
     _add_object_arguments(parser.add_argument_group("your own boxes or detector"))
     _add_output_arguments(parser.add_argument_group("output"))
     _add_postprocess_arguments(parser.add_argument_group("what is kept; a count may be `all`"))
+    add_video_arguments(
+        parser.add_argument_group("video"),
+        "take at most N frames a second (default: all); a folder is then frames at that rate",
+    )
     add_reading_arguments(parser)
 
 
@@ -100,7 +112,7 @@ def _add_output_arguments(group: Any) -> None:
         "--draw",
         type=output_path,
         metavar="DIR",
-        help=f"for pictures, and {PAGE_NAME} to browse them",
+        help=f"for pictures, and {PAGE_NAME} to browse them; or for annotated videos",
     )
     add("--draw-format", type=str.lower, choices=("png", "svg"), default="png")
     add("--draw-top", type=int, default=LISTED, metavar="K", help="triplets per picture")
@@ -171,7 +183,8 @@ def run(args: argparse.Namespace) -> int:
     PostprocessOptions.of(chosen)  # a bad value is refused before the model loads
     names = read_words(args.names, "names", args.encoding) if args.names else ()
     predicates = args.predicates and read_words(args.predicates, "predicates", args.encoding)
-    inputs = _inputs(args)
+    videos = _videos(args)
+    inputs = InputList({}) if videos else _inputs(args)
     pipeline = load(
         args.model or _earlier_model(args),
         device=args.device,
@@ -187,6 +200,11 @@ def run(args: argparse.Namespace) -> int:
     ).pipeline
     options = pipeline.thresholds.selection(chosen, detected=not args.boxes)
     cutoff = _min_shown_score(args, pipeline.thresholds.show_from)
+    listed = partial(_list, top=getattr(args, "top", LISTED), min_score=cutoff)
+    show = listed if sys.stdout.isatty() else _write_line
+    if videos:
+        run = VideoRun(VideoPipeline.of(pipeline, chosen, args.embedder), videos)
+        return _run_on_videos(args, run, show, cutoff)
     pictures = Pictures(args.draw, args.draw_format, args.draw_top, cutoff) if args.draw else None
     is_shown = pictures or (not args.out and sys.stdout.isatty())
     show_from = cutoff if is_shown else 0
@@ -197,13 +215,58 @@ def run(args: argparse.Namespace) -> int:
         elif world.size > 1:
             raise ConfigError("Several processes cannot share standard output. Add --out GRAPHS.")
         else:
-            listed = partial(_list, top=getattr(args, "top", LISTED), min_score=cutoff)
-            failures = job.stream(listed if sys.stdout.isatty() else _write_line)
+            failures = job.stream(show)
     if pictures:
         logger.info("To browse the pictures, open %s", pictures.folder / PAGE_NAME)
     if failures:
         logger.warning("Skipped %d of %d images.", len(failures), len(inputs.photos))
     return 1 if failures else 0
+
+
+def _run_on_videos(
+    args: argparse.Namespace, run: VideoRun, show: Callable[[SceneGraph], None], cutoff: float
+) -> int:
+    videos: dict[Id, Video] = {video.name: video for video in run.videos}
+    check_side_outputs(args, videos)
+    with ExitStack() as stack:
+        if args.out:
+            run.into(args.out, overwrite=args.overwrite)
+            # Read back, since an earlier run may have made some of them.
+            graphs = GraphFile().read(Source(args.out)).graphs if args.draw or args.events else ()
+        else:
+            graphs = stack.enter_context(closing(run.stream()))
+        unshown = None
+        for graph in stack.enter_context(side_outputs(args, graphs, videos, cutoff)):
+            try:
+                if not (args.out or unshown):
+                    show(graph)
+            except BrokenPipeError as error:
+                if not (args.draw or args.events):
+                    raise
+                unshown = error  # the files are still wanted
+    if unshown:
+        raise unshown
+    return 1 if run.damaged else 0
+
+
+def _videos(args: argparse.Namespace) -> list[Video]:
+    """Return the videos and folders of frames that are named; none if the paths are of photos."""
+    videos = find_videos(args.paths, args.fps)
+    for flag, is_given, suits_video, cure in (
+        ("--fps", args.fps is not None, True, ""),
+        ("--events", args.events, True, ""),
+        ("--embedder", args.embedder, True, ""),
+        ("--boxes", args.boxes, False, "To link your own boxes, use `sgg track`."),
+        ("--features", args.features, False, "Leave it out, or name the frames as images."),
+        ("--draw-format", args.draw_format != "png", False, "Leave it out."),
+        ("torchrun", int(os.environ.get("WORLD_SIZE", 1)) > 1, False, "Start one process."),
+    ):
+        if is_given and suits_video != bool(videos):
+            cure = cure or "Name a video, or a folder of frames with its rate as --fps."
+            raise ConfigError(f"{flag} is {'' if suits_video else 'not '}for video. {cure}")
+    for video in videos:
+        video.count()  # a file with no video stream is refused before the model loads
+    return videos
 
 
 def _earlier_model(args: argparse.Namespace) -> str | None:
@@ -226,7 +289,7 @@ def _min_shown_score(args: argparse.Namespace, default: float) -> float:
 
 def _check_arguments(args: argparse.Namespace) -> None:
     if not args.paths and not args.boxes:
-        raise ConfigError("Name an image, a folder or a graph file, or give --boxes.")
+        raise ConfigError("Name an image, a video, a folder or a graph file, or give --boxes.")
     if args.boxes and args.detector:
         raise ConfigError("--boxes and --detector both give the objects. Leave one out.")
     if not 1 <= args.draw_top <= MAX_TRIPLETS:
@@ -262,7 +325,9 @@ def _inputs(args: argparse.Namespace) -> InputList:
     warn_of_unused_options(args, *sources)
     if not photos:
         named = ", ".join(args.paths) or args.boxes
-        raise PhotoError(f"{named}: has no images. Name JPEG, PNG, WebP, TIFF or BMP files.")
+        raise PhotoError(
+            f"{named}: has no images. Name JPEG, PNG, WebP, TIFF or BMP files, or each video."
+        )
     boxes = boxes_of(photos, boxes) if args.paths and boxes is not None else boxes
     return InputList(photos, boxes, table)
 

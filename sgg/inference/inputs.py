@@ -141,6 +141,16 @@ def input_of(photo: Any) -> Input:
     return next(inputs_of([photo]))
 
 
+def frames_of(video: Any) -> Iterable[PhotoLike]:
+    """Return an iterable of frames as it is, and refuse anything else."""
+    if _is_one(video) or not isinstance(video, Iterable):
+        raise PhotoError(
+            f"The video is one {type(video).__name__}. Give a path or an iterable of frames, or "
+            "pass frames one at a time to `tracker().update`."
+        )
+    return video
+
+
 def _without_objects(graph: SceneGraph) -> SceneGraph:
     return replace(SceneGraph.empty(graph.id, graph.image), width=graph.width, height=graph.height)
 

@@ -49,6 +49,7 @@ class ImageResult:
     graph: SceneGraph
     features: Features | None = None
     emptied_by: str | None = None  # the threshold of `PostprocessOptions` that left it no relation
+    embeddings: NDArray[np.float32] | None = None  # each object's appearance, if the model has it
 
 
 @dataclass(eq=False)
@@ -116,6 +117,7 @@ class Pipeline:
         options: PostprocessOptions,
         *,
         features: bool = False,
+        embeddings: bool = False,
         on_error: OnError | None = None,
     ) -> Generator[ImageResult, None, None]:
         """Yield the result of each input, in order, while other threads decode the next ones.
@@ -124,6 +126,7 @@ class Pipeline:
             inputs: the images, with or without boxes.
             options: which objects and triplets to keep.
             features: whether to compute `ImageResult.features`.
+            embeddings: whether to fill in `ImageResult.embeddings`, which costs no further pass.
             on_error: is called for an image that cannot be read, which is then skipped.
 
         Raises:
@@ -152,7 +155,7 @@ class Pipeline:
                 else:
                     with torch.no_grad(), friendly_oom(_MEMORY_HINT):
                         result = self._infer(image, features)
-                    yield result
+                    yield replace(result, embeddings=self._looks(image)) if embeddings else result
 
     @torch.no_grad()
     def predicate_scores(self, given: Input, pair: tuple[int, int]) -> dict[str, float]:
@@ -288,6 +291,12 @@ class Pipeline:
             )
         own = None if embeddings is None else _to_numpy(embeddings)[image.rows]
         return Features(_to_numpy(objects)[image.rows], _to_numpy(relations), own)
+
+    def _looks(self, image: _ImageState) -> NDArray[np.float32] | None:
+        vectors = image.encoded.objects.embeddings
+        if vectors is None and self.model.needs_pixels:
+            vectors = image.encoded.encoding.features
+        return None if vectors is None else _to_numpy(vectors)[image.rows]
 
     def _respelled(self, graph: SceneGraph) -> NDArray[np.object_]:
         return names(self.spelling.get(label, label) for label in graph.labels)

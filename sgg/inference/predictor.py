@@ -1,9 +1,11 @@
 """The `Predictor` that Python programs use, and `load`, which makes one from a model's name."""
 
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,20 +23,23 @@ from sgg.config.load import Config, Section, check_settings, make_config, read_s
 from sgg.config.roles import NOT_IN_PREDICT_RUN, only, select_keys, without
 from sgg.config.schema import SMALLEST_DETECTOR_SIZE, Settings
 from sgg.data.samples import SampleMaker
-from sgg.inference.inputs import Input, ObjectValidator, PathLike, input_of, inputs_of
+from sgg.inference.inputs import Input, ObjectValidator, PathLike, frames_of, input_of, inputs_of
 from sgg.inference.pipeline import OnError, Pipeline
 from sgg.inference.postprocess import Thresholds
 from sgg.inference.verification import BUDGET, Verifier
+from sgg.inference.video import LiveTracker, VideoPipeline
 from sgg.inference.word_lists import look_for, read_words, use_predicates
 from sgg.io.hashing import file_digest
 from sgg.io.hub import OPEN_VOCAB_DETECTOR, STARTER_DETECTOR, require_reachable, whole_copy
 from sgg.io.images import PhotoLike
+from sgg.io.video import Video, checked_fps
 from sgg.models.detectors.base import DETECTORS, Detector, FunctionDetector
 from sgg.models.detectors.external import with_objects
 from sgg.models.detectors.hub import load_hub_detector
 from sgg.models.relation.model import RelationModel
 from sgg.runtime.devices import Precision, resolve_device
 from sgg.structures.errors import CheckpointError, ConfigError
+from sgg.structures.events import USUAL_FPS
 from sgg.structures.graph import SceneGraph
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
@@ -133,6 +138,57 @@ class Predictor:
         chosen = self.pipeline.thresholds.selection(options, detected=boxes is None)
         return (result.graph for result in self.pipeline.run(inputs, chosen, on_error=on_error))
 
+    def predict_video(
+        self,
+        video: PathLike | Iterable[PhotoLike],
+        *,
+        fps: float | None = None,
+        embedder: PathLike | None = None,
+        **options: Any,
+    ) -> Iterator[SceneGraph]:
+        """Return a lazy iterator over the graphs of a video's frames, with tracks.
+
+        Args:
+            video: a file; a folder of frames, which go in natural order; or any iterable of
+                frames, which `tracker` then takes one at a time.
+            fps: for a file, the most frames to take in a second. Otherwise, the frames' rate; the
+                default is 25.
+            embedder: a re-identification run, for the appearance of the tracks.
+            **options: as for `predict`.
+
+        Returns:
+            A graph for each frame, with `video`, `frame` and `time`, whose `object_ids` are tracks.
+
+        Raises:
+            SggError: as for `predict`; and for a damaged video, after the frames before the damage.
+        """
+        if not isinstance(video, str | os.PathLike):
+            return map(self.tracker(fps=fps, embedder=embedder, **options).update, frames_of(video))
+        pipeline = VideoPipeline.of(self.pipeline, options, embedder)
+        return chain.from_iterable(pipeline.graphs(Video(Path(video), fps)))
+
+    def tracker(
+        self,
+        *,
+        fps: float | None = None,
+        name: str = "camera",
+        embedder: PathLike | None = None,
+        **options: Any,
+    ) -> LiveTracker:
+        """Return a tracker for one camera, whose `update(frame, time)` gives each graph at once.
+
+        Args:
+            fps: the rate of frames that come without a time; the default is 25.
+            name: the graphs' `video`.
+            embedder: a re-identification run, for the appearance of the tracks.
+            **options: as for `predict`.
+
+        Raises:
+            SggError: if the embedder cannot be loaded, or an option is unknown or out of range.
+        """
+        pipeline = VideoPipeline.of(self.pipeline, options, embedder)
+        return LiveTracker(pipeline, name, checked_fps(fps) or USUAL_FPS)
+
     def predicate_scores(
         self, graph: SceneGraph, subject: int, object: int, *, photo: PhotoLike | None = None
     ) -> dict[str, float]:
@@ -202,7 +258,8 @@ def load(
         verify_budget: the most pairs of an image that it looks at.
 
     Returns:
-        A `Predictor`, with `predict`, `predict_many`, `predicate_scores` and `vocabulary`.
+        A `Predictor`, with `predict`, `predict_many`, `predict_video`, `tracker`,
+        `predicate_scores` and `vocabulary`.
 
     Raises:
         SggError: if the model cannot be found or read, or an argument does not suit it.

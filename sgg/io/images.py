@@ -23,6 +23,10 @@ PhotoLike = str | os.PathLike[str] | Image.Image | ArrayLike
 
 MAX_PIXELS = 150_000_000
 HEIC_SUFFIXES = (".heic", ".heif", ".hif")
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts"}
+    | {".wmv", ".asf", ".flv", ".ogv", ".3gp", ".mxf", ".y4m", ".mjpeg", ".h264", ".h265", ".hevc"}
+)
 
 # Named, because some of Pillow's other formats hand the file to an interpreter (EPS).
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
@@ -151,6 +155,8 @@ def _why_unidentified(path: Path) -> str:
             "HEIC photos need the `heic` extra. Run `pip install pillow-heif`, "
             "or export the photo as JPEG."
         )
+    if path.suffix.lower() in VIDEO_SUFFIXES:
+        return "is a video, not a photo. Give it to `sgg predict`, or in Python to `predict_video`."
     return "is damaged, or not a photo. Replace it with a JPEG, PNG, WebP, TIFF or BMP file."
 
 

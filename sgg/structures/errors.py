@@ -21,6 +21,10 @@ class PhotoError(SggError):
     """A photo cannot be read."""
 
 
+class DamagedVideo(PhotoError):
+    """A video cannot be read past some frame."""
+
+
 class CheckpointError(SggError):
     """Weights are missing, damaged, or made for another model."""
 

@@ -46,21 +46,19 @@ def edges_of(graph: SceneGraph) -> dict[Edge, int]:
     return rows
 
 
-def events_of(graphs: Iterable[SceneGraph]) -> Iterator[Event]:
-    """Yield the events of tracked graphs, each as soon as it has ended.
+class EventFinder:
+    """The events that are running, as the frames of `events_of` go by."""
 
-    An event ends at a frame that shows both of its tracks without the relation, or once one of
-    them has been out of sight for `MAX_HIDDEN_SECONDS`.
+    def __init__(self) -> None:
+        self._running: dict[Edge, tuple[Event, int]] = {}  # with how many frames showed it
+        self._position = 0
 
-    Args:
-        graphs: video after video, each in the order of its frames. A graph without a `frame` is
-            numbered by its position.
-    """
-    running: dict[Edge, tuple[Event, int]] = {}  # with the number of frames that showed it
-    for position, graph in enumerate(graphs):
-        frame = position if graph.frame is None else graph.frame
-        edges, present = edges_of(graph), set(graph.object_ids or ())
-        for edge, (event, _) in list(running.items()):
+    def add(self, graph: SceneGraph) -> list[Event]:
+        """Take the next frame, and return the events that have ended before it."""
+        frame = self._position if graph.frame is None else graph.frame
+        self._position += 1
+        edges, present, ended = edges_of(graph), set(graph.object_ids or ()), []
+        for edge, (event, _) in list(self._running.items()):
             is_seen = present >= {event.subject, event.object}
             if graph.time is None or event.end is None:
                 hidden = (frame - event.last_frame) / USUAL_FPS
@@ -68,7 +66,7 @@ def events_of(graphs: Iterable[SceneGraph]) -> Iterator[Event]:
                 hidden = graph.time - event.end
             is_over = edge not in edges and (is_seen or hidden > MAX_HIDDEN_SECONDS)
             if is_over or event.video != graph.video:
-                yield running.pop(edge)[0]
+                ended.append(self._running.pop(edge)[0])
         scores = graph.triplet_scores().tolist()
         for edge, row in edges.items():
             subject, target = graph.labels[graph.pairs[row]]
@@ -76,8 +74,31 @@ def events_of(graphs: Iterable[SceneGraph]) -> Iterator[Event]:
                 *(graph.video, edge[0], subject, edge[1], edge[2], target),
                 *(graph.time, graph.time, frame, frame, scores[row]),
             )
-            first, count = running.get(edge, (event, 0))
+            first, count = self._running.get(edge, (event, 0))
             mean = first.score + (event.score - first.score) / (count + 1)
             event = replace(event, start=first.start, first_frame=first.first_frame, score=mean)
-            running[edge] = event, count + 1
-    yield from (event for event, _ in running.values())
+            self._running[edge] = event, count + 1
+        return ended
+
+    def running(self) -> list[Event]:
+        return [event for event, _ in self._running.values()]
+
+
+def events_of(graphs: Iterable[SceneGraph]) -> Iterator[Event]:
+    """Yield the events of tracked graphs, each as soon as it has ended.
+
+    An event ends at a frame that shows both of its tracks without the relation, or once one of
+    them has been out of sight for two seconds.
+
+    Args:
+        graphs: video after video, each in the order of its frames. A graph without a `frame` is
+            numbered by its position.
+
+    Returns:
+        Events with `video`, `subject`, `subject_label`, `predicate`, `object`, `object_label`,
+        `start`, `end`, `first_frame`, `last_frame` and `score`.
+    """
+    finder = EventFinder()
+    for graph in graphs:
+        yield from finder.add(graph)
+    yield from finder.running()

@@ -101,10 +101,10 @@ DENSITY = 1.5  # pixels to a unit, which keeps small text crisp
 LONGEST_SIDE = 8000
 
 
-def to_pixels(drawing: Panel) -> Image.Image:
-    """Return the drawing as an RGB image."""
+def to_pixels(drawing: Panel, density: float = DENSITY) -> Image.Image:
+    """Return the drawing as an RGB image, with `density` pixels to a unit."""
     width, height = drawing.area[2:]
-    density = min(DENSITY, LONGEST_SIDE / max(width, height))
+    density = min(density, LONGEST_SIDE / max(width, height))
     # At 72 dots an inch a point, in which fonts and lines are given, is one unit.
     canvas = RendererAgg(round(width * density), round(height * density), 72 * density)
     with missing_glyphs_allowed():

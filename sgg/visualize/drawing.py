@@ -7,6 +7,7 @@ import itertools
 import json
 import logging
 import math
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -184,14 +185,14 @@ def photo_panel(graph: SceneGraph, marks: Mapping[int, Mark], photo: Image.Image
 
     Without a photo, they go on a blank.
     """
-    width, height = _frame(graph, photo)
+    width, height = frame_size(graph, photo)
     room = PANORAMA_ROOM if width > PANORAMA_RATIO * height else ROOM
     scale = min(room[0] / width, room[1] / height)
     size = max(round(width * scale), 1), max(round(height * scale), 1)
     tags = {index: tag(mark.name, mark.colour, size=12, padding=4) for index, mark in marks.items()}
     area = _with_room_for(list(tags.values()), *size)
     shown = Area.around(area.centre, *size)
-    boxes = {index: _scaled(graph.boxes[index], scale, shown) for index in marks}
+    boxes = {index: box_in(graph.boxes[index], scale, shown) for index in marks}
 
     shapes: list[Shape] = [Rectangle(shown, BLANK) if photo is None else Picture(shown, photo)]
     smallest_first = sorted(boxes, key=lambda index: boxes[index].width * boxes[index].height)
@@ -206,7 +207,7 @@ def photo_panel(graph: SceneGraph, marks: Mapping[int, Mark], photo: Image.Image
     return Panel(area, (*shapes, *placed))
 
 
-def _frame(graph: SceneGraph, photo: Image.Image | None) -> tuple[float, float]:
+def frame_size(graph: SceneGraph, photo: Image.Image | None) -> tuple[float, float]:
     """Return the size that the boxes are measured in, which a shrunk copy of a photo is not."""
     if graph.width and graph.height:
         return graph.width, graph.height
@@ -225,7 +226,8 @@ def _with_room_for(tags: list[Panel], width: float, height: float) -> Area:
     return Area(0, 0, width, max([height, needed / width, *(3 * t.area.height for t in tags)]))
 
 
-def _scaled(box: NDArray[np.float32], scale: float, shown: Area) -> Area:
+def box_in(box: NDArray[np.float32], scale: float, shown: Area) -> Area:
+    """Return where a box lies on a photo that is scaled into `shown`."""
     corners = np.sort(box.reshape(2, 2), axis=0) + np.array([[0], [1]])  # inclusive pixels
     (x1, y1), (x2, y2) = np.clip(corners * scale, 0, shown[2:]).tolist()
     return Area(shown.x + x1, shown.y + y1, max(x2 - x1, 1), max(y2 - y1, 1))
@@ -287,6 +289,13 @@ COLOURS = (
     *("#1668c9", "#d62839", "#1a8535", "#8a3fc7", "#c75b00", "#00818f", "#cf2592", "#7d7400"),
     *("#23307d", "#7a4524", "#525f6b", "#800f3f", "#0b4f3c", "#6666e0", "#b0606e", "#1c1c1c"),
 )
+
+
+def track_colour(track: str) -> str:
+    """Return the colour of a track in every frame. Numbers that are close get unlike ones."""
+    is_number = track.isascii() and track.isdecimal() and len(track) < 20
+    place = int(track) - 1 if is_number else zlib.crc32(track.encode(errors="replace"))
+    return COLOURS[place % len(COLOURS)]
 
 
 class Drawing:
@@ -379,8 +388,13 @@ def _marks(graph: SceneGraph, arrows: list[Arrow], top: int) -> dict[int, Mark]:
     chosen = [*shown, *others[: max(top - len(shown), 0)]]
     names = graph.object_names()
     attributes = graph.attributes or [()] * len(names)
+    tracks = graph.tracks()
     return {
-        index: Mark(one_line(names[index]), colour, one_line(list_some(attributes[index], 3), 50))
+        index: Mark(
+            one_line(names[index]),
+            track_colour(track) if (track := tracks[index]) else colour,
+            one_line(list_some(attributes[index], 3), 50),
+        )
         for index, colour in zip(chosen, itertools.cycle(COLOURS))
     }
 

@@ -31,12 +31,13 @@ from tests.tiny import ROOT
 JOBS = ("data check", "data stats", "data convert")
 TRAINING = ("train", "fit", "table")
 CONFIGURED = (*TRAINING, "test")
-READING = (*JOBS, "draw", "score", "compare", "predict", *CONFIGURED)
+READING = (*JOBS, "draw", "score", "compare", "predict", "track", *CONFIGURED)
 # The commands that can show a module's messages. The first prefix that fits counts.
 SHOWN_BY = {
     "checkpoints/load_model": ("predict", "test", "table"),
     "cli/config_options": ("train", "test"),
     "cli/options": ("score", "compare"),
+    "cli/video_options": ("predict", "track"),
     "data/tools/fetching": ("fetch",),
     "data/tools/": ("data convert",),
     "evaluation/tracking/": ("score",),
@@ -46,6 +47,7 @@ SHOWN_BY = {
     "io/download": ("fetch", "predict", *CONFIGURED),
     "models/detectors/hub": ("predict",),
     "tasks/scene_graph/fit": ("fit",),
+    "tracking/": ("track",),
     "visualize/report": ("score",),
     "": READING,
 }

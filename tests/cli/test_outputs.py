@@ -22,6 +22,7 @@ from tests import manual, tiny
 from tests.formats import samples
 from tests.inference.stand_ins import FREQUENCY, MOTIFS, save_model
 from tests.plugins.fixtures import forgetting_plugins  # noqa: F401
+from tests.tracking.clips import save_video, walkers
 
 resource = pytest.importorskip("resource")
 
@@ -29,6 +30,7 @@ DATA = ("data.jsonl", "data.vocabulary.json")
 PHOTO = "photos/1.jpg"
 SCORING = "data.jsonl guesses.jsonl --protocol sgdet --train seen.jsonl"
 PREDICTING = "predict --boxes data.jsonl --model model.pth"
+FILMING = "predict clip.mp4 --model finder.pth --min-object-score 0 --max-objects 3"
 SMALL = "DATASETS.VG_VAL_IMAGES 1 SOLVER.MAX_ITER 1 MODEL.ROI_HEADS.SCORE_THRESH 0.1"
 FITTING = " ".join(
     f"--set {key} {value}"
@@ -58,6 +60,10 @@ JOBS = {
         "out",
         (DATA[0], PHOTO),
     ),
+    "video": (f"{FILMING} --out OUT", "out.jsonl", ("clip.mp4", "finder.pth")),
+    "events": (f"{FILMING} --events OUT", "out.csv", ("clip.mp4",)),
+    "track": ("track data.jsonl --events e.jsonl --out OUT", "out.jsonl", (*DATA, PHOTO)),
+    "annotated": ("track data.jsonl --out g.jsonl --draw OUT", "out", (DATA[0], PHOTO)),
     "train": ("train --config-file tiny.yaml OUTPUT_DIR OUT", "out", (*DATA, "tiny.yaml")),
     "test": (
         "test --model counts.pth --out OUT DATASETS.TEST data.jsonl",
@@ -78,7 +84,7 @@ JOBS = {
     if issubclass(FORMATS[name], WritableFormat) and name not in ("graphs", *FORMATS.plugged_in())
 }
 ONLY_PRINT = {"compare", "env"}
-LONG = {"fit", "table", "demo", "pictures", "resume"}
+LONG = {"fit", "table", "demo", "pictures", "resume", "events", "annotated"}
 every_job = pytest.mark.parametrize(
     "job",
     [pytest.param(name, marks=[pytest.mark.slow] * (name in LONG)) for name in JOBS],
@@ -97,6 +103,8 @@ def users_files(tmp_path_factory):
     samples.save_json(folder / "names.json", {"on": "atop"})
     samples.user_vg150(folder / "copies")
     save_model(folder / "model.pth", "predcls", MOTIFS)
+    save_model(folder / "finder.pth", "sgdet")
+    save_video(folder / "clip.mp4", walkers(2))
     save_model(folder / "counts.pth", "predcls", FREQUENCY)
     data = {"DATASETS.TRAIN": ["data.jsonl"], "DATASETS.TEST": ["data.jsonl"], "SOLVER.MAX_ITER": 1}
     settings = json.loads(json.dumps(tiny.TINY | tiny.PROTOCOLS["predcls"] | MOTIFS | data))

@@ -91,7 +91,7 @@ class TripletCsv(OneFileFormat):
         writer.writerow(_WRITTEN)
         twins = 0
         for graph in graphs:
-            writer.writerows(map(_cell, row) for row in _rows(graph, path.parent))
+            writer.writerows(map(csv_cell, row) for row in _rows(graph, path.parent))
             twins += len(graph.boxes) - len(
                 {*zip(graph.labels, map(bytes, graph.boxes), strict=True)}
             )
@@ -119,7 +119,8 @@ def _rows(graph: SceneGraph, folder: Path) -> Iterator[list[Any]]:
         yield [*image, *[None] * 12]
 
 
-def _cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
+    """Return a value in a form that no spreadsheet runs as a formula, or misreads."""
     if isinstance(value, str):
         return f"'{value}" if _FORMULA.match(value) else value
     if isinstance(value, float):  # 1.234 could be read as over a thousand

@@ -80,15 +80,7 @@ class GraphWriter:
     ) -> set[str]:
         """Return the ids that earlier runs have finished. `is_complete` can reject any of them."""
         with self._friendly_os_errors(), reading_outputs():
-            self._claim_earlier_run()
-            if self._has_graphs() and not overwrite:
-                self._require_same(identity)
-            else:
-                for file in {self.path, self._stamps, *self._parts()}:
-                    remove(file)
-                write_text(self.record, msgspec.json.encode(identity).decode())
-            if self._zipped and self.path.exists() and not self._main.exists():
-                self._unzip()
+            self._open(identity, overwrite=overwrite)
             lines = self._index()
             stamps = {image_id: portable_stamp(photo) for image_id, photo in photos.items()}
             before = read_json(self._stamps, dict[str, str]) if self._stamps.exists() else {}
@@ -125,16 +117,20 @@ class GraphWriter:
         with self._friendly_os_errors():
             claim(self._main.resolve())  # it has grown
             ids = self._settle(self._index(), photos)
-            if self._zipped:
-                with (
-                    atomic_path(self.path) as partial,
-                    partial.open("wb") as plain,
-                    gzip.GzipFile("", "wb", 6, plain, 0) as zipped,
-                    self._main.open("rb") as lines,
-                ):
-                    shutil.copyfileobj(lines, zipped)
-                self._main.unlink()
+            self._zip()
         return ids
+
+    def _open(self, identity: Mapping[str, str], *, overwrite: bool) -> None:
+        """Take up an earlier run's files if they have this identity, or else start anew."""
+        self._claim_earlier_run()
+        if self._has_graphs() and not overwrite:
+            self._require_same(identity)
+        else:
+            for file in {self.path, self._stamps, *self._parts()}:
+                remove(file)
+            write_text(self.record, msgspec.json.encode(identity).decode())
+        if self._zipped and self.path.exists() and not self._main.exists():
+            self._unzip()
 
     def _claim_earlier_run(self) -> None:
         """Tell the guard which files an earlier run left, as it may have been killed or copied."""
@@ -210,6 +206,17 @@ class GraphWriter:
             return False
         starts = [*(line.start for line in lines), self._main.stat().st_size]
         return starts == [0, *(line.end for line in lines)]
+
+    def _zip(self) -> None:
+        if self._zipped:
+            with (
+                atomic_path(self.path) as partial,
+                partial.open("wb") as plain,
+                gzip.GzipFile("", "wb", 6, plain, 0) as zipped,
+                self._main.open("rb") as lines,
+            ):
+                shutil.copyfileobj(lines, zipped)
+            self._main.unlink()
 
     def _unzip(self) -> None:
         with (

@@ -1,0 +1,57 @@
+"""The file of events that `--events` writes: JSON Lines, or a table."""
+
+import codecs
+import csv
+import gzip
+import logging
+from collections.abc import Generator, Iterable
+from contextlib import ExitStack
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sgg.formats.builtin.triplet_csv import csv_cell
+from sgg.io.atomic import atomic_path
+from sgg.structures.events import Event, EventFinder
+from sgg.structures.graph import SceneGraph
+
+logger = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+_KEYS = [*(field.name for field in fields(Event)), "text", "format_version"]
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+
+
+def writing_events(graphs: Iterable[SceneGraph], path: Path) -> Generator[SceneGraph, None, None]:
+    """Yield tracked graphs, and write their events as they end. The file appears after the last."""
+    finder, count, name = EventFinder(), 0, path.name.lower()
+    delimiter = _DELIMITERS.get(Path(name.removesuffix(".gz")).suffix)
+    with ExitStack() as stack:
+        file: Any = stack.enter_context(stack.enter_context(atomic_path(path)).open("wb"))
+        if name.endswith(".gz"):
+            file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, 0))
+        text = codecs.getwriter("utf-8")(file, "backslashreplace")
+        table = csv.writer(text, delimiter=delimiter, lineterminator="\n") if delimiter else None
+
+        def write(events: list[Event]) -> int:
+            for record in map(_record, events):
+                if table:
+                    table.writerow(map(csv_cell, record.values()))
+                else:
+                    file.write(msgspec.json.encode(record) + b"\n")
+            return len(events)
+
+        if table:
+            table.writerow(_KEYS)
+        for graph in graphs:
+            count += write(finder.add(graph))
+            yield graph
+        count += write(finder.running())
+    logger.info("%s holds %d events.", path, count)
+
+
+def _record(event: Event) -> dict[str, Any]:
+    more = {"score": float(f"{event.score:.4g}"), "text": str(event)}
+    return asdict(event) | more | {"format_version": FORMAT_VERSION}
