@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +52,7 @@ class Videos:
             )
         for frames in self.frames.values():
             for number, graph in frames.items():
-                new = {
+                new: dict[str, Any] = {
                     column: [renames.get(name, name) for name in getattr(graph, column)]
                     for column in ("labels", "predicates")
                 }

@@ -145,14 +145,19 @@ class VideoMatcher:
 
     def counts(self) -> TrackCounts:
         clear = self._joined(self.clear_matches)
+        matches, ious, association, recall, precision = np.transpose(list(self._hota_sums()))
         return TrackCounts(
-            int(self._true_lengths.sum()),
-            int(self._lengths.sum()),
-            *np.transpose(list(self._hota_sums())),
-            len(clear),
-            float(self._ious[clear].sum()),
-            self._switches,
-            self._identity_matches(),
+            true_boxes=int(self._true_lengths.sum()),
+            boxes=int(self._lengths.sum()),
+            hota_matches=matches,
+            hota_ious=ious,
+            association=association,
+            association_recall=recall,
+            association_precision=precision,
+            clear_matches=len(clear),
+            clear_ious=float(self._ious[clear].sum()),
+            switches=self._switches,
+            identity_matches=self._identity_matches(),
         )
 
     def _by_frame(self) -> Iterator[tuple[Overlaps, Indices]]:
@@ -165,7 +170,9 @@ class VideoMatcher:
         return np.concatenate([*map(np.add, entries, self._starts)])
 
     def _by_couple(self, entries: Indices | slice, weights: Values | None = None) -> Values:
-        return np.bincount(self._couples[entries], weights, minlength=len(self._track))
+        return np.bincount(self._couples[entries], weights, minlength=len(self._track)).astype(
+            float
+        )
 
     def _hota_sums(self) -> Iterator[list[float]]:
         """Yield the five sums of `TrackCounts` for each threshold, from one matching for all."""
