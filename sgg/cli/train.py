@@ -1,4 +1,4 @@
-"""`sgg train`: train a relation model or a detector, or resume a run."""
+"""`sgg train`: train a relation model, a detector or an embedder, or resume a run."""
 
 import argparse
 from collections.abc import Iterable

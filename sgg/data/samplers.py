@@ -1,5 +1,6 @@
-"""The sampler of training batches, whose order depends on the seed and the step alone."""
+"""The samplers of training batches, whose order depends on the seed and the step alone."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import count
 
@@ -28,3 +29,39 @@ def training_batches(
             if len(waiting[group]) == size:
                 yield waiting[group]
                 waiting[group] = []
+
+
+def identity_batches(
+    identities: NDArray[np.int64], groups: int, size: int, seed: int
+) -> Iterator[list[int]]:
+    """Yield batches of `groups` identities × `size` crops without end.
+
+    An epoch shuffles each identity's crops, and cuts them into the nearest whole number of groups.
+    A group is passed over if its identity is in the batch already, unless there are too few others.
+
+    Args:
+        identities: of each crop, numbered from 0 with no gap.
+        groups, size: P and K.
+        seed: with the step, it decides a batch.
+    """
+    counts = np.bincount(identities)
+    cuts = np.maximum((counts + size // 2) // size, 1)
+    owners = np.repeat(np.arange(len(counts)), cuts)
+    numbers = np.arange(len(owners)) - (cuts.cumsum() - cuts)[owners]  # among its owner's groups
+    offsets = (numbers[:, None] * size + np.arange(size)) % counts[owners, None]
+    positions = (counts.cumsum() - counts)[owners, None] + offsets
+    max_repeats = -(-groups // len(counts))
+    batch: list[int] = []
+    taken: Counter[int] = Counter()
+    for epoch in count():
+        random = np.random.default_rng(derive_seed(seed, epoch))
+        crops = np.lexsort((random.random(len(identities)), identities))
+        # An identity's groups are spread over the epoch, so they seldom meet in a batch.
+        times = (numbers + random.random(len(owners))) / cuts[owners]
+        for group in times.argsort(kind="stable"):
+            if taken[owners[group]] < max_repeats:
+                taken[owners[group]] += 1
+                batch += crops[positions[group]].tolist()
+            if len(batch) == groups * size:
+                yield batch
+                batch, taken = [], Counter()

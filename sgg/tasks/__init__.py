@@ -11,6 +11,7 @@ from sgg.formats.catalog import is_catalog_name
 from sgg.runtime.devices import resolve_device
 from sgg.runtime.distributed import join_world
 from sgg.structures.errors import CheckpointError
+from sgg.tasks.reid import task as _reid  # noqa: F401 - which registers it
 from sgg.tasks.scene_graph import test as scene_graph
 from sgg.tasks.scene_graph.task import implied_task
 
@@ -31,7 +32,7 @@ def run_training(config: Config, **options: Any) -> list[Report]:
     """
     cls = TASKS[config.TASK] if config.TASK else implied_task(config)
     # With absolute paths, the saved config finds its data from any working directory.
-    named, lists = config.DATASETS, ("TRAIN", "VAL", "TEST", "DETECTIONS")
+    named, lists = config.DATASETS, ("TRAIN", "VAL", "TEST", "DETECTIONS", "UNLABELLED")
     config = config.updated(
         {f"DATASETS.{key}": tuple(map(_absolute, named[key])) for key in lists},
         {f"DATASETS.{key}": _absolute(named[key]) for key in ("IMAGES", "VOCABULARY")},

@@ -75,7 +75,8 @@ def test_the_first_centres_are_the_same_on_any_number_of_processes():
 
 @pytest.mark.parametrize(("rate", "count"), [(0.1, 10), (0.01, 5)])
 def test_a_sample_has_the_batchs_identities_and_their_dense_loss(rate, count):
-    classifier, (points, targets, _) = partial_fc(100, ALONE, rate), inputs(100)
+    classifier, (points, targets, _) = partial_fc(100, ALONE, rate).double(), inputs(100)
+    points = points.double()
     (loss := classifier(points, targets)).backward()
     gradient = classifier.centres.grad.coalesce()
     chosen = gradient.indices()[0]

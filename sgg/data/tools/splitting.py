@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def divide(
     members = defaultdict(list)
     for position, group in enumerate(table.ids if groups is None else groups):
         members[group].append(position)
-    waiting = sorted(members, key=lambda group: text_digest(f"{seed}:{group}", "surrogateescape"))
+    waiting = in_seeded_order(members, seed)
     parts = np.zeros(len(table), np.int64)
     for part, fraction in enumerate(fractions, start=1):
         wanted, passed_over = round(fraction * len(table)), []
@@ -43,6 +43,11 @@ def divide(
                 passed_over.append(group)
         waiting = passed_over
     return [table.select(parts == part) for part in range(len(fractions) + 1)]
+
+
+def in_seeded_order(ids: Iterable[str], seed: int) -> list[str]:
+    """Return the ids in a random order that is the same on every machine and in every version."""
+    return sorted(ids, key=lambda each: text_digest(f"{seed}:{each}", "surrogateescape"))
 
 
 def groups_by_id(table: GraphTable, pattern: str) -> list[str]:
