@@ -34,7 +34,7 @@ from sgg.structures.graph import SceneGraph
 from sgg.tracking.tracker import Tracker
 
 METRICS = ("HOTA", "DetA", "AssA", "IDF1", "MOTA")
-THRESHOLDS = np.arange(0.05, 0.7, 0.025)
+THRESHOLDS = np.arange(0.1, 0.6, 0.05)
 PAN_FRAMES, PAN_FPS, PAN_WIDTH = 24, 10, 0.8
 
 
@@ -84,7 +84,7 @@ def hota(args: argparse.Namespace) -> None:
     calls = recorded(model, Video(path))
     found = [graph.select_relations([]) for graph, _, _ in calls]
     rivals = [
-        row(f"ByteTrack at {threshold:.3f}, {weak=}", byte_track(found, threshold, weak))
+        row(f"ByteTrack at {threshold:.2f}, {weak=}", byte_track(found, threshold, weak))
         for threshold, weak in itertools.product(THRESHOLDS, (False, True))
     ]
     rows = [max(rivals, key=lambda each: each[1])]

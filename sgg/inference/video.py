@@ -19,6 +19,7 @@ from sgg.checkpoints.embedder import load_embedder
 from sgg.inference.inputs import Input, PathLike
 from sgg.inference.pipeline import Pipeline
 from sgg.inference.postprocess import PostprocessOptions
+from sgg.inference.writers.graphs import without_non_utf8_path
 from sgg.inference.writers.tracks import Progress, TrackWriter
 from sgg.io.hashing import file_digest
 from sgg.io.images import PhotoLike, as_photo
@@ -90,7 +91,7 @@ class VideoPipeline:
                     if step >= tracker.taken:
                         place = {"video": video.name, "frame": frame.number, "time": frame.time}
                         blank = replace(SceneGraph.empty(frame.id, frame.path), **place)
-                        self.add(tracker, blank, frame.open())
+                        self.add(tracker, without_non_utf8_path(blank), frame.open())
                         yield list(self.ready(tracker))
         except DamagedVideo:
             yield list(self.ready(tracker, ended=True))
@@ -200,7 +201,7 @@ class VideoRun:
                             yield graphs
                 except DamagedVideo as error:
                     logger.error("%s", error)
-                    progress.damaged.append(str(error))
+                    progress.damaged.append(str(error).encode(errors="backslashreplace").decode())
             if tracker.taken and not tracker.named:
                 logger.warning(
                     "%s: no object kept a score of %g. Lower that with --min-object-score.",

@@ -23,6 +23,7 @@ from sgg.structures.events import USUAL_FPS
 
 # The container of each suffix that can be written. All hold H.264.
 CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska"}
+_SOUND = frozenset({".aac", ".flac", ".m4a", ".mka", ".mp3", ".ogg", ".opus", ".wav"})
 _TICK = Fraction(1, 90_000)  # seconds; MPEG's clock, on which the usual rates fall exactly
 _SLACK_SECONDS = 0.5  # by which a whole file may end before the length in its header
 
@@ -284,8 +285,8 @@ def container_of(path: Path) -> str:
 
 
 def is_video(path: str | os.PathLike[str]) -> bool:
-    """Return whether a path is named as a video file is."""
-    return Path(path).suffix.lower() in VIDEO_SUFFIXES and not os.path.isdir(path)  # noqa: PTH112
+    """Return whether a path is named as a video is, or as sound, which is then told apart."""
+    return Path(path).suffix.lower() in VIDEO_SUFFIXES | _SOUND and not os.path.isdir(path)  # noqa: PTH112
 
 
 def natural_key(name: str) -> tuple[list[Any], str]:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from sgg.structures.boxes import Boxes
 from sgg.tracking.pixels import Array
@@ -26,9 +25,9 @@ _TAILS = 5  # the degrees of freedom of Student's t, since a half-hidden object'
 _OTHER_LABEL = 3.0  # the cost of a label that the track has never had
 _LOST = 1.0  # the cost of a track that was not seen in the last frame
 _WEAK = 3.0  # the cost of a weak detection
+_PRECEDENCE = 5.0  # of a strong detection, among those that fit a track
 _MOST_LIKENESS = 3.0  # that one kind of appearance adds or takes
 _LOOK_RATE = 0.15  # at which a track's appearance follows its detections
-_DUPLICATE_IOU = 0.5
 
 
 @dataclass
@@ -119,6 +118,8 @@ class Linker:
         looks: dict[str, Array],
     ) -> dict[int, Track]:
         """Return the track of each row that has one. Only a strong detection starts a track."""
+        from scipy.optimize import linear_sum_assignment  # slow to import, and photos need none
+
         states, tracks = to_state(boxes), self.tracks
         distances = {kind: self._distances(kind, vectors) for kind, vectors in looks.items()}
         shares = np.array([_label_shares(track, labels) for track in tracks])
@@ -129,7 +130,9 @@ class Linker:
         for kind, apart in distances.items():
             likeness = self.likenesses.setdefault(kind, Likeness())
             ratios += np.nan_to_num(likeness.log_ratios(apart))
-        pairs = zip(*linear_sum_assignment(np.maximum(ratios, 0), maximize=True), strict=True)
+        # A strong detection that is left over starts a track, so it goes before a weak duplicate.
+        gains = np.where(ratios > 0, ratios + _PRECEDENCE * is_strong, 0)
+        pairs = zip(*linear_sum_assignment(gains, maximize=True), strict=True)
         is_linked = np.zeros(ratios.shape, bool)
         for pair in pairs:
             is_linked[pair] = ratios[pair] > 0

@@ -16,16 +16,14 @@ _LEAST_PEAK = 0.06  # unrelated frames correlate at about half of this
 
 
 def colour_histograms(photo: Image.Image, boxes: Boxes) -> Array:
-    """Return a unit vector for each box. The product of two is their Bhattacharyya coefficient."""
+    """Return a unit vector for each of one or more boxes: the roots of its colour histograms."""
     crops = np.zeros((len(boxes), _CROP[1], _CROP[0], 3), np.float32)
     low = np.clip(boxes[:, :2], 0, np.array(photo.size) - 1)
     high = np.clip(boxes[:, 2:] + 1, low + 1, photo.size)
     for row, box in enumerate(np.hstack([low, high]).tolist()):
         crops[row] = np.asarray(photo.resize(_CROP, Image.Resampling.BOX, tuple(box)))
     # A pixel is shared between the two nearest levels, so a small change of light is small here.
-    levels = crops.reshape(len(boxes), _BANDS, -1, 3, 1) if len(boxes) else None
-    if levels is None:
-        return np.zeros((0, _BANDS * _LEVELS**3), np.float32)
+    levels = crops.reshape(len(boxes), _BANDS, -1, 3, 1)
     shares = np.maximum(1 - np.abs(levels * ((_LEVELS - 1) / 255) - np.arange(_LEVELS)), 0)
     red, green, blue = np.moveaxis(shares, 3, 0)
     # The sides of a box are mostly background.

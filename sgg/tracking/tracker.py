@@ -22,8 +22,8 @@ WEAK_SHARE = 0.2  # of the threshold; a detection from here on can continue a tr
 SHARE_OF_BEST = 0.5  # of a usual frame's best score, which is a threshold on any scale
 _MOST_WAITING = 120  # frames, whatever their rate
 _CONFIRMING = 3  # strong detections, which make a track
-# The half-widths in seconds of the windows that smooth each thing.
-_CENTRE_SECONDS, _SIZE_SECONDS, _SCORE_SECONDS, _RELATION_SECONDS = 0.2, 0.5, 0.5, 0.5
+# The widths, at half height, of the windows that smooth each thing.
+_CENTRE_SECONDS, _SIZE_SECONDS, _SCORE_SECONDS, _RELATION_SECONDS = 0.3, 0.8, 0.5, 0.5
 _MOST_MOVE = 0.25  # of its size, by which smoothing may move a detection
 _STAYING = 0.4  # the share of the threshold that a track's smoothed score must keep
 _INCUMBENT = 1.6  # the factor in favour of the label and the relations of the frame before
@@ -127,7 +127,8 @@ class Tracker:
             self.best_score += (best - self.best_score) * (0.05 if self.best_score else 1)
         rows = np.flatnonzero(scores >= WEAK_SHARE * self.threshold)
         graph, scores = graph.select_objects(rows), scores[rows]
-        looks = {} if embeddings is None else {"embedding": unit(embeddings[rows])}
+        is_strong = scores >= self.strong_from
+        looks = {} if embeddings is None or embedder else {"embedding": unit(embeddings[rows])}
         camera = np.array(self.moments[-1].camera if self.moments else [0.0, 0.0])
         self.linker.advance(graph.time)
         if photo is None:
@@ -138,8 +139,11 @@ class Tracker:
             camera += camera_shift(before, self.thumbnail) * size if before.size else 0
             if len(boxes := scale_boxes(graph.boxes, size, photo.size)):
                 looks["colours"] = colour_histograms(photo, boxes)
-                looks |= {"embedding": unit(embedder(photo, boxes))} if embedder else {}
-        boxes, is_strong = graph.boxes - np.tile(camera, 2), scores >= self.strong_from
+            if embedder and is_strong.any():  # a pass for each weak box would cost too much
+                vectors = unit(embedder(photo, boxes[is_strong]))
+                looks["embedding"] = np.full((len(boxes), vectors.shape[1]), np.nan, vectors.dtype)
+                looks["embedding"][is_strong] = vectors
+        boxes = graph.boxes - np.tile(camera, 2)
         linked = self.linker.link(graph.time, boxes, list(graph.labels), scores, is_strong, looks)
 
         extras, states = graph.extras or Extras(), to_state(boxes).tolist()
@@ -274,7 +278,7 @@ class Tracker:
     ) -> list[_Relation]:
         """Return the relations that most of the nearby frames with both of their ends have."""
         offsets = np.array([moment.time for moment in self.moments]) - now.time
-        weights = _window(offsets, _RELATION_SECONDS, spacing)
+        weights = _window(offsets, _RELATION_SECONDS, 2 * spacing)
         is_seen = {
             key: np.array([each.step in self.histories[key].sightings for each in self.moments])
             for key in shown

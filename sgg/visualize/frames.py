@@ -31,11 +31,14 @@ class FramePainter:
 
     def __init__(self, top: int) -> None:
         self._top = top
+        self._reach: tuple[float, float] = _ROOM  # of all boxes so far
         self._room: tuple[float, float] | None = None
 
     def __call__(self, graph: SceneGraph, photo: Image.Image | None) -> Image.Image:
-        # Without a size, the boxes alone would give each frame another.
         width, height = frame_size(graph, photo)
+        if photo is None and not (graph.width and graph.height):
+            # The boxes alone would give each frame another size.
+            width, height = self._reach = max(width, self._reach[0]), max(height, self._reach[1])
         scale = min(_ROOM[0] / width, _ROOM[1] / height)
         room = self._room = self._room or (max(width * scale, 1), _ROOM[1])
         scale = min(room[0] / width, room[1] / height)

@@ -3,6 +3,7 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 import pytest
+from PIL import Image
 
 import sgg
 from sgg.tracking.pixels import camera_shift, thumbnail
@@ -11,10 +12,11 @@ from sgg.visualize.drawing import draw_svg, track_colour
 from tests.tracking.clips import box_at, frame_graph, painted
 
 
-def tracked(graphs, photos=None, look_ahead=LOOK_AHEAD, embeddings=None):
+def tracked(graphs, photos=None, look_ahead=LOOK_AHEAD, embeddings=None, embedder=None):
     tracker, done = Tracker(0.5, look_ahead=look_ahead), []
     for step, graph in enumerate(graphs):
-        tracker.add(graph, photos and photos[step], embeddings and np.array(embeddings[step]))
+        vectors = embeddings and np.array(embeddings[step])
+        tracker.add(graph, photos and photos[step], vectors, embedder)
         done += tracker.ready()
     return [*done, *tracker.ready(ended=True)]
 
@@ -37,12 +39,15 @@ def test_a_hidden_object_keeps_its_id_and_the_look_ahead_fills_the_gap(look_ahea
     assert graphs[16].boxes.tolist() == [pytest.approx(box_at(48), abs=1)] * bool(look_ahead)
 
 
-@pytest.mark.parametrize("cue", ["colours", "embeddings"])
+@pytest.mark.parametrize("cue", ["colours", "embeddings", "embedder"])
 def test_appearance_tells_two_apart_who_swap_places_while_hidden(cue):
     boxes = [[box_at(40), box_at(70)]] * 12 + [[]] * 12 + [[box_at(70), box_at(40)]] * 6
     given = [frame_graph(n, each) for n, each in enumerate(boxes)]
     if cue == "colours":
         graphs = tracked(given, [*map(painted, boxes)])
+    elif cue == "embedder":
+        grey = [Image.new("RGB", (192, 112), "grey")] * len(boxes)
+        graphs = tracked(given, grey, embedder=lambda _, found: np.eye(2)[: len(found)])
     else:
         graphs = tracked(given, embeddings=[np.eye(2)[: len(each)] for each in boxes])
     assert ids_from_left(graphs[-1]) == ["2", "1"]
@@ -77,6 +82,22 @@ def test_weak_detections_continue_a_track_and_neither_they_nor_a_blip_start_one(
         for n in range(20)
     ]
     assert [graph.object_ids for graph in tracked(given)] == [("1",)] * 20
+
+
+def test_a_weak_duplicate_does_not_take_a_track_from_a_strong_detection():
+    given = [frame_graph(n, [box_at(10)]) for n in range(8)]
+    given += [frame_graph(n, [box_at(16), box_at(10)], scores=[0.9, 0.2]) for n in range(8, 16)]
+    assert [graph.object_ids for graph in tracked(given)] == [("1",)] * 16
+
+
+def test_the_threshold_falls_where_all_scores_are_low():
+    def count(scores):
+        tracker = Tracker(0.25, lowest=0.15)
+        for n in range(5):
+            tracker.add(frame_graph(n, [box_at(10), box_at(90)], scores=scores))
+        return len(next(tracker.ready(ended=True)).boxes)
+
+    assert [count([0.8, 0.2]), count([0.3, 0.2]), count([0.12, 0.1])] == [1, 2, 0]
 
 
 def test_the_label_is_voted():

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from sgg.formats.builtin.graph_file import encode_line
-from sgg.inference.writers.graphs import GraphWriter, without_non_utf8_path
+from sgg.inference.writers.graphs import GraphWriter
 from sgg.io.atomic import atomic_path, remove
 from sgg.io.guard import claim, reading_outputs, require_writable
 from sgg.structures.errors import OutputError
@@ -74,7 +74,7 @@ class TrackWriter(GraphWriter):
         """Append graphs, count them in `progress`, and save that now and then."""
         with self._friendly_os_errors(), self._main.open("ab") as file:
             for graph in graphs:
-                line = encode_line(without_non_utf8_path(graph), self.path.parent)
+                line = encode_line(graph, self.path.parent)
                 progress.size += file.write(line)
                 progress.lines += 1
                 progress.checksum = zlib.crc32(line, progress.checksum)
