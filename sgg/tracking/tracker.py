@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sgg.structures.boxes import clip, scale_boxes
+from sgg.structures.boxes import clip, iou, scale_boxes
 from sgg.structures.graph import Extras, Integers, SceneGraph
 from sgg.tracking.linking import MEMORY_SECONDS, Linker, to_boxes, to_state, unit
 from sgg.tracking.pixels import Array, camera_shift, colour_histograms, thumbnail
@@ -24,6 +24,7 @@ _MOST_WAITING = 120  # frames, whatever their rate
 _CONFIRMING = 3  # strong detections, which make a track
 # The widths, at half height, of the windows that smooth each thing.
 _CENTRE_SECONDS, _SIZE_SECONDS, _SCORE_SECONDS, _RELATION_SECONDS = 0.3, 0.8, 0.5, 0.5
+_TWIN_IOU = 0.5  # from which a weak box is taken for a strong one under another label
 _MOST_MOVE = 0.25  # of its size, by which smoothing may move a detection
 _STAYING = 0.4  # the share of the threshold that a track's smoothed score must keep
 _INCUMBENT = 1.6  # the factor in favour of the label and the relations of the frame before
@@ -125,7 +126,7 @@ class Tracker:
         scores = np.ones(len(graph.boxes)) if graph.object_scores is None else graph.object_scores
         if (best := float(scores.max(initial=0))) >= (self.lowest or 0):
             self.best_score += (best - self.best_score) * (0.05 if self.best_score else 1)
-        rows = np.flatnonzero(scores >= WEAK_SHARE * self.threshold)
+        rows = self._usable(graph.boxes, scores)
         graph, scores = graph.select_objects(rows), scores[rows]
         is_strong = scores >= self.strong_from
         looks = {} if embeddings is None or embedder else {"embedding": unit(embeddings[rows])}
@@ -169,6 +170,13 @@ class Tracker:
             self.given += 1
             self._forget_before(now)
             yield graph
+
+    def _usable(self, boxes: Array, scores: Array) -> Integers:
+        """Return the rows of the detections, less the weakest and the weak twins of strong ones."""
+        rows = np.flatnonzero(scores >= WEAK_SHARE * self.threshold)
+        is_strong = scores >= self.strong_from
+        is_twin = (iou(boxes[rows, None], boxes[is_strong]) > _TWIN_IOU).any(1)
+        return rows[is_strong[rows] | ~is_twin]
 
     def _forget_before(self, now: _Moment) -> None:
         self.moments = [
