@@ -59,9 +59,9 @@ def run(args: argparse.Namespace) -> int:
 
         embedder = load_embedder(args.embedder, resolve_device(args.device))
     check_side_outputs(args, detections.names)
-    graphs = detections.tracked(fps, args.min_object_score, embedder)
+    tracked = detections.tracked(fps, args.min_object_score, embedder)
     with (
-        side_outputs(args, graphs, detections.videos) as graphs,
+        side_outputs(args, tracked, detections.videos) as graphs,
         logging_redirect_tqdm([logging.getLogger("sgg")]),
         tqdm(graphs, unit=" frames", disable=None) as bar,
     ):
