@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from sgg.formats.api import read as read
     from sgg.formats.api import write as write
     from sgg.inference.predictor import load as load
+    from sgg.query.api import search as search
+    from sgg.query.index import open_index as open_index
     from sgg.structures.errors import SggError as SggError
     from sgg.structures.graph import SceneGraph as SceneGraph
     from sgg.visualize.drawing import draw as draw

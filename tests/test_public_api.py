@@ -12,7 +12,7 @@ from sgg.cli.main import COMMANDS
 from tests.manual import PUBLIC_MODULES, ROOT
 
 EXPORTS = {
-    "sgg": "SceneGraph SggError draw load read score write",
+    "sgg": "SceneGraph SggError draw load open_index read score search write",
     "sgg.plugins": """Contents DEBIAS_METHODS DETECTORS Debias DebiasSetup Detector DetectorSetup
         Encoding FORMATS Feature Format FrequencyBias HEADS HeadSetup METRICS Matches Metric Objects
         PAIR_CODE_WIDTH PairScores Pairs RelationHead Setup Source TrainingImage WritableFormat
@@ -25,6 +25,7 @@ PARAMETERS = {
         verify verify_budget""",
     "read": "source images",
     "score": "truth predictions protocol",
+    "search": "graphs query top",
     "write": "path graphs to",
 }
 GRAPH_FIELDS = """id image width height boxes labels object_scores attributes attribute_scores
@@ -51,7 +52,7 @@ def test_a_graph_keeps_its_fields_and_methods():
 
 
 def test_the_commands():
-    kept = "compare data demo draw env fetch fit predict score table test train"
+    kept = "compare data demo draw env fetch fit predict score search table test train"
     assert sorted(COMMANDS) == kept.split()
 
 

@@ -21,6 +21,7 @@ from sgg.structures.registry import load_plugin
 COMMANDS = {
     "predict": "predict the scene graphs of images",
     "draw": "draw saved predictions or ground truth, with a page to browse them",
+    "search": "find the graphs that an English sentence describes",
     "train": "train a relation model, or a detector",
     "test": "test a trained model",
     "fit": "train a model on a data set, with no config to write",

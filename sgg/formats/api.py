@@ -26,6 +26,7 @@ from sgg.formats.image_files import with_size, with_size_if_known
 from sgg.formats.records import UNLISTED
 from sgg.formats.table import GraphTable, declared_vocabulary
 from sgg.io.diagnosis import require_accessible
+from sgg.io.hashing import Stamp
 from sgg.structures.errors import DataError
 from sgg.structures.graph import SceneGraph
 from sgg.structures.vocabulary import Vocabulary
@@ -132,6 +133,8 @@ class GraphSource:
         self.name = name  # a catalog name, or the file's without its suffix
         self.counts: Mapping[str, int] = {}  # what reading left out or changed, once it has ended
         self.files: list[Path] = []  # what the table was read from, once it has been
+        self.watched: dict[str, Stamp] = {}  # the stamps of what was read, once reading has ended
+        self.warnings: list[Fault] = []  # likewise
         self._tables: dict[bool, table_cache.Cached] = {}
         self._warned: list[Fault] = []
 
@@ -176,6 +179,7 @@ class GraphSource:
             if warning not in self._warned:
                 logger.warning("%s", warning)
         self._warned = entry.warnings
+        self.watched, self.warnings = entry.watched, entry.warnings
         self.files = [Path(path) for path in entry.watched]
         return table
 
@@ -241,6 +245,7 @@ class GraphSource:
         yield from (graph for graph in graphs if not source.faults)
         raise_faults(source.faults)
         self._report(source.counts)
+        self.watched, self.warnings = source.watched, list(source.warnings.values())
 
     def _report(self, counts: Mapping[str, int]) -> None:
         if counts != self.counts:

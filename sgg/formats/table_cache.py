@@ -101,11 +101,15 @@ def _remove_outdated(index: Path, current: Path) -> None:
             path.unlink()
 
 
-def _index_path(source: Source, variant: str) -> Path:
-    # A new version of any reader may read the same file otherwise.
+def reader_versions() -> tuple[object, object]:
+    """Return what changes with any reader, whose new version may read the same file otherwise."""
     readers = [stamp(path) for path in sorted(Path(__file__).parent.rglob("*.py"))]
     plugged = [(code_digest(cls), cls().options) for cls in FORMATS.plugged_in().values()]
-    key = (source.folder / source.path.name, source.options, variant, readers, plugged)
+    return readers, plugged
+
+
+def _index_path(source: Source, variant: str) -> Path:
+    key = (source.folder / source.path.name, source.options, variant, *reader_versions())
     return cache_folder() / "tables" / f"{_hash(key)}.json"
 
 

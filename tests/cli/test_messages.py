@@ -31,7 +31,7 @@ from tests.tiny import ROOT
 JOBS = ("data check", "data stats", "data convert")
 TRAINING = ("train", "fit", "table")
 CONFIGURED = (*TRAINING, "test")
-READING = (*JOBS, "draw", "score", "compare", "predict", *CONFIGURED)
+READING = (*JOBS, "draw", "search", "score", "compare", "predict", *CONFIGURED)
 # The commands that can show a module's messages. The first prefix that fits counts.
 SHOWN_BY = {
     "checkpoints/load_model": ("predict", "test", "table"),
@@ -44,6 +44,7 @@ SHOWN_BY = {
     "inference/": ("predict",),
     "io/download": ("fetch", "predict", *CONFIGURED),
     "models/detectors/hub": ("predict",),
+    "query/": ("search",),
     "tasks/scene_graph/fit": ("fit",),
     "visualize/report": ("score",),
     "": READING,

@@ -49,6 +49,7 @@ JOBS = {
     "split": ("data convert data.jsonl OUT --test-fraction 0.5", "out", DATA),
     "stats": ("data stats data.jsonl --plot OUT", "out.svg", DATA),
     "draw": ("draw data.jsonl --limit 2 --out OUT", "out", (*DATA, PHOTO)),
+    "search": ("search data.jsonl circle --top 1 --draw OUT", "out", DATA),
     "score": (f"score {SCORING} --report OUT", "out.html", (*DATA, "guesses.jsonl", "seen.jsonl")),
     "predict": (f"{PREDICTING} --overwrite --out OUT", "out.jsonl", (DATA[0], PHOTO, "model.pth")),
     "resume": (f"{PREDICTING} --out OUT", "out.jsonl.gz", (DATA[0], PHOTO, "model.pth")),

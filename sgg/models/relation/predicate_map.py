@@ -134,7 +134,7 @@ def stems(phrase: str) -> Stems:
 
 @cache
 def _lexicon() -> dict[str, dict[str, list[str]]]:
-    return yaml.safe_load((files(__package__) / "predicate_synonyms.yaml").read_bytes())
+    return yaml.safe_load((files("sgg.query") / "predicate_synonyms.yaml").read_bytes())
 
 
 @cache
