@@ -5,7 +5,7 @@ BIN := .venv/bin
 STATE := { pwd; command -v c++ nvcc; echo "$$CXX $$CUDA_HOME"; cksum pyproject.toml setup.py; \
 	find csrc sgg/native -type f \( -path 'csrc/*' -o -name '*.so' \) -exec cksum {} + | LC_ALL=C sort; }
 
-.PHONY: install reinstall demo test test-slow test-bounds
+.PHONY: install reinstall browser demo test test-slow test-bounds
 
 install:
 	@$(STATE) | cmp -s - .venv/installed || $(MAKE) --no-print-directory reinstall
@@ -16,18 +16,21 @@ reinstall:
 	$(BIN)/python -m pip install --editable '.[dev]'
 	@$(STATE) > .venv/installed
 
+browser: install
+	sh tools/install_browser.sh $(BIN)/python
+
 demo: install
 	$(BIN)/sgg demo --out output/demo
 
-test: install
+test: browser
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/python -m mypy
 	$(BIN)/lint-imports
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
-test-slow: install
+test-slow: browser
 	$(BIN)/python -m pytest -m slow
 
-test-bounds: install
+test-bounds: browser
 	OMP_NUM_THREADS=1 $(BIN)/python tools/lower_bounds.py

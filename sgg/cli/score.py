@@ -15,9 +15,9 @@ from sgg.cli.options import (
 from sgg.evaluation.api import DETECTION
 from sgg.evaluation.evaluator import Scores
 from sgg.evaluation.reporting import score_tables
+from sgg.evaluation.reporting.mistakes import Mistakes
 from sgg.evaluation.reporting.render import STYLES, Table
 from sgg.evaluation.reporting.text import notes, original_report
-from sgg.evaluation.reporting.worst_images import WorstImages
 from sgg.evaluation.rules import Rules
 from sgg.structures.errors import ConfigError
 
@@ -46,9 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     _check(args)
     predictions = open_predictions(args, args.predictions)
-    worst = WorstImages(WORST_IMAGES)
+    mistakes = Mistakes(WORST_IMAGES)
     scorer = open_scorer(args, predictions)
-    scores = scorer.run(predictions, [worst.watch] if args.report else []).compute()
+    scores = scorer.run(predictions, [mistakes.watch] if args.report else []).compute()
     try:
         _print(args, scores)
     finally:  # also if standard output is closed or full
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
             from sgg.visualize.report import write_report
 
             write_report(
-                args.report, scores, worst.images, truth=args.data, predictions=args.predictions
+                args.report, scores, mistakes, truth=args.data, predictions=args.predictions
             )
             logger.info("Wrote %s", args.report)
     return 0

@@ -110,9 +110,9 @@ def _draw(folder: Path, text: str, found: list[tuple[Hit, SceneGraph]]) -> int:
 
     for image in filter(None, (graph.image for _, graph in found)):
         note_input(image)
-    with open_gallery(folder) as gallery:
-        for _, graph in found:
-            gallery.add(graph)
+    with open_gallery(folder, query=text) as gallery:
+        for hit, graph in found:
+            gallery.add(graph, first=[m["relation"] for m in hit["matches"] if "relation" in m])
     logger.info("To browse the hits, open %s", folder / PAGE_NAME)
     if gallery.photo_errors:
         logger.warning(

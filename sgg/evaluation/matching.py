@@ -190,6 +190,24 @@ class Matches:
             labelled[self.same_label(self.overlapping)[:, 1]] = True
         return boxed[truth.pairs], labelled[truth.pairs]
 
+    def mistaken_ends(self, relations: Mask) -> Indices:
+        """Return (E, 2) the predicted object that best covers each wrongly labelled end, or -1.
+
+        Only the ground-truth relations of the mask are looked at.
+        """
+        truth, predicted = self.truth, self.predicted
+        is_wrong = relations[:, None] & ~self.found_ends[1]
+        asked = np.zeros(len(truth.boxes), bool)
+        asked[truth.pairs[is_wrong]] = True
+        threshold, pad = self._overlap_rule
+        own, true = crowded.overlapping(
+            truth, predicted, threshold, pad, same_label=False, true_rows=asked
+        ).T
+        best = _best_of_each(true, iou(predicted.boxes[own], truth.boxes[true], pad))
+        covering = np.full(len(truth.boxes), -1)
+        covering[true[best]] = own[best]
+        return np.where(is_wrong, covering[truth.pairs], -1)
+
     @property
     def _overlap_rule(self) -> tuple[float, int]:
         """The minimum IoU of two objects, and what is added to a side."""

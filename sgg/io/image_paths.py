@@ -91,7 +91,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 def _is_photo(file: Path, folder: Path) -> bool:
     # Hidden ones are caches: macOS's "._photo.jpg", ".thumbnails/", ".ipynb_checkpoints/".
     hidden = any(part.startswith(".") for part in file.parts[len(folder.parts) :])
-    is_drawing = file.name.endswith(f"{DRAWING_MARK}.png")
+    is_drawing = file.name.endswith((f"{DRAWING_MARK}.png", f"{DRAWING_MARK}.jpg"))
     return file.suffix.lower() in PHOTO_SUFFIXES and not hidden and not is_drawing
 
 

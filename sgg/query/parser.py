@@ -1,4 +1,7 @@
-"""From an English sentence to the small graph that it describes."""
+"""From an English sentence to the small graph that it describes.
+
+The gallery page has a twin of this code, with that of tagger.py and words.py: see export.py.
+"""
 
 import re
 from dataclasses import dataclass, field

@@ -94,7 +94,12 @@ def _points(points: Iterable[Point]) -> str:
 def _data_link(photo: Image.Image) -> str:
     encoded = io.BytesIO()
     photo.save(encoded, "JPEG", quality=80, optimize=True)
-    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
+    return jpeg_link(encoded.getvalue())
+
+
+def jpeg_link(jpeg: bytes) -> str:
+    """Return the address that holds this file."""
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg).decode()
 
 
 DENSITY = 1.5  # pixels to a unit, which keeps small text crisp

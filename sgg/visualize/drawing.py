@@ -184,7 +184,7 @@ def photo_panel(graph: SceneGraph, marks: Mapping[int, Mark], photo: Image.Image
 
     Without a photo, they go on a blank.
     """
-    width, height = _frame(graph, photo)
+    width, height = frame_size(graph, photo)
     room = PANORAMA_ROOM if width > PANORAMA_RATIO * height else ROOM
     scale = min(room[0] / width, room[1] / height)
     size = max(round(width * scale), 1), max(round(height * scale), 1)
@@ -206,7 +206,7 @@ def photo_panel(graph: SceneGraph, marks: Mapping[int, Mark], photo: Image.Image
     return Panel(area, (*shapes, *placed))
 
 
-def _frame(graph: SceneGraph, photo: Image.Image | None) -> tuple[float, float]:
+def frame_size(graph: SceneGraph, photo: Image.Image | None) -> tuple[float, float]:
     """Return the size that the boxes are measured in, which a shrunk copy of a photo is not."""
     if graph.width and graph.height:
         return graph.width, graph.height
@@ -299,12 +299,10 @@ class Drawing:
                 f"and top is {top}. Lower it."
             )
         self._id = graph.id
-        arrows = [
-            Arrow(int(graph.pairs[i, 0]), one_line(graph.predicates[i]), int(graph.pairs[i, 1]))
-            for i in graph.best_first(top)
-        ]
+        arrows = _arrows(graph, top)
         marks = _marks(graph, arrows, top)
-        pixels, self.photo_error = _photo_and_error(graph, photo)
+        pixels, self.photo_error = photo_and_error(graph, photo)
+        self.photo, self._marks, self._arrows = pixels, marks, arrows
         parts = [_both_halves(graph, marks, arrows, pixels)]
         if self.photo_error:
             logger.warning("image %s: %s", graph.id, self.photo_error)
@@ -314,6 +312,13 @@ class Drawing:
 
     def svg(self) -> str:
         return to_svg(self._sheet, f"Scene graph of {one_line(self._id)}")
+
+    def diagram(self) -> str | None:
+        """Return the diagram alone as an <svg>, if it has an arrow."""
+        if not self._arrows:
+            return None
+        sheet = _on_white(graph_panel(self._marks, self._arrows, ROOM))
+        return to_svg(sheet, f"Diagram of {one_line(self._id)}")
 
     def save(self, path: Path) -> None:
         if path.suffix.lower() == ".svg":
@@ -348,7 +353,7 @@ def draw_svg(graph: SceneGraph, *, top: int = 10, photo: PhotoLike | None = None
     return Drawing(graph, top=top, photo=photo).svg()
 
 
-def _photo_and_error(
+def photo_and_error(
     graph: SceneGraph, given: PhotoLike | None
 ) -> tuple[Image.Image | None, str | None]:
     """Return the photo to show, if any, and what is wrong with it, if anything."""
@@ -369,6 +374,18 @@ def _photo_and_error(
                 f"{graph.width} × {graph.height}, so the boxes may be off. Correct one of them."
             )
     return photo, None
+
+
+def _arrows(graph: SceneGraph, top: int) -> list[Arrow]:
+    return [
+        Arrow(int(graph.pairs[i, 0]), one_line(graph.predicates[i]), int(graph.pairs[i, 1]))
+        for i in graph.best_first(top)
+    ]
+
+
+def all_marks(graph: SceneGraph, top: int) -> dict[int, Mark]:
+    """Return the mark of every object, in agreement with a drawing of `top` triplets."""
+    return _marks(graph, _arrows(graph, top), len(graph.boxes))
 
 
 def _marks(graph: SceneGraph, arrows: list[Arrow], top: int) -> dict[int, Mark]:

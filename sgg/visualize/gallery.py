@@ -3,29 +3,37 @@
 import logging
 import re
 import tempfile
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from urllib.parse import quote
 
-import jinja2
+import numpy as np
 from jinja2.utils import htmlsafe_json_dumps
+from PIL import Image
 
 from sgg.io.atomic import atomic_path, output_errors
 from sgg.io.guard import require_writable
 from sgg.io.hashing import text_digest
 from sgg.io.image_paths import DRAWING_MARK
+from sgg.query.export import page_grammar
 from sgg.structures.errors import OutputError
 from sgg.structures.graph import SceneGraph
-from sgg.visualize.drawing import Drawing
+from sgg.visualize.backends import jpeg_link
+from sgg.visualize.drawing import Drawing, photo_and_error
+from sgg.visualize.pages import LARGE_PHOTO, SMALL_PHOTO, TEMPLATES, page_record, small_copy
 
 logger = logging.getLogger(__name__)
 
-TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
 PAGE_NAME = "index.html"
-MAX_EMBEDDED = 300  # at some 90 kB each; later ones are shown from their files
+MAX_LARGE = 300  # graphs whose large photo and diagram are inside the page
+MAX_EMBEDDED = 3_000  # graphs whose photo is; later photos are files beside it
 MAX_LISTED = 100_000
+MAX_BYTES = 400 * 10**6  # a browser's longest string has 2²⁹ characters
 _SCRATCH = "A temporary file in TMPDIR"
 _OWN_PAGE = b'<meta name="generator" content="sgg">'
 
@@ -38,40 +46,72 @@ class Gallery:
         self._top = top
         self._format = format
         self._entries = entries
+        self._bytes = 0
         self.count = 0
+        self.listed = 0
         self.photo_errors = 0
+        self.has_photo_files = False
+        self.names: list[Counter[str]] = [Counter(), Counter(), Counter()]  # as `_list` counts
 
-    def add(self, graph: SceneGraph, *, redraw: bool = True) -> None:
-        """Draw `graph` and list it on the page.
+    def add(self, graph: SceneGraph, *, redraw: bool = True, first: Sequence[int] = ()) -> None:
+        """Draw `graph` and list it on the page. The relations `first` come first, and are marked.
 
         A resumed run first adds the graphs that it already has, with `redraw=False`: their
         pictures are then drawn only where missing, and the page comes out as from one run.
         """
         path = self._folder / picture_name(graph.id, self._format)
         needs_file = redraw or not path.exists()
-        is_embedded = self.count < MAX_EMBEDDED
-        svg = None
-        if needs_file or is_embedded:
-            drawing = Drawing(graph, top=self._top)
+        drawn = _ranked_first(graph, first) if len(first) else graph
+        drawing = Drawing(drawn, top=self._top) if needs_file or self.count < MAX_LARGE else None
+        if drawing:
             self.photo_errors += drawing.photo_error is not None
             if needs_file:
                 drawing.save(path)
-            svg = drawing.svg() if is_embedded else None
-        if self.count < MAX_LISTED:
-            self._list(graph, path.name, svg)
+        if self.count < MAX_LISTED and self._bytes < MAX_BYTES:
+            self._list(graph, drawing, first)
         self.count += 1
 
-    def _list(self, graph: SceneGraph, file_name: str, svg: str | None) -> None:
-        entry = {
-            "id": graph.id,
-            "file": quote(file_name),
-            "svg": svg,
-            "triplets": graph.to_text(self._top).splitlines(),
-            "labels": sorted(set(graph.labels)),
-            "predicates": sorted(set(graph.predicates)),
-        }
+    def _list(self, graph: SceneGraph, drawing: Drawing | None, first: Sequence[int]) -> None:
+        photo, error = (drawing.photo, drawing.photo_error) if drawing else (None, None)
+        more: dict[str, Any]
+        if self.count >= MAX_EMBEDDED:
+            more = {"photo": self._photo_file(graph, photo, is_new=drawing is not None)}
+        else:
+            if not drawing:
+                photo, error = photo_and_error(graph, None)
+            size = LARGE_PHOTO if self.count < MAX_LARGE else SMALL_PHOTO
+            more = {"photo": photo and jpeg_link(small_copy(photo, *size)), "note": error}
+        if drawing and self.count < MAX_LARGE:
+            more["diagram"] = drawing.diagram()
+        if len(first):
+            more["found"] = np.argsort(graph.best_first())[list(dict.fromkeys(first))].tolist()
+        entry = page_record(graph, self._top, photo) | more
+        line = htmlsafe_json_dumps(entry, separators=(",", ":"))
         with output_errors(_SCRATCH):
-            print(htmlsafe_json_dumps(entry, separators=(",", ":")), file=self._entries, flush=True)
+            print(line, file=self._entries, flush=True)
+        self._bytes += len(line)
+        self.listed += 1
+        names = graph.labels, graph.predicates, chain(*graph.attributes or ())
+        for counts, used in zip(self.names, names, strict=True):
+            counts.update(used)
+
+    def _photo_file(
+        self, graph: SceneGraph, photo: Image.Image | None, *, is_new: bool
+    ) -> str | None:
+        """Return the address of a copy of the photo beside the page, writing it where needed."""
+        path = self._folder / picture_name(graph.id, "jpg")
+        if is_new or not path.exists():
+            if not (photo := photo if is_new else photo_and_error(graph, None)[0]):
+                return None
+            with atomic_path(path) as partial:
+                partial.write_bytes(small_copy(photo, *LARGE_PHOTO))
+        self.has_photo_files = True
+        return quote(path.name)
+
+
+def _ranked_first(graph: SceneGraph, first: Sequence[int]) -> SceneGraph:
+    order = list(dict.fromkeys([*first, *graph.best_first().tolist()]))
+    return replace(graph, ranks=np.argsort(order))
 
 
 @contextmanager
@@ -86,13 +126,16 @@ def _scratch_file() -> Iterator[IO[str]]:
 
 
 @contextmanager
-def open_gallery(folder: Path, *, top: int = 10, format: str = "png") -> Iterator[Gallery]:
+def open_gallery(
+    folder: Path, *, top: int = 10, format: str = "png", query: str = ""
+) -> Iterator[Gallery]:
     """Yield a gallery that draws into `folder`, and write its page if the block succeeds.
 
     Args:
         folder: gets the pictures and index.html.
         top: how many triplets a picture shows.
         format: "png" or "svg".
+        query: the search whose results the graphs are, if any.
 
     Raises:
         OutputError: the folder has an index.html of another origin, or cannot be written.
@@ -104,15 +147,21 @@ def open_gallery(folder: Path, *, top: int = 10, format: str = "png") -> Iterato
         yield gallery
         entries.seek(0)
         stream = TEMPLATES.get_template("gallery.html").stream(
-            entries=entries, count=gallery.count, max_embedded=MAX_EMBEDDED, max_listed=MAX_LISTED
+            entries=entries,
+            count=gallery.count,
+            listed=gallery.listed,
+            has_photo_files=gallery.has_photo_files,
+            max_embedded=MAX_EMBEDDED,
+            settings={"top": top, "query": query},
+            grammar=page_grammar(*([name for name, _ in c.most_common()] for c in gallery.names)),
         )
         with atomic_path(page) as partial:
             stream.dump(str(partial), encoding="utf-8")
-    if gallery.count > MAX_LISTED:
+    if gallery.count > gallery.listed:
         logger.warning(
             "%s lists only the first %d of %d graphs. All are drawn; to browse the rest, "
             "draw them into another folder.",
-            *(page, MAX_LISTED, gallery.count),
+            *(page, gallery.listed, gallery.count),
         )
 
 

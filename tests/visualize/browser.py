@@ -1,8 +1,8 @@
-"""Opens a page in a real, headless Chromium found on PATH."""
+"""Opens a page in a real, headless Chromium, which `make browser` installs."""
 
-import os
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -15,43 +15,102 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 390, "height": 800}
+both_widths = pytest.mark.parametrize("screen", [DESKTOP, PHONE], ids=["desktop", "phone"])
 
 
-@contextmanager
-def open_page(path, may_load=()):
-    """Yield a Playwright page that shows the file `path`.
+@pytest.fixture(scope="module")
+def chromium():
+    """The browser. Playwright keeps an event loop running, so it does not outlive a module."""
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=_executable(playwright), args=FLAGS) as browser,
+    ):
+        yield browser
+
+
+@pytest.fixture
+def open_page(chromium):
+    """A context manager that yields a Playwright page which shows the file `path`.
 
     The test fails if the page logs an error, opens a dialog, or asks for a file not in `may_load`.
     """
-    executable = _chromium()
-    address = path.resolve().as_uri()
-    allowed = {address, *(file.resolve().as_uri() for file in may_load)}
-    faults = []
 
-    def block_other_files(route):
-        if route.request.url in allowed:
-            route.continue_()
-        else:
-            faults.append(f"asked for {route.request.url}")
-            route.abort()
+    @contextmanager
+    def open_page(path, may_load=(), screen=DESKTOP):
+        address = path.resolve().as_uri()
+        allowed = {address, *(file.resolve().as_uri() for file in may_load)}
+        faults = []
 
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=executable, args=FLAGS) as browser,
-    ):
-        page = browser.new_page(viewport={"width": 1280, "height": 900})
-        page.route("**/*", block_other_files)
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on("console", lambda line: line.type == "error" and faults.append(line.text))
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.goto(address)
-        yield page
-    assert not faults, faults
+        def block_other_files(route):
+            if route.request.url in allowed:
+                route.continue_()
+            else:
+                faults.append(f"asked for {route.request.url}")
+                route.abort()
+
+        def note_error(line):
+            is_expected = "ERR_FILE_NOT_FOUND" in line.text and line.location["url"] in allowed
+            if line.type == "error" and not is_expected:
+                faults.append(line.text)
+
+        with chromium.new_context(viewport=screen, has_touch=screen is PHONE) as context:
+            page = context.new_page()
+            page.route("**/*", block_other_files)
+            page.on("pageerror", lambda error: faults.append(str(error)))
+            page.on("console", note_error)
+            page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+            page.goto(address)
+            yield page
+        assert not faults, faults
+
+    return open_page
 
 
-def _chromium():
-    for name in ("chromium", "chromium-browser", "google-chrome"):
-        if executable := shutil.which(name):
+def _executable(playwright):
+    names = ("chromium", "chromium-browser", "google-chrome")
+    for executable in (*map(shutil.which, names), playwright.chromium.executable_path):
+        if executable and Path(executable).exists():
             return executable
-    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    give_up("needs Chromium on PATH")
+    pytest.fail("The tests of the pages need Chromium. Run `make browser`.")
+
+
+def settle(page):
+    """Wait until the page has drawn its pictures, which it does once their size is known."""
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
+def assert_legible(page, within="body"):
+    """Assert that all visible text is 11 pixels high or more, and within the screen's width."""
+    settle(page)
+    faults = page.locator(within).evaluate(
+        """root => {
+          const texts = document.createTreeWalker(root, NodeFilter.SHOW_TEXT), faults = [];
+          const range = new Range();
+          while (texts.nextNode()) {
+            const node = texts.currentNode, holder = node.parentElement;
+            range.selectNode(node);
+            const {left, right, width} = range.getBoundingClientRect();
+            if (!width || !node.data.trim() || !holder.checkVisibility()) continue;
+            const size = parseFloat(getComputedStyle(holder).fontSize) * (holder.getCTM?.().a ?? 1);
+            if (size < 11 || left < 0 || right > innerWidth) faults.push([node.data, size, right]);
+          }
+          return faults;
+        }"""
+    )
+    assert not faults
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def assert_focus_in_view(page):
+    """Assert that something has the focus, and that it is on the screen with nothing over it."""
+    fault = page.evaluate(
+        """() => {
+          const focused = document.activeElement;
+          if (focused === document.body) return "nothing has the focus";
+          const {left, top, width, height} = focused.getClientRects()[0];
+          const isSeen = (y) => focused.contains(document.elementFromPoint(left + width / 2, y));
+          return isSeen(top + 2) && isSeen(top + height - 2) ? "" : focused.outerHTML.slice(0, 200);
+        }"""
+    )
+    assert not fault

@@ -1,10 +1,12 @@
-"""Small graphs, and a reader of drawn SVG, for the tests of drawings."""
+"""Small graphs, and readers of drawn SVG and of pages, for the tests of drawings."""
 
 from xml.etree import ElementTree
 
 import numpy as np
+import pytest
 
 from sgg.structures.graph import SceneGraph, names
+from sgg.visualize import gallery
 
 AWKWARD_NAMES = [
     "</script><script>alert(1)</script>",
@@ -32,6 +34,23 @@ def scene(labels=("man", "horse", "man"), relations=((0, "riding", 1), (2, "near
         "predicates": names(predicate for _, predicate, _ in relations),
     }
     return SceneGraph(**defaults | fields)
+
+
+def found(page, query):
+    """Return the ids on the cards that a gallery page shows for a search."""
+    page.fill("#search", query)
+    return page.locator("article h2").all_text_contents()
+
+
+def write_page(folder, graphs):
+    """Write a gallery's page quickly, as a resumed run does whose pictures are all drawn."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gallery, "MAX_LARGE", 2)
+        patch.setattr(gallery, "picture_name", lambda *_: "shared.svg")
+        with gallery.open_gallery(folder) as pictures:
+            for graph in graphs:
+                pictures.add(graph, redraw=False)
+    return folder / "index.html"
 
 
 def drawn(svg, kind):

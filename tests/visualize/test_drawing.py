@@ -12,7 +12,6 @@ from sgg.structures.errors import ConfigError, OutputError
 from sgg.visualize import backends
 from sgg.visualize.drawing import draw, draw_svg
 from sgg.visualize.shapes import family_with, text_width
-from tests.visualize.browser import open_page
 from tests.visualize.scenes import AWKWARD_NAMES, corners, drawn, scene, texts
 
 
@@ -197,7 +196,7 @@ def test_labels_never_collide(graph):
     assert_apart_and_on_the_sheet(boxes, int(sheet.get("width")), int(sheet.get("height")))
 
 
-def test_in_a_browser_text_stays_text_and_the_png_looks_the_same(tmp_path):
+def test_in_a_browser_text_stays_text_and_the_png_looks_the_same(tmp_path, open_page):
     photo = Image.linear_gradient("L").resize((200, 100))
     awkward = scene(
         AWKWARD_NAMES, [(0, name, i) for i, name in enumerate(AWKWARD_NAMES)], id='"<i>'

@@ -1,14 +1,20 @@
+"""The folder of pictures, and the limits of its page."""
+
 import dataclasses
 import tracemalloc
 
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from PIL import Image
 
+from sgg.cli.main import main
+from sgg.io.image_paths import find_photos
 from sgg.visualize import gallery
 from sgg.visualize.gallery import open_gallery, picture_name
-from tests.visualize.browser import open_page
-from tests.visualize.scenes import AWKWARD_NAMES, scene
+from tests.evaluation.scenes import write_lines
+from tests.visualize.browser import PHONE, assert_legible, settle
+from tests.visualize.scenes import AWKWARD_NAMES, found, scene
 
 
 def fill(folder, graphs, **options):
@@ -18,60 +24,88 @@ def fill(folder, graphs, **options):
     return folder / "index.html"
 
 
-def found(page, query):
-    page.fill("#search", query)
-    return page.locator("h2").all_text_contents()
+def test_names_and_ids_stay_text(tmp_path, open_page):
+    relations = [(0, name, row + 1) for row, name in enumerate(AWKWARD_NAMES[1:])]
+    attributes = [[name] for name in AWKWARD_NAMES]
+    awkward = scene(AWKWARD_NAMES, relations, id=AWKWARD_NAMES[0] + "&q=#%", attributes=attributes)
+    long = scene(["x" * 300, "constructor"], [(0, "y" * 300, 1)], id="z" * 300)
+    graphs = [awkward, long, scene(id="farm/IMG_0042.JPG"), scene([], [], id="\udc80")]
+    with open_page(fill(tmp_path, graphs, query=AWKWARD_NAMES[1]), screen=PHONE) as page:
+        assert AWKWARD_NAMES[1] in page.inner_text("#reading")
+        assert page.locator("article").first.locator("li").all_text_contents() == (
+            awkward.to_text().splitlines()
+        )
+        assert_legible(page, "main")
+        assert found(page, "猫") == [awkward.id]
+        page.click("article a")
+        page.reload()
+        assert page.text_content("#title") == awkward.id
+        assert f"猫#9 ({AWKWARD_NAMES[8]})" in page.inner_text("#objects")
+        assert_legible(page, "dialog")
+        page.click("summary")
+        assert AWKWARD_NAMES[1] in page.locator(".diagram text").all_text_contents()
+        assert page.locator("img, main script, dialog script").count() == 0
+        page.click("#close")
+        assert found(page, "constructor") == [long.id]
+        assert found(page, "0042") == found(page, "id: FARM/") == ["farm/IMG_0042.JPG"]
+        assert found(page, AWKWARD_NAMES[1]) == [awkward.id]
 
 
-def test_the_page_alone_shows_and_searches_the_graphs(tmp_path):
-    graphs = [
-        scene(["horse", "man"], [(0, "near", 1), (0, "riding", 1)], id="reversed"),
-        scene(id="farm/IMG_0042.JPG"),
-        scene(["woman", "Traffic Light", "黒猫"], [(0, "carrying", 2)], id="street"),
-        scene(["car", "tree"], [(0, "by", 1), (1, "over", 0), (0, "under", 1)], id="road"),
-        scene(AWKWARD_NAMES, [(0, AWKWARD_NAMES[1], 1)], id=AWKWARD_NAMES[0]),
+def test_past_its_limits_the_page_uses_the_files_and_says_so(
+    tmp_path, monkeypatch, caplog, open_page
+):
+    for limit, value in {"MAX_LARGE": 1, "MAX_EMBEDDED": 2, "MAX_LISTED": 3}.items():
+        monkeypatch.setattr(gallery, limit, value)
+    Image.new("RGB", (2000, 1000), "tan").save(photo := tmp_path / "photo.jpg")
+    path = fill(tmp_path, [scene(id=f"猫 #{number}?", image=photo) for number in range(4)])
+    assert len(list(tmp_path.glob("*.svg"))) == 4
+    assert "only the first 3 of 4" in caplog.text
+    assert list(find_photos([tmp_path]).photos.values()) == [photo]
+    (copy,) = tmp_path.glob("*.graph.jpg")
+    with open_page(path, may_load=[copy]) as page:
+        assert "first 3 of 4 graphs" in page.inner_text("main")
+        assert "move the whole folder" in page.inner_text("main")
+        page.wait_for_function("[...document.images].every(image => image.naturalWidth)")
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth)") == [960, 420, 960]
+        copy.unlink()
+        page.reload()
+        assert "is not here" in page.inner_text("article:last-child figcaption")
+        assert "man#1" in page.locator("article:last-child text").all_text_contents()
+
+
+def test_a_page_stops_short_of_the_size_that_a_browser_refuses(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(gallery, "MAX_BYTES", 1)
+    text = fill(tmp_path, [scene(id="first"), scene(id="second")]).read_text(encoding="utf-8")
+    assert '"id":"first"' in text and '"id":"second"' not in text
+    assert "only the first 1 of 2" in caplog.text
+
+
+def test_the_hits_of_sgg_search_are_marked(tmp_path, open_page):
+    relations = [*((0, f"near{n}", 1) for n in range(11)), (2, "riding", 1)]
+    records = [
+        scene(relations=relations, id="late").to_dict(),
+        scene(["man"], [], id="part").to_dict(),
     ]
-    alone = fill(tmp_path / "out", graphs, top=2).rename(tmp_path / "moved.html")
-    with open_page(alone) as page:
-        assert found(page, "") == [graph.id for graph in graphs]
-        assert page.locator("figure svg").count() == 5
-        assert page.locator("li").last.text_content() == graphs[-1].to_text()
-        assert found(page, "man") == ["reversed", "farm/IMG_0042.JPG"]
-        assert page.inner_text("#count") == "2 of 5 graphs"
-        assert set(page.locator("mark").all_text_contents()) == {"man", "man#1", "man#2", "man#3"}
-        assert found(page, "man riding horse") == ["farm/IMG_0042.JPG", "reversed"]
-        assert found(page, "car") == found(page, "under") == ["road"]
-        for query in ("carr", "TRAFFIC light", "carrying, woman"):
-            assert found(page, query) == ["street"]
-        assert set(found(page, "猫")) == {"street", AWKWARD_NAMES[0]}
-        assert found(page, "0042") == ["farm/IMG_0042.JPG"]
-        assert found(page, "$x^2$") == [AWKWARD_NAMES[0]]
-        assert found(page, "oman") == []
-
-
-def test_past_its_limits_the_page_uses_the_files_and_says_so(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(gallery, "MAX_EMBEDDED", 2)
-    monkeypatch.setattr(gallery, "MAX_LISTED", 22)
-    path = fill(tmp_path, [scene([], [], id=f"猫 #{number}?") for number in range(23)])
-    assert len(list(tmp_path.glob("*.svg"))) == 23
-    assert "only the first 22 of 23" in caplog.text
-    with open_page(path, may_load=tmp_path.glob("*.svg")) as page:
-        assert "first 22 of 23 graphs" in page.inner_text("main")
-        assert (page.locator("figure svg").count(), page.locator("figure img").count()) == (2, 18)
-        page.click("#more")
-        assert page.locator("article").count() == 22
-        assert page.locator("#more").is_hidden()
-        page.locator("img").last.scroll_into_view_if_needed()
-        page.wait_for_function("[...document.images].at(-1).naturalWidth > 0")
+    graphs = write_lines(tmp_path / "graphs.jsonl", records)
+    assert main(["search", graphs, "a man riding a horse", "--draw", str(tmp_path)]) == 0
+    with open_page(tmp_path / "index.html") as page:
+        settle(page)
+        assert page.locator("article h2").all_text_contents() == ["late", "part"]
+        assert page.locator("mark").all_text_contents() == ["man#3 riding horse#2"]
+        assert page.locator(".predicate.marked").all_text_contents() == ["riding"]
+        page.click("article a")
+        assert "riding" in page.locator(".diagram text").all_text_contents()
 
 
 def test_a_resumed_run_ends_like_one_left_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(gallery, "MAX_EMBEDDED", 1)
-    graphs = [scene(id=name) for name in "abcd"]
+    monkeypatch.setattr(gallery, "MAX_LARGE", 1)
+    monkeypatch.setattr(gallery, "MAX_EMBEDDED", 2)
+    Image.new("RGB", (200, 100), "tan").save(photo := tmp_path / "photo.jpg")
+    graphs = [scene(id=name, image=photo) for name in "abcde"]
     fill(tmp_path / "whole", graphs)
 
     def interrupted():
-        yield from graphs[:2]
+        yield from graphs[:3]
         raise KeyboardInterrupt
 
     folder = tmp_path / "resumed"
@@ -80,8 +114,8 @@ def test_a_resumed_run_ends_like_one_left_alone(tmp_path, monkeypatch):
     before = {path: path.stat().st_ino for path in folder.iterdir()}
     with open_gallery(folder, format="svg") as pictures:
         for graph in graphs:
-            pictures.add(graph, redraw=graph.id == "d")
-    assert len(before) == 2
+            pictures.add(graph, redraw=graph.id == "e")
+    assert len(before) == 4
     assert all(path.stat().st_ino == inode for path, inode in before.items())
     contents = [{p.name: p.read_bytes() for p in f.iterdir()} for f in (folder, tmp_path / "whole")]
     assert contents[0] == contents[1]
@@ -106,9 +140,9 @@ def test_every_id_gets_a_plain_file_name_of_its_own(ids):
 
 
 @pytest.mark.slow
-def test_a_hundred_thousand_graphs(tmp_path, monkeypatch):
-    monkeypatch.setattr(gallery, "MAX_EMBEDDED", 0)
-    monkeypatch.setattr(gallery, "picture_name", lambda *_: "shared.svg")
+def test_a_hundred_thousand_graphs(tmp_path, monkeypatch, open_page):
+    monkeypatch.setattr(gallery, "MAX_LARGE", 0)
+    monkeypatch.setattr(gallery, "picture_name", lambda _, format: f"shared.{format}")
     graph = scene(list("abcdefghijk"), [(i, "standing next to", i + 1) for i in range(10)])
     with open_gallery(tmp_path) as pictures:
         for number in range(100_000):
@@ -118,6 +152,9 @@ def test_a_hundred_thousand_graphs(tmp_path, monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < (tmp_path / "index.html").stat().st_size / 20
-    with open_page(tmp_path / "index.html", may_load=[tmp_path / "shared.svg"]) as page:
+    with open_page(tmp_path / "index.html") as page:
         assert page.inner_text("#count") == "100,000 graphs"
-        assert found(page, "photo99999") == ["photo99999"]
+        page.fill("#search", "photo99999")
+        page.wait_for_selector("#count:text-is('1 of 100,000 graphs')")
+        page.fill("#search", "b is standing next to c")
+        page.wait_for_selector("#count:text-is('100,000 of 100,000 graphs')")

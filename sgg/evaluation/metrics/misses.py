@@ -13,7 +13,6 @@ from sgg.native.triplets import MISSED
 from sgg.structures.packed import Indices
 
 CONFUSIONS_KEPT = 20
-OTHER_PREDICATE = "(outside the vocabulary)"
 
 
 class Outcome(IntEnum):
@@ -58,18 +57,17 @@ class Misses(Metric):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._outcomes: Counter[int] = Counter()
-        self._confusions: Counter[tuple[int, int]] = Counter()
+        self._confusions: Counter[tuple[int, str]] = Counter()
 
     def update(self, matches: Matches) -> None:
         results = outcomes(matches)
         self._outcomes.update(results.tolist())
         wrong, ranking = results == Outcome.WRONG_PREDICATE, matches.ranking
         at = ranking.starts[matches.truth.relation_images[wrong]] + matches.pair_places[wrong]
-        said = matches.predicted.predicates[ranking.rows[at]]
-        said = np.minimum(said, len(self.setup.vocabulary.predicates))
-        self._confusions.update(
-            zip(matches.truth.predicates[wrong].tolist(), said.tolist(), strict=True)
-        )
+        # By name, as each batch has its own numbers for those outside the vocabulary.
+        names = list(matches.predicted.name_index["predicates"])
+        said = map(names.__getitem__, matches.predicted.predicates[ranking.rows[at]].tolist())
+        self._confusions.update(zip(matches.truth.predicates[wrong].tolist(), said, strict=True))
 
     def merge(self, other: Self) -> None:
         self._outcomes.update(other._outcomes)
@@ -78,12 +76,15 @@ class Misses(Metric):
     def compute(self) -> dict[str, Any]:
         if not self._outcomes:
             return {}
-        names = (*self.setup.vocabulary.predicates, OTHER_PREDICATE)
-        commonest = sorted(self._confusions.items(), key=lambda item: (-item[1], item[0]))
+        names, numbers = self.setup.vocabulary.predicates, self.setup.vocabulary.predicate_ids
+        commonest = sorted(
+            (-count, true, numbers.get(said, len(names)), said)
+            for (true, said), count in self._confusions.items()
+        )
         return {
             "outcomes": {outcome.key: self._outcomes[outcome] for outcome in Outcome},
             "confusions": [
-                {"true": names[true], "predicted": names[said], "count": count}
-                for (true, said), count in commonest[:CONFUSIONS_KEPT]
+                {"true": names[true], "predicted": said, "count": -count}
+                for count, true, _, said in commonest[:CONFUSIONS_KEPT]
             ],
         }

@@ -57,10 +57,12 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     protocol: str
     rules: str
+    in_percent: str = ""  # what the fractions are, in a table that also has counts
 
     @property
     def caption(self) -> str:
-        unit = ", in percent" if any(_in_percent(c) for row in self.rows for c in row) else ""
+        words = f"{self.in_percent} in percent".lstrip()
+        unit = f", {words}" if any(map(self.is_percent, range(len(self.header)))) else ""
         return f"{_shown(self.title)} ({self.protocol}, {self.rules} rules{unit})"
 
     def shown(self) -> list[list[str]]:
@@ -68,6 +70,9 @@ class Table:
 
     def is_numeric(self, column: int) -> bool:
         return column in self._numeric_columns
+
+    def is_percent(self, column: int) -> bool:
+        return any(_in_percent(row[column]) for row in self.rows)
 
     @cached_property
     def _numeric_columns(self) -> set[int]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from sgg.evaluation.evaluator import Scores
-from sgg.evaluation.metrics.misses import Outcome
+from sgg.evaluation.metrics.misses import CONFUSIONS_KEPT, Outcome
 from sgg.evaluation.reporting.render import Cell, Table
 from sgg.evaluation.rules import Rules
 from sgg.evaluation.statistics.bootstrap import Comparison, Difference
@@ -65,9 +65,13 @@ def chosen_keys(keys: Iterable[str], wanted: Sequence[str]) -> list[str]:
 
 
 def _table(
-    scores: Scores, title: str, header: Sequence[str], rows: Iterable[Sequence[Cell]]
+    scores: Scores,
+    title: str,
+    header: Sequence[str],
+    rows: Iterable[Sequence[Cell]],
+    in_percent: str = "",
 ) -> Table:
-    return Table(title, header, list(rows), scores["protocol"], scores["rules"])
+    return Table(title, header, list(rows), scores["protocol"], scores["rules"], in_percent)
 
 
 def overview(scores: Scores, wanted: Sequence[str] = ()) -> Table:
@@ -110,7 +114,7 @@ def predicates(scores: Scores) -> Table:
         for name in members["predicates"]
     )
     header = ["predicate", "group", *counts, *(key.replace("m", "", 1) for key in columns)]
-    return _table(scores, "By predicate", header, rows)
+    return _table(scores, "By predicate", header, rows, "recalls")
 
 
 def groups(scores: Scores) -> Table:
@@ -122,7 +126,7 @@ def groups(scores: Scores) -> Table:
     )
     counted_in = "the ground truth" if scores.setup.train_counts is None else "training"
     title = f"Thirds of the predicates by frequency in {counted_in}"
-    return _table(scores, title, ["group", "predicates", *keys], rows)
+    return _table(scores, title, ["group", "predicates", *keys], rows, "recalls")
 
 
 def misses(scores: Scores) -> Table:
@@ -135,18 +139,33 @@ def misses(scores: Scores) -> Table:
         if counts[outcome.key] or outcome not in (Outcome.NO_PREDICTION, Outcome.CREDIT_TAKEN)
     )
     title = f"What became of the ground-truth relations at K={scores.setup.ks[-1]}"
-    return _table(scores, title, ["outcome", "relations", "share"], rows)
+    return _table(scores, title, ["outcome", "relations", "share"], rows, "shares")
 
 
-def confusions(scores: Scores) -> Table:
+def confusions(scores: Scores, *, mark_unknown: bool = False) -> Table:
     """Return the predicates that were confused most often."""
     counts = scores["true_relations"]
+
+    def marked(name: str) -> str:
+        return f"{name} (outside the vocabulary)" if mark_unknown and name not in counts else name
+
     rows = (
-        [row["true"], row["predicted"], row["count"], row["count"] / counts[row["true"]]]
+        [row["true"], marked(row["predicted"]), row["count"], row["count"] / counts[row["true"]]]
         for row in scores["confusions"]
     )
     header = ["true", "predicted", "relations", "share of the true"]
-    return _table(scores, "The commonest confusions", header, rows)
+    return _table(scores, "The commonest confusions", header, rows, "shares")
+
+
+def wrong_labels(scores: Scores, counts: Mapping[tuple[str, str, int], int]) -> Table:
+    """Return the wrong labels that cost most relations. `counts` is as in `Mistakes`."""
+    ends: dict[tuple[str, str], list[int]] = {}
+    for (true, said, end), count in counts.items():
+        ends.setdefault((true, said), [0, 0])[end] = count
+    commonest = sorted(ends, key=lambda labels: (-sum(ends[labels]), labels))[:CONFUSIONS_KEPT]
+    rows: list[list[Cell]] = [[*labels, *ends[labels]] for labels in commonest]
+    title = "The commonest wrong labels, with the relations missed at each end"
+    return _table(scores, title, ["true", "predicted", "as subject", "as object"], rows)
 
 
 DETAILS: Mapping[str, Callable[[Scores], Table]] = {
