@@ -124,7 +124,8 @@ def test_a_caption_is_read_as_far_as_it_can_be():
     assert read("?", strict=False) == ""
 
 
-WORDS = "a the his her it he man two red is has and , . 's that to on of by riding held skis not 7 each other"
+WORDS = """a the his her it he man two red is has and , . 's that to on of by riding held skis not 7
+    each other"""
 
 
 @settings(max_examples=200, deadline=None)
