@@ -16,7 +16,7 @@ from sgg.cli.options import (
 from sgg.io.guard import note_input
 from sgg.query.api import TOP, Hit, hits
 from sgg.query.index import Index, open_index
-from sgg.query.parser import Query, parse
+from sgg.query.parser import EXAMPLE, Query, parse
 from sgg.structures.errors import ConfigError, suggest
 from sgg.structures.graph import SceneGraph
 
@@ -81,6 +81,8 @@ def _warn_of_unknown_words(index: Index, query: Query) -> None:
             unknown.append((kind, part.word, names.predicates if is_relation else names.attributes))
     for kind, word, known in {entry[:2]: entry for entry in unknown}.values():
         logger.warning("No graph has the %s %r.%s", kind, word, suggest(word, known))
+    if not any(pattern.labels):
+        logger.warning("The query names none of the graphs' objects. %s", EXAMPLE)
 
 
 def _lines(found: list[Hit]) -> list[str]:

@@ -4,7 +4,7 @@
 
 # A word, or a mark. A dot or an apostrophe inside a word belongs to it.
 token: |-
-  's(?![a-z])|[,;&]|\.(?![^ ])|(?:[^ _,;&.:?!"“”()']|\.(?=[^ ,;.])|'(?!s(?![a-z]))(?=[a-z]))+
+  's(?![a-z])|(?<=s)'(?= [a-z])|[,;&]|\.(?![^ ])|(?:[^ _,;&.:?!"“”()']|\.(?=[^ ,;.])|(?<=[a-z])'(?!s(?![a-z]))(?=[a-z]))+
 
 # Each word gets a tag of one character. These are the tags of the closed classes.
 tags:
@@ -13,7 +13,7 @@ tags:
   T: the this these those the_same
   Z: his its their my our your
   z: her  # Z or R
-  X: "'s"
+  X: "'s '"
   R: him them itself himself herself themselves
   O: each_other one_another
   I: he she they
@@ -37,7 +37,9 @@ tags:
     getting_ready_to preparing_to going_to attempting_to can_be_seen lots_of lot_of group_of
     groups_of pair_of pairs_of couple_of bunch_of bunches_of herd_of flock_of crowd_of set_of
     row_of rows_of pile_of piles_of stack_of piece_of pieces_of slice_of slices_of patch_of
-    patches_of body_of variety_of assortment_of cluster_of section_of kind_of type_of please
+    patches_of body_of variety_of assortment_of cluster_of section_of kind_of type_of please - -- ->
+    quickly slowly happily carefully gently casually neatly closely tightly peacefully completely
+    fully brightly nicely freshly
   # A graph does not say what is absent, so these are refused.
   "!": no not never without nobody nothing none neither nor except isn't aren't wasn't weren't
     doesn't don't didn't hasn't haven't or
@@ -62,6 +64,7 @@ pronouns: {he: man, she: woman, they: person}  # where nobody has been named
 rules:
   - ["[NUMLVSJ],?", w, "", W]
   - ["", w, "", T]
+  - ["[NUMLVSJA],[FGEHPVSJ]+", ",", "[DTALNUMVSJ]", D]  # "man, riding, horse"
   - ["", z, "[ALNUMVSQJ]", Z]
   - ["[PYFGEHVS]", zi, "", R]
   - ["", i, "", I]
@@ -148,7 +151,7 @@ noun_verbs: arrange balance bite block border break build cast cook cover crash 
   stop stretch support surf swing tie tow turn type walk wash watch wave work wrap face
 # Nouns for the most part. They are listed for the base form of their participles.
 rare_verbs: line place top plant light string tear tape shade frame store shape tile pave stripe
-  seat secure position strap chain close pack stuff
+  leave seat secure position strap chain close pack stuff
 # "Parked by a tree" says where, but "pulled by a horse" says who.
 intransitives: sit stand lie lay park grow walk run fly locate place situate seat stop rest hang dock
   lean float pass go come wait sleep graze swim perch position plant stack pile set gather mount
@@ -156,7 +159,7 @@ intransitives: sit stand lie lay park grow walk run fly locate place situate sea
 ing_nouns: building ceiling railing clothing painting drawing frosting icing awning topping dressing
   bedding lighting siding writing lettering opening landing crossing fencing netting molding
   flooring scaffolding wedding pudding earring morning evening seasoning marking covering legging
-  stocking something dumpling duckling stuffing filling carving setting clearing roofing paneling
+  stocking something anything dumpling duckling stuffing filling carving setting clearing roofing paneling
   shelving wiring housing coating serving seating landscaping
 nouns: radish jellyfish starfish goldfish polish garnish hundred bobsled moped seabed flowerbed
   riverbed flatbed
@@ -198,7 +201,8 @@ same_labels:
   - phone telephone
   - cell_phone mobile_phone smartphone
   - child kid
-  - person human someone somebody
+  - person human someone somebody anyone anybody
+  - something anything thing
   - racket racquet
   - tennis_racket tennis_racquet
   - donut doughnut
@@ -223,7 +227,9 @@ same_attributes:
   - metal metallic
 # In base forms, without articles. A preposition's also count after a verb.
 same_predicates:
-  - on upon onto
+  - on upon onto down_on
+  - flown_by
+  - played_by
   - on_top_of atop
   - under underneath beneath
   - next_to beside besides adjacent_to
@@ -240,9 +246,9 @@ same_predicates:
   - wear dress_in have_on
   - cover_by cover_in cover_with
 # "The arm of a boy" is "a boy has an arm".
-inverses: {of: have, belong_to: have}
+inverses: {of: have, belong_to: have, flown_by: fly, played_by: play}
 
-# A word finds the names under it, and those under them.
+# A word finds the names under it, and those under them. "Something" finds any name.
 kinds:
   person: man woman child adult lady guy gentleman teenager player skier surfer skateboarder
     snowboarder skater rider biker cyclist motorcyclist pedestrian passenger spectator driver pilot

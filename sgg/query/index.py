@@ -51,10 +51,10 @@ CREATE TABLE graphs (number INTEGER PRIMARY KEY, columns BLOB);
 CREATE TABLE terms (first TEXT, middle TEXT, last TEXT, graphs BLOB, scores BLOB);
 CREATE TABLE notes (name TEXT PRIMARY KEY, value BLOB);
 """
-# The + keeps SQLite from seeking each of many predicates under each pair of labels.
+# A + makes SQLite filter by a list, where seeking each of its many names would take longer.
 _POSTINGS = """
 SELECT * FROM terms WHERE first IN (SELECT value FROM json_each(?))
-AND +middle IN (SELECT value FROM json_each(?)) AND last IN (SELECT value FROM json_each(?))
+AND +middle IN (SELECT value FROM json_each(?)) AND {}last IN (SELECT value FROM json_each(?))
 """
 _FRAME = np.dtype([("video", "i8"), ("frame", "f8"), ("time", "f8"), ("graph", "i8")])
 _Term = tuple[str, str, str]
@@ -100,6 +100,7 @@ class Index:
         if not (first and middle and last):
             return []
         lists = [msgspec.json.encode([*names]).decode() for names in (first, middle, last)]
+        select = _POSTINGS.format("+" if len(last) > 200 else "")
         with self._reading():
             return [
                 Postings(
@@ -107,7 +108,7 @@ class Index:
                     np.frombuffer(graphs, np.uint32),
                     np.frombuffer(scores, np.float32),
                 )
-                for a, b, c, graphs, scores in self._database.execute(_POSTINGS, lists)
+                for a, b, c, graphs, scores in self._database.execute(select, lists)
             ]
 
     @cached_property

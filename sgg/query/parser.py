@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sgg.query.tagger import Tagger
 from sgg.query.words import (
+    ANYTHING,
     base_predicate,
     english,
     label_key,
@@ -203,6 +204,8 @@ class _Reader:
     def _read_link(self, chunk: _Chunk) -> None:
         said = _tagged(chunk, "FGEP")
         if self._next.kind == "noun":
+            if not self.query.objects:  # "riding a horse"
+                self.query.objects, self.subjects = [QueryObject(ANYTHING)], [0]
             self.owners, self.predicate = self._owners_of(chunk), " ".join(said)
             self.joint = "link"
             return

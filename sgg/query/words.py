@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+ANYTHING = "something"  # finds any label
 _memoised = lru_cache(maxsize=2**16)
 
 
@@ -139,7 +140,7 @@ def label_key(label: str) -> str:
 @_memoised
 def label_keys(label: str) -> frozenset[str]:
     """Return the keys of the words that find a label: its own, and those of its kinds."""
-    keys = {key := label_key(label)}
+    keys = {key := label_key(label), ANYTHING}
     while key := _kinds().get(key, ""):
         keys.add(key)
     return frozenset(keys)

@@ -73,6 +73,8 @@ def ids(hits):
         ("the cat's tail", "cat"),
         ("an animal pushing a tennis ball", "cat"),
         ("a cat near a cat", ""),
+        ("a woman riding something red", "cyclist"),
+        ("wearing a hat", "two hats one"),
         ("a unicorn", ""),
     ],
 )
@@ -258,6 +260,8 @@ def test_the_command(stored, capsys, index):
     out, err = capsys.readouterr()
     assert json.loads(out) == sgg.search(index, "a man riding a hrose")
     assert "Understood as" in err and "Did you mean 'horse'?" in err
+    assert main(["search", str(stored), "qwer asdf"]) == 0
+    assert "Write something like" in capsys.readouterr().err
     assert main(["search", str(stored), "a man without a hat"]) == 2
     assert "Write something like" in capsys.readouterr().err
 

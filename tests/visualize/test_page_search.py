@@ -13,7 +13,7 @@ from tests.visualize.scenes import scene, write_page
 LABELS = "man men woman Girl bike bicycle horse shirt hat traffic_light herd glass 7 男人 __proto__"
 PREDICATES = "wearing wears riding riding_on of has on pulled_by to_the_left_of taking_care_of 骑"
 ATTRIBUTES = "white grey gray black_and_white light_blue standing wooden corroded"
-MORE_LABELS, MORE_PREDICATES = "person people animal clothes", "is_wearing ridden_by pulls left_of"
+MORE_LABELS, MORE_PREDICATES = "person animal clothes thing", "is_wearing ridden_by pulls left_of"
 WORDINGS = [
     "{l}",
     "two {l}",

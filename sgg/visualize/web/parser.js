@@ -123,6 +123,7 @@ class Reader {
   readLink(chunk) {
     const said = tagged(chunk, "FGEP"), latest = this.relations.at(-1);
     if (this.next.kind === "noun") {
+      if (!this.objects.length) [this.objects, this.subjects] = [[{label: "something", attributes: [], count: 1}], [0]];
       [this.owners, this.predicate, this.joint] = [this.ownersOf(chunk), said.join(" "), "link"];
     } else if (said.join(" ") === "on" && ["with", "have"].includes(latest?.predicate)) {
       [latest.predicate, this.joint] = ["wear", ""];

@@ -76,7 +76,7 @@ function labelKey(label) {
 function labelKeys(label) {
   const keys = [labelKey(label)];
   while (MAPS.kinds.has(keys.at(-1))) keys.push(MAPS.kinds.get(keys.at(-1)));
-  return keys;
+  return [...keys, "something"];
 }
 
 function attributeKey(attribute) {
