@@ -95,21 +95,16 @@ class Index:
             select = "SELECT columns FROM graphs WHERE number = ?"
             return _unpacked(self._database.execute(select, (number,)).fetchone()[0])
 
-    def postings(self, first: Finds, middle: Finds, last: Finds) -> list[Postings]:
-        """Return the postings of each term that is made of these names."""
+    def postings(self, first: Finds, middle: Finds, last: Finds) -> Iterator[Postings]:
+        """Yield the postings of each term that is made of these names."""
         if not (first and middle and last):
-            return []
+            return
         lists = [msgspec.json.encode([*names]).decode() for names in (first, middle, last)]
         select = _POSTINGS.format("+" if len(last) > 200 else "")
         with self._reading():
-            return [
-                Postings(
-                    first[a] * middle[b] * last[c],
-                    np.frombuffer(graphs, np.uint32),
-                    np.frombuffer(scores, np.float32),
-                )
-                for a, b, c, graphs, scores in self._database.execute(select, lists)
-            ]
+            for a, b, c, graphs, scores in self._database.execute(select, lists):
+                arrays = np.frombuffer(graphs, np.uint32), np.frombuffer(scores, np.float32)
+                yield Postings(first[a] * middle[b] * last[c], *arrays)
 
     @cached_property
     def frames(self) -> NDArray[Any]:

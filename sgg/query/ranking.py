@@ -7,8 +7,10 @@ read. Any other graph scores under 0.5, from the postings alone.
 
 import heapq
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache, partial
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +18,12 @@ from numpy.typing import NDArray
 
 from sgg.query.index import NO_NAME, Index, Postings
 from sgg.query.matching import exact_matches
-from sgg.query.names import Part, Pattern
+from sgg.query.names import EXACT, Part, Pattern
 from sgg.query.parser import Query
 
 RELATION_WEIGHT = 2  # beside an object or an attribute that is as rare
 BEST_PARTIAL = 0.49
-_ROUNDING = 1e-7  # postings hold float32
+_ROUNDING = 1e-6  # postings hold float32
 
 Scores = NDArray[np.float32]
 
@@ -37,19 +39,27 @@ class Ranked(NamedTuple):
 
 def ranked(index: Index, pattern: Pattern, *, exact_only: bool = False) -> Iterator[Ranked]:
     """Yield the graphs that match, the best first. The work is done as they are asked for."""
-    exact = _ExactHits(index, pattern.exact())
+    exact, given = _ExactHits(index, pattern.exact()), []
     for number, score in exact.best_first():
+        given.append(number)
         yield Ranked(number, score, True, exact.has)
     if exact_only:
         return
-    values, found = _partial_scores(index, pattern)
-    values[exact.candidates[[*map(exact.has, exact.candidates.tolist())]]] = 0
+    values = _partial_scores(index, pattern)
+    values[given] = 0
 
-    def alike(number: int) -> Callable[[int], bool]:
-        return lambda other: values[other] > 0 and all(f[other] == f[number] for f in found)
+    @cache
+    def parts_found() -> list[NDArray[np.bool_]]:
+        best = np.empty_like(values)
+        return [
+            best > 0 for part in pattern.parts if _keep_best(best, _postings(index, pattern, part))
+        ]
+
+    def is_alike(number: int, other: int) -> bool:
+        return values[other] > 0 and all(has[other] == has[number] for has in parts_found())
 
     for number in _best_first(values):
-        yield Ranked(number, float(values[number]), False, alike(number))
+        yield Ranked(number, float(values[number]), False, partial(is_alike, number))
 
 
 def scores(index: Index, query: Query) -> NDArray[np.float64]:
@@ -57,7 +67,7 @@ def scores(index: Index, query: Query) -> NDArray[np.float64]:
     if not query.objects:
         return np.zeros(len(index))
     pattern = index.names.pattern(query)
-    values = _partial_scores(index, pattern)[0].astype(np.float64)
+    values = _partial_scores(index, pattern).astype(np.float64)
     for number, score in _ExactHits(index, pattern.exact()).best_first():
         values[number] = score
     return values
@@ -69,91 +79,99 @@ class _ExactHits:
     def __init__(self, index: Index, pattern: Pattern) -> None:
         self._index, self._pattern = index, pattern
         self._is_settled = len(pattern.parts) == 1 and max(pattern.counts) == 1  # by the postings
-        self.candidates, self._bounds = np.zeros(0, np.int64), np.zeros(0)
-        postings = [_postings(index, pattern, part) for part in pattern.parts]
-        for place, each in enumerate(postings if all(postings) else ()):
-            best = _best_scores(index, each)
-            if place == 0:
-                self.candidates = np.flatnonzero(best > 0)
-                self._bounds = np.zeros(len(self.candidates))
-            kept = (values := best[self.candidates]) > 0
-            self.candidates, self._bounds = self.candidates[kept], (self._bounds + values)[kept]
-        self._bounds /= len(pattern.parts)
-        self._read: dict[int, float | None] = {}
+        self._means: dict[int, float | None] = {}
+        first, *others = postings = [[*_postings(index, pattern, part)] for part in pattern.parts]
+        self._bounds = np.empty(len(index) if all(postings) else 0, np.float32)
+        if all(postings):
+            _keep_best(self._bounds, first)
+            best = np.empty_like(self._bounds)
+            for each in others:
+                _keep_best(best, each)
+                has_all = (best > 0) & (self._bounds > 0)
+                self._bounds += best
+                self._bounds *= has_all
+            self._bounds /= len(postings)
 
     def has(self, number: int) -> bool:
-        place = int(self.candidates.searchsorted(number))
-        is_candidate = place < len(self.candidates) and self.candidates[place] == number
-        return is_candidate and self._mean_score(place) is not None
+        return self._bounds[number] > 0 and self._mean_score(number) is not None
 
     def best_first(self) -> Iterator[tuple[int, float]]:
         waiting: list[tuple[float, int]] = []
-        for place in _best_first(self._bounds):
-            while waiting and -waiting[0][0] >= self._bounds[place]:
-                yield self._scored(*heapq.heappop(waiting))
-            if (score := self._mean_score(place)) is not None:
-                heapq.heappush(waiting, (-score, place))
-        yield from (self._scored(*each) for each in sorted(waiting))
+        for number in _best_first(self._bounds):
+            while waiting and -waiting[0][0] >= float(self._bounds[number]):
+                yield _scored(*heapq.heappop(waiting))
+            if (score := self._mean_score(number)) is not None:
+                heapq.heappush(waiting, (-score, number))
+        yield from (_scored(*each) for each in sorted(waiting))
 
-    def _scored(self, negated: float, place: int) -> tuple[int, float]:
-        return int(self.candidates[place]), (1 + min(-negated, 1)) / 2
-
-    def _mean_score(self, place: int) -> float | None:
-        bound = float(self._bounds[place])
+    def _mean_score(self, number: int) -> float | None:
+        bound = float(self._bounds[number])
         if self._is_settled:
             return bound
-        if place not in self._read:
-            matches = exact_matches(self._index.graph(int(self.candidates[place])), self._pattern)
+        if number not in self._means:
+            matches = exact_matches(self._index.graph(number), self._pattern)
             mean = sum(match.score for match in matches) / len(matches) if matches else None
-            self._read[place] = bound if mean is not None and mean > bound - _ROUNDING else mean
-        return self._read[place]
+            is_bound = mean is not None and mean > bound * (1 - _ROUNDING)
+            self._means[number] = bound if is_bound else mean
+        return self._means[number]
 
 
-def _partial_scores(index: Index, pattern: Pattern) -> tuple[Scores, list[NDArray[np.bool_]]]:
-    """Return how much of the pattern each graph has anywhere, and which graphs have each part.
+def _scored(negated_mean: float, number: int) -> tuple[int, float]:
+    return number, (1 + min(-negated_mean, 1)) / 2
 
-    A rare part weighs more. A graph that has a relation only the wrong way round scores 0.
-    """
-    total, weights, found = np.zeros(len(index), np.float32), 0.0, []
-    for part in pattern.parts:
-        postings = _postings(index, pattern, part)
-        weight = math.log(2 + len(index) / (1 + sum(len(each.graphs) for each in postings)))
-        weight *= RELATION_WEIGHT if len(part.rows) == 2 else 1
-        weights += weight
-        if postings:
-            best = _best_scores(
-                index, postings, lambda p, w=weight: w * p.closeness * p.scores**0.5
-            )
-            total += best
-            found.append((part, best > 0))
-    total *= BEST_PARTIAL / weights
+
+def _partial_scores(index: Index, pattern: Pattern) -> Scores:
+    """Return how much of the pattern each graph has, anywhere in it. A rare part weighs more."""
+    total, best = np.full(len(index), 0, np.float32), np.empty(len(index), np.float32)
+    weights = []
+
+    def add(part: Part, weight: float) -> None:
+        count = _keep_best(best, _postings(index, pattern, part))
+        weights.append(weight * math.log(2 + len(index) / (1 + count)))
+        if count:
+            np.add(total, np.multiply(np.sqrt(best, best), weights[-1], best), total)
 
     exact = pattern.exact()
-    for part in exact.parts:
-        opposite = replace(part, rows=part.rows[::-1])
-        for graphs in _postings(index, exact, opposite) if len(part.rows) == 2 else ():
-            related = [has[graphs.graphs] for each, has in found if len(each.rows) == 2]
-            total[graphs.graphs] *= np.any(related, axis=0)
-    return total, [has for _, has in found]
+    for part in filter(_is_relation, pattern.parts):
+        add(part, RELATION_WEIGHT)
+    # The graphs that have none of the relations, and one of them the wrong way round.
+    opposite = [
+        each.graphs[total[each.graphs] == 0]
+        for part in filter(_is_relation, exact.parts)
+        for each in _postings(index, exact, replace(part, rows=part.rows[::-1]))
+    ]
+    for part in filterfalse(_is_relation, pattern.parts):
+        add(part, 1)
+    for graphs in opposite:
+        total[graphs] = 0
+    total *= BEST_PARTIAL / sum(weights)
+    return total
 
 
-def _postings(index: Index, pattern: Pattern, part: Part) -> list[Postings]:
+def _is_relation(part: Part) -> bool:
+    return len(part.rows) == 2
+
+
+def _postings(index: Index, pattern: Pattern, part: Part) -> Iterator[Postings]:
     first, last = pattern.labels[part.rows[0]], pattern.labels[part.rows[-1]]
-    if len(part.rows) == 1:
-        return index.postings(first, NO_NAME if part.is_object else part.names, NO_NAME)
-    return index.postings(first, part.names, last) + index.postings(last, part.swapped, first)
+    if _is_relation(part):
+        yield from index.postings(first, part.names, last)
+        yield from index.postings(last, part.swapped, first)
+    else:
+        yield from index.postings(first, NO_NAME if part.is_object else part.names, NO_NAME)
 
 
-def _best_scores(
-    index: Index,
-    postings: list[Postings],
-    values_of: Callable[[Postings], Scores] = lambda postings: postings.scores,
-) -> Scores:
-    """Return each graph's best value among the postings, or 0."""
-    best = np.zeros(len(index), np.float32)
-    for each in postings:
-        np.maximum.at(best, each.graphs, values_of(each))
-    return best
+def _keep_best(best: Scores, postings: Iterable[Postings]) -> int:
+    """Fill `best` with each graph's best score × closeness², and return the number of postings.
+
+    The caller's array is filled, since mapping a new one takes longer than all else.
+    """
+    best.fill(0)
+    count = 0
+    for closeness, graphs, values in postings:
+        np.maximum.at(best, graphs, values if closeness == EXACT else values * closeness**2)
+        count += len(graphs)
+    return count
 
 
 def _best_first(values: NDArray[np.floating]) -> Iterator[int]:
