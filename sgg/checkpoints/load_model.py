@@ -78,6 +78,13 @@ def load_model(source: str | Path | Checkpoint, config: Config | None = None) ->
 
 
 def stored_settings(checkpoint: Checkpoint, config_file: str | Path | None = None) -> Settings:
+    """Return `own_settings`, or raise a `CheckpointError` if they are not a scene-graph model's."""
+    settings = own_settings(checkpoint, config_file)
+    _require_scene_graph_task(settings, checkpoint.path)
+    return settings
+
+
+def own_settings(checkpoint: Checkpoint, config_file: str | Path | None = None) -> Settings:
     """Return a checkpoint's own settings, less its device and paths.
 
     The original's checkpoints hold none, so theirs come from `config_file`, or from the
@@ -92,7 +99,6 @@ def stored_settings(checkpoint: Checkpoint, config_file: str | Path | None = Non
             f"{checkpoint.path}: holds no config, and there is no config.yml beside it. "
             "Give its config with --config-file."
         )
-    _require_scene_graph_task(settings, checkpoint.path)
     return without(settings, LOCAL)
 
 

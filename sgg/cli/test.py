@@ -2,14 +2,14 @@
 
 import argparse
 
-from sgg.checkpoints.load_model import stored_settings
+from sgg.checkpoints.load_model import own_settings
 from sgg.checkpoints.resolve import open_checkpoint
 from sgg.cli.config_options import add_config_arguments, config_of, overrides_of
 from sgg.cli.options import output_path
 from sgg.cli.train import print_reports
 from sgg.config.load import make_config
 from sgg.structures.errors import ConfigError
-from sgg.tasks.scene_graph.test import run_test
+from sgg.tasks import run_test
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
         print_reports(run_test(config_of(args)))
         return 0
     overrides, checkpoint = overrides_of(args), open_checkpoint(args.model)
-    config = make_config(stored_settings(checkpoint, args.config_file), overrides=overrides)
+    config = make_config(own_settings(checkpoint, args.config_file), overrides=overrides)
     outputs = {"OUTPUT_DIR": str(args.out), "DETECTED_SGG_DIR": str(args.out)}
     print_reports(run_test(config.updated(outputs), checkpoint))
     return 0

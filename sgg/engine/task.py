@@ -14,6 +14,7 @@ from sgg.engine.logger import Heartbeat
 from sgg.engine.solver import build_optimizer
 from sgg.runtime.devices import BatchT, Precision, resolve_device
 from sgg.runtime.distributed import DistContext, sharded_state
+from sgg.structures.errors import CheckpointError
 from sgg.structures.registry import Registry
 
 
@@ -110,6 +111,13 @@ class Task(ABC, Generic[BatchT]):
     def test(self) -> list[Report]:
         """Test the model, write the results to the run folder, and return them."""
         return []
+
+    def test_checkpoint(self, checkpoint: Checkpoint) -> list[Report]:
+        """Do as `test` with the model of one of this task's checkpoints, for `sgg test`."""
+        raise CheckpointError(
+            f"{checkpoint.path}: was trained for the task {self.config.TASK}. When TASK is "
+            f"{self.config.TASK}, only `sgg train` tests. Run that command again."
+        )
 
 
 TASKS: Registry[type[Task[Any]]] = Registry("task")

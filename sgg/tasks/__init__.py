@@ -3,10 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+from sgg.checkpoints.file import Checkpoint, read_checkpoint
 from sgg.config.load import Config
 from sgg.engine.task import TASKS, Report
 from sgg.engine.train import train
 from sgg.formats.catalog import is_catalog_name
+from sgg.runtime.devices import resolve_device
+from sgg.runtime.distributed import join_world
+from sgg.structures.errors import CheckpointError
+from sgg.tasks.scene_graph import test as scene_graph
 from sgg.tasks.scene_graph.task import implied_task
 
 
@@ -32,6 +37,25 @@ def run_training(config: Config, **options: Any) -> list[Report]:
         {f"DATASETS.{key}": _absolute(named[key]) for key in ("IMAGES", "VOCABULARY")},
     )
     return train(cls(config, **options))
+
+
+def run_test(config: Config, checkpoint: Checkpoint | None = None) -> list[Report]:
+    """Test a model of the task that `config` names. By default, `config` names the weights too.
+
+    Raises:
+        SggError: if the settings, the data or the weights are unusable.
+    """
+    if not config.TASK:
+        return scene_graph.run_test(config, checkpoint)
+    task = TASKS[config.TASK](config)
+    checkpoint = checkpoint or read_checkpoint(scene_graph.trained_weights(config))
+    if config.TASK not in checkpoint.tasks:
+        raise CheckpointError(
+            f"{checkpoint.path}: was not trained for the task {config.TASK}. Give a checkpoint "
+            "that was, or another config."
+        )
+    with join_world(resolve_device(config.MODEL.DEVICE)) as task.world:
+        return task.test_checkpoint(checkpoint)
 
 
 def _absolute(source: str) -> str:

@@ -54,7 +54,7 @@ def run_test(config: Config, checkpoint: Checkpoint | None = None) -> list[Repor
         raise ConfigError(f"{key} names no data. Add, for example: {key} my/graphs.jsonl")
 
     with join_world(device) as task.world:
-        eval_loop = task.load_for_test(checkpoint or _trained_weights(config))
+        eval_loop = task.load_for_test(checkpoint or trained_weights(config))
         del checkpoint
         if images:
             _predict_custom_images(eval_loop, images)
@@ -112,7 +112,7 @@ def _predict_custom_images(eval_loop: EvalLoop, images: list[str]) -> None:
         logger.info("Wrote the graphs of %d images to %s.", len(images), path)
 
 
-def _trained_weights(config: Config) -> Path:
+def trained_weights(config: Config) -> Path:
     """Return the checkpoint to test.
 
     A config file's MODEL.WEIGHT is usually where training began, so the run folder comes first.
