@@ -53,7 +53,10 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     add_data_arguments(parser)
     parser.add_argument("--config-file", metavar="YAML", help="a file, or a shipped config's name")
     parser.add_argument("--local_rank", "--local-rank", type=int, help=argparse.SUPPRESS)
-    parser.add_argument("settings", nargs="*", metavar="KEY VALUE", help="config overrides")
+    parser.add_argument(
+        "settings", nargs="*", action="extend", metavar="KEY VALUE", help="config overrides"
+    )
+    add_set_argument(parser, "one more override, which may stand anywhere")
 
 
 def config_of(args: argparse.Namespace) -> Config:

@@ -1,5 +1,5 @@
 # Every setting that has an effect, as `KEY: default  # [role] meaning`. See roles.py for the roles.
-TASK: ""  # [model] what `sgg train` trains: detection or relation; by default what MODEL.RELATION_ON implies
+TASK: ""  # [model] what `sgg train` trains: detection, relation or retrieval; by default what MODEL.RELATION_ON implies
 SEED: 0  # [training] seeds initialisation, data order, augmentation, sampling and dropout
 DTYPE: float32  # [model] float32 (TF32 off), float16 (autocast on a GPU) or bfloat16
 OUTPUT_DIR: .  # [runtime] the run folder
@@ -19,6 +19,7 @@ DATASETS:
   WITHOUT_PREDICATES: []  # [data] relations that are left out of training and of the ground truth
   ALLOW_INVERTED_BOXES: false  # [data] true takes a box that ends before it starts as an empty one
   DETECTIONS: []  # [data] graph files of boxes, labels and scores that stand in for the detector's in SGDet
+  CAPTIONS: ""  # [data] for retrieval, a file of ids and texts; by default vg_capgraphs_anno.json beside Visual Genome
   VG_VAL_IMAGES: 5000  # [data] validation images cut from the front of Visual Genome's training pool
 
 CACHE:  # of a frozen detector's outputs, shared by every run that names the same folder
@@ -215,3 +216,13 @@ PREDICT:  # the defaults of `sgg predict` and `sgg.load` for detections, and not
   MAX_PARTS: null  # [predict] the maximum number of triplets of an image that only name a part; null is no limit; also --max-parts
   PARTS: []  # [predict] the labels and predicates that mark a triplet as naming a part, as in "leg of elephant"
   ONE_SUBJECT: []  # [predict] verbs that only one subject does to an object, as with "wearing"; --min-score 0 lifts this
+
+RETRIEVAL:  # for TASK retrieval, where the lengths and periods of SOLVER count epochs, except LOG_PERIOD
+  EMBED_DIM: 512  # [model] the width of the embeddings; a code is twice as wide
+  LOSS: triplet  # [training] triplet, as published, or contrastive, which needs far fewer captions
+  MIN_OBJECT_SCORE: 0.1  # [model] the model sees the objects that score at least this
+  MIN_RELATION_SCORE: null  # [model] the minimum score of a pair's best predicate; null asks that it beat the background
+  TEST_IMAGES: 5000  # [data] this many images with captions, from the front of DATASETS.TEST, are tested on
+  VAL_IMAGES: 1000  # [data] the next ones validate, and all others train
+  GALLERY_SIZES: [1000, 5000]  # [testing] each gallery is that many test images, from the front
+  RANK_BY: both  # [testing] model, search or both

@@ -107,6 +107,7 @@ NOT_IN_PREDICT_RUN = select_keys("runtime", "data", "predict", "SOLVER.*", "GLOV
     "TEST.SAVE_PREDICTIONS",
     "TEST.RELATION.PAIRS_PER_CHUNK",
 }
+NOT_IN_PREDICT_RUN |= select_keys("RETRIEVAL.*")
 
 
 def resumable_keys(settings: Settings) -> Keys:

@@ -66,6 +66,8 @@ CHOICES: dict[str, tuple[str | None, ...]] = {
     f"{HEAD}.CAUSAL.CONTEXT_LAYER": ("motifs", "vctree", "vtranse"),
     f"{HEAD}.CAUSAL.FUSION_TYPE": ("sum", "gate"),
     EFFECT: ("none", "TDE", "NIE", "TE"),
+    "RETRIEVAL.LOSS": ("triplet", "contrastive"),
+    "RETRIEVAL.RANK_BY": ("both", "model", "search"),
     "SOLVER.OPTIMIZER": ("SGD", "AdamW"),
     "SOLVER.WARMUP_METHOD": ("linear", "constant"),
     "SOLVER.SCHEDULE.TYPE": ("WarmupMultiStepLR", "WarmupReduceLROnPlateau", "WarmupCosineLR"),
@@ -78,6 +80,8 @@ _BOUNDS: list[tuple[float, float, str]] = [
     (0, 0.99, "DATASETS.HOLD_OUT *DROPOUT_RATE SOLVER.MOMENTUM"),
     (0, 1, "*_FRACTION *_PROB_TRAIN *_THRESH *_THRES *IOU_THRESHOLD *.NMS"),
     (0, 1, "PREDICT.*_SCORE PREDICT.SHOW_FROM"),
+    (0, 1, "RETRIEVAL.*_SCORE"),
+    (1, math.inf, "RETRIEVAL.TEST_IMAGES RETRIEVAL.GALLERY_SIZES"),
     (SMALLEST_DETECTOR_SIZE, math.inf, "PREDICT.DETECTOR_SIZE"),
     (1, math.inf, "*_PER_BATCH *_PER_IMAGE *_PERIOD *_DIM *_CHANNEL* *_LAYER *GROUP *GROUPS"),
     (1, math.inf, "INPUT.M*_SIZE_* *.PRE_NMS_* *.FPN_POST_* *_RESOLUTION *_CHUNK *_STEPS *_HEAD"),
@@ -87,6 +91,7 @@ _NUMBERS_OR_NULL = {
     "PREDICT.DETECTOR_SIZE": int,
     "PREDICT.MAX_PARTS": int,
     "PREDICT.MIN_OBJECT_SCORE": float,
+    "RETRIEVAL.MIN_RELATION_SCORE": float,
 }
 _LENGTHS = {"INPUT.PIXEL_MEAN": 3, "INPUT.PIXEL_STD": 3, "MODEL.ROI_HEADS.BBOX_REG_WEIGHTS": 4}
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from sgg.checkpoints.file import Checkpoint
-from sgg.config.load import Config
+from sgg.config.load import Config, Section
 from sgg.engine.logger import Heartbeat
 from sgg.engine.solver import build_optimizer
 from sgg.runtime.devices import BatchT, Precision, resolve_device
@@ -45,6 +45,7 @@ class Task(ABC, Generic[BatchT]):
 
     best_metric: str  # a score from 0 up, which picks the best checkpoint and drives the schedule
     loss_spans_batch = False  # as a triplet or contrastive loss does, which rules out accumulation
+    needs_checkpoint = True  # otherwise `sgg test` calls `test` with no model
     schedule_lag = 1  # see `Schedule`
     memory_hint = "Lower SOLVER.IMS_PER_BATCH. On a GPU, set DTYPE float16."
     world = DistContext()  # set before the model is built
@@ -60,6 +61,11 @@ class Task(ABC, Generic[BatchT]):
     @cached_property
     def precision(self) -> Precision:
         return Precision.resolve(self.config.DTYPE, resolve_device(self.config.MODEL.DEVICE))
+
+    @property
+    def solver(self) -> Section:
+        """The `SOLVER` settings, with all lengths in steps."""
+        return self.config.SOLVER
 
     @property
     def grad_clip(self) -> float:

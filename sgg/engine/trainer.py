@@ -43,7 +43,7 @@ class Trainer:
     def __init__(
         self, task: Task[Any], model: nn.Module, template: Checkpoint, resumed: Checkpoint | None
     ) -> None:
-        solver, world, folder = task.config.SOLVER, task.world, template.path.parent
+        solver, world, folder = task.solver, task.world, template.path.parent
         self.task, self._solver, self._world = task, solver, world
         if task.config.MODEL.SYNC_BATCH_NORM and world.size > 1:
             synchronise_batch_norms(model)

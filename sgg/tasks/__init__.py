@@ -11,6 +11,7 @@ from sgg.formats.catalog import is_catalog_name
 from sgg.runtime.devices import resolve_device
 from sgg.runtime.distributed import join_world
 from sgg.structures.errors import CheckpointError
+from sgg.tasks.retrieval import task as _retrieval  # noqa: F401 - which registers it
 from sgg.tasks.scene_graph import test as scene_graph
 from sgg.tasks.scene_graph.task import implied_task
 
@@ -34,7 +35,7 @@ def run_training(config: Config, **options: Any) -> list[Report]:
     named, lists = config.DATASETS, ("TRAIN", "VAL", "TEST", "DETECTIONS")
     config = config.updated(
         {f"DATASETS.{key}": tuple(map(_absolute, named[key])) for key in lists},
-        {f"DATASETS.{key}": _absolute(named[key]) for key in ("IMAGES", "VOCABULARY")},
+        {f"DATASETS.{key}": _absolute(named[key]) for key in ("IMAGES", "VOCABULARY", "CAPTIONS")},
     )
     return train(cls(config, **options))
 
@@ -48,7 +49,10 @@ def run_test(config: Config, checkpoint: Checkpoint | None = None) -> list[Repor
     if not config.TASK:
         return scene_graph.run_test(config, checkpoint)
     task = TASKS[config.TASK](config)
-    checkpoint = checkpoint or read_checkpoint(scene_graph.trained_weights(config))
+    if not task.needs_checkpoint:
+        with join_world(resolve_device(config.MODEL.DEVICE)) as task.world:
+            return task.test()
+    checkpoint = checkpoint or read_checkpoint(scene_graph.trained_weights(task.config))
     if config.TASK not in checkpoint.tasks:
         raise CheckpointError(
             f"{checkpoint.path}: was not trained for the task {config.TASK}. Give a checkpoint "

@@ -65,6 +65,13 @@ JOBS = {
         "out",
         (*DATA, "counts.pth"),
     ),
+    "retrieval": (
+        "train --config-file retrieval.yaml DATASETS.TEST data.jsonl RETRIEVAL.EMBED_DIM 4 "
+        "DATASETS.CAPTIONS captions.txt RETRIEVAL.TEST_IMAGES 1 RETRIEVAL.VAL_IMAGES 0 "
+        "SOLVER.IMS_PER_BATCH 2 SOLVER.MAX_ITER 1 OUTPUT_DIR OUT",
+        "out",
+        (DATA[0], "captions.txt"),
+    ),
     "fit": (f"fit data.jsonl --hold-out 0.4 {FITTING} --out OUT", "out", DATA),
     "table": (
         "table experiment.yaml --out OUT",
@@ -79,7 +86,7 @@ JOBS = {
     if issubclass(FORMATS[name], WritableFormat) and name not in ("graphs", *FORMATS.plugged_in())
 }
 ONLY_PRINT = {"compare", "env"}
-LONG = {"fit", "table", "demo", "pictures", "resume"}
+LONG = {"retrieval", "fit", "table", "demo", "pictures", "resume"}
 every_job = pytest.mark.parametrize(
     "job",
     [pytest.param(name, marks=[pytest.mark.slow] * (name in LONG)) for name in JOBS],
@@ -96,6 +103,7 @@ def users_files(tmp_path_factory):
     tiny.write_records(folder / "unseen.jsonl", records[:2])
     tiny.write_records(folder / "guesses.jsonl", records)
     samples.save_json(folder / "names.json", {"on": "atop"})
+    (folder / "captions.txt").write_text("".join(f"{row['id']} a box\n" for row in records))
     samples.user_vg150(folder / "copies")
     save_model(folder / "model.pth", "predcls", MOTIFS)
     save_model(folder / "counts.pth", "predcls", FREQUENCY)

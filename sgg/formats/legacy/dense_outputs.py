@@ -66,11 +66,12 @@ class LegacyDecoder:
             )
 
     def prediction(
-        self, fields: dict[str, Any], keys: tuple[str, ...], keep: int, **header: Any
+        self, fields: dict[str, Any], keys: tuple[str, ...], keep: int | None, **header: Any
     ) -> SceneGraph:
         """Return a graph of each pair's best predicate, and the `keep` best of all triplets.
 
         `keys` name the labels, object scores, pairs, probabilities and attributes in `fields`.
+        A `keep` of None gives only the best predicates that beat the background.
         """
         labels, scores, pair_key, probability_key, attribute_key = keys
         objects = self.objects(fields.get("bbox"), fields.get(labels), labels)
@@ -83,7 +84,11 @@ class LegacyDecoder:
         if pairs.tolist() == [[0, 0]]:  # the original's stand-in where there is no pair
             pairs, table = pairs[:0], table[:0]
         self.check_pairs(pairs, pair_key, count)
-        rows, predicates = _worth_keeping(table[:, 1:], object_scores[pairs], keep)
+        if keep is None:
+            rows = np.flatnonzero(table.argmax(1))
+            predicates = table[rows].argmax(1) - 1
+        else:
+            rows, predicates = _worth_keeping(table[:, 1:], object_scores[pairs], keep)
         attributes = fields.get(attribute_key)
         if attributes is not None and self.vocabulary.attributes:
             shape = (count, self.vocabulary.num_attributes)

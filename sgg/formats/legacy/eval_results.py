@@ -76,7 +76,7 @@ class ResultsFile:
             predicates = decoder.named(relations[:, 2], key, self.vocabulary.predicates)
             yield SceneGraph(**header, **objects, pairs=relations[:, :2], predicates=predicates)
 
-    def predictions(self, keep: int = TRIPLETS_KEPT) -> Iterator[SceneGraph]:
+    def predictions(self, keep: int | None = TRIPLETS_KEPT) -> Iterator[SceneGraph]:
         for decoder, header, fields in self._entries("predictions"):
             yield decoder.prediction(fields, _PREDICTION_KEYS, keep, **header)
 

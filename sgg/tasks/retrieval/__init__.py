@@ -1,0 +1,1 @@
+"""Sentence-to-graph retrieval: finding an image's graph from its captions."""
