@@ -121,7 +121,7 @@ class _CaptionGraphFile(msgspec.Struct):
 def _caption_graphs(source: Source) -> Captions:
     content: _CaptionGraphFile = source.json(_CaptionGraphFile)
     columns = content.vg_image_ids, content.vg_coco_ids, content.vg_valids
-    if len({*map(len, columns)}) > 1:
+    if not len(content.vg_image_ids) == len(content.vg_coco_ids) == len(content.vg_valids):
         raise DataError(
             f"{source.path}: vg_image_ids, vg_coco_ids and vg_valids differ in length. "
             "Give each one entry an image."

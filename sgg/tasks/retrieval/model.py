@@ -59,8 +59,7 @@ class BilinearAttention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.relation, self.entity, self.update = (
-            nn.Sequential(nn.Dropout(_DROPOUT), weight_norm(nn.Linear(inputs, width), dim=None))
-            for inputs in (3 * width, width, width)
+            _affine(inputs, width) for inputs in (3 * width, width, width)
         )
 
     def forward(self, entities: Tensor, relations: Tensor, graphs: GraphBatch) -> Tensor:
@@ -112,8 +111,8 @@ def triplet_loss(images: Tensor, captions: Tensor) -> Tensor:
 
     This is the expectation of the published loss, whose two terms draw one negative at random.
     """
-    pairs = torch.broadcast_tensors(images[:, None], captions[None])
-    distances = F.smooth_l1_loss(*pairs, reduction="none", beta=_BETA).mean(2)
+    rows, columns = torch.broadcast_tensors(images[:, None], captions[None])
+    distances = F.smooth_l1_loss(rows, columns, reduction="none", beta=_BETA).mean(2)
     hinges = (_MARGIN + distances.diagonal()[:, None] - distances).relu()
     count = len(images)
     return 2 * (hinges.sum() - hinges.diagonal().sum()) / (count * (count - 1))
@@ -123,6 +122,12 @@ def contrastive_loss(images: Tensor, captions: Tensor) -> Tensor:
     """Return the cross-entropy of each caption's choice among the images, by cosine (InfoNCE)."""
     logits = F.normalize(captions) @ F.normalize(images).T / _TEMPERATURE
     return F.cross_entropy(logits, torch.arange(len(logits), device=logits.device))
+
+
+def _affine(inputs: int, outputs: int) -> nn.Module:
+    """Return a linear layer behind dropout, whose whole weight has one learnt norm."""
+    layer = weight_norm(nn.Linear(inputs, outputs), dim=None)  # type: ignore[arg-type]
+    return nn.Sequential(nn.Dropout(_DROPOUT), layer)
 
 
 def _sum_by_graph(rows: Tensor, owners: Tensor, graphs: int) -> Tensor:
