@@ -1,7 +1,7 @@
 """Opens a page in a real, headless Chromium, which `make browser` installs."""
 
 import shutil
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -17,20 +17,23 @@ FLAGS = [
 ]
 DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 390, "height": 800}
 both_widths = pytest.mark.parametrize("screen", [DESKTOP, PHONE], ids=["desktop", "phone"])
+phone_and_slowly_desktop = pytest.mark.parametrize(
+    "screen", [pytest.param(DESKTOP, marks=pytest.mark.slow), PHONE], ids=["desktop", "phone"]
+)
 
 
 @pytest.fixture(scope="module")
-def chromium():
-    """The browser. Playwright keeps an event loop running, so it does not outlive a module."""
+def tab():
+    """One tab, as each costs a second. It ends with the module, and Playwright's event loop too."""
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=_executable(playwright), args=FLAGS) as browser,
     ):
-        yield browser
+        yield browser.new_page()
 
 
 @pytest.fixture
-def open_page(chromium):
+def open_page(tab):
     """A context manager that yields a Playwright page which shows the file `path`.
 
     The test fails if the page logs an error, opens a dialog, or asks for a file not in `may_load`.
@@ -54,14 +57,21 @@ def open_page(chromium):
             if line.type == "error" and not is_expected:
                 faults.append(line.text)
 
-        with chromium.new_context(viewport=screen, has_touch=screen is PHONE) as context:
-            page = context.new_page()
-            page.route("**/*", block_other_files)
-            page.on("pageerror", lambda error: faults.append(str(error)))
-            page.on("console", note_error)
-            page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-            page.goto(address)
-            yield page
+        listeners = {
+            "pageerror": lambda error: faults.append(str(error)),
+            "console": note_error,
+            "dialog": lambda dialog: (faults.append(dialog.message), dialog.dismiss()),
+        }
+        with ExitStack() as stack:
+            for event, listener in listeners.items():
+                tab.on(event, listener)
+                stack.callback(tab.remove_listener, event, listener)
+            tab.route("**/*", block_other_files)
+            stack.callback(tab.unroute_all)
+            stack.callback(tab.goto, "about:blank")
+            tab.set_viewport_size(screen)
+            tab.goto(address)
+            yield tab
         assert not faults, faults
 
     return open_page

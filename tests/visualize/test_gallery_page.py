@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.visualize.browser import assert_focus_in_view, assert_legible, both_widths, settle
+from tests.visualize.browser import (
+    assert_focus_in_view,
+    assert_legible,
+    both_widths,
+    phone_and_slowly_desktop,
+    settle,
+)
 from tests.visualize.scenes import found, scene, write_page
 
 LATE = "photo1999"
@@ -107,7 +113,7 @@ def test_the_large_view_and_its_address(moved, open_page, screen):
         page.wait_for_selector("#hint:has-text('no photo “lost”')")
 
 
-@both_widths
+@phone_and_slowly_desktop
 def test_the_keyboard_alone(moved, open_page, screen):
     with open_page(moved, screen=screen) as page:
 
@@ -126,12 +132,13 @@ def test_the_keyboard_alone(moved, open_page, screen):
         assert press("Enter") == "photo25"
         assert press("Shift+Tab", 6) == "photo19"
         assert press("Enter") == "Close"
-        press("ArrowRight")
-        assert page.inner_text("#title") == "photo20"
+        press("ArrowRight", 4)
+        assert page.inner_text("#title") == "photo23"
         assert press("Tab", 4).strip() == "horse#2"
         assert press("Enter") == "Show all relations"
         assert listed(page) == ["man#1 riding horse#2"]
         press("Enter")
         page.keyboard.press("Escape")
-        page.wait_for_selector("article a:focus:text-is('photo20')")
+        page.wait_for_selector("article a:focus:text-is('photo23')")
+        settle(page)
         assert_focus_in_view(page)

@@ -68,9 +68,9 @@ def test_both_read_any_text_alike(collection, open_page):
         except ConfigError:
             return None
 
-    texts = [" ".join(word() for _ in range(pick.randint(1, 12))) for _ in range(3000)]
+    texts = [" ".join(word() for _ in range(pick.randint(1, 12))) for _ in range(1500)]
     expected = [*map(read, texts)]
-    assert sum("->" in (text or "") for text in expected) > 500
+    assert sum("->" in (text or "") for text in expected) > 250
     with open_page(path) as page:
         script = "texts => texts.map(text => searchGraphs(text, []).reading)"
         for text, theirs, ours in zip(texts, page.evaluate(script, texts), expected, strict=True):

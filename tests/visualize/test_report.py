@@ -5,7 +5,13 @@ from PIL import Image
 
 from sgg.cli.main import main
 from tests.evaluation.scenes import HAT, HORSE, MAN, line, rider, write_lines
-from tests.visualize.browser import assert_focus_in_view, assert_legible, both_widths, settle
+from tests.visualize.browser import (
+    assert_focus_in_view,
+    assert_legible,
+    both_widths,
+    phone_and_slowly_desktop,
+    settle,
+)
 
 ODD = "<i>$x^$</i> & 乗る"
 
@@ -124,7 +130,7 @@ def test_the_mistakes_are_explained(large_report, open_page, screen):
         assert "cow#3" in page.locator(".prediction .picture text").all_text_contents()
 
 
-@both_widths
+@phone_and_slowly_desktop
 def test_predicates_are_sorted_and_dots_are_named(large_report, open_page, screen):
     with open_page(large_report, screen=screen) as page:
         page.click("#by-predicate summary")

@@ -201,6 +201,7 @@ dialog.onkeydown = (event) => {
   const isPlain = !(event.altKey || event.ctrlKey || event.metaKey);
   if (name && isPlain && !event.target.closest("input, details")) byId(name).click();
 };
+history.scrollRestoration = "manual";  // or Back would scroll away from the card that has the focus
 addEventListener("popstate", () => {
   typedAt = -Infinity;
   show(stateOfAddress());
