@@ -29,7 +29,9 @@ def tab():
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=_executable(playwright), args=FLAGS) as browser,
     ):
-        yield browser.new_page()
+        page = browser.new_page()
+        page.set_default_timeout(120_000)  # only a failing test waits, unless the machine is busy
+        yield page
 
 
 @pytest.fixture
