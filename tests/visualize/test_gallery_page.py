@@ -58,6 +58,8 @@ def test_searching(moved, open_page, screen):
         assert found(page, "a man without a hat") == []
         assert "Write something like" in page.inner_text("#reading")
 
+        assert found(page, "feeding") == []
+        assert page.inner_text("#hint a") == "something feeding something"
         assert found(page, "a girl feeding a go") == []
         page.click("#hint a")
         assert page.input_value("#search") == "a girl feeding a goat"

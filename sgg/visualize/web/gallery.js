@@ -74,7 +74,9 @@ function search() {
     } else if (named.length) {
       hint = [`It is also in ${counted(named.length, "id")}.`, searchLink(`id:${text}`)];
     } else if (!hits.length) {
-      const links = completions(text).map(searchLink);
+      // For "man riding" and "riding".
+      const whole = [`${text} something`, `something ${text} something`].find((q) => searchGraphs(q, graphs).hits.length);
+      const links = (whole ? [whole] : completions(text)).map(searchLink);
       hint = [links.length ? "No graph matches. Try:" : "No graph matches.", ...links];
     }
   }
