@@ -12,7 +12,6 @@ from sgg import plugins
 from sgg.config.legacy_keys import FIXED, IGNORED
 from sgg.config.roles import ROLES, declarations
 from sgg.config.schema import CHOICES, HEAD
-from sgg.io.atomic import write_text
 from sgg.structures.registry import Registry
 
 PAGE = Path(__file__).parents[1] / "docs" / "config.md"
@@ -100,4 +99,4 @@ def _table(heading: str, columns: tuple[str, ...], rows: list[Any]) -> str:
 
 
 if __name__ == "__main__":
-    write_text(PAGE, page())
+    PAGE.write_text(page(), encoding="utf-8")

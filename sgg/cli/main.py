@@ -22,6 +22,7 @@ COMMANDS = {
     "predict": "predict the scene graphs of images or videos",
     "track": "link any detections in the frames of a video into tracks",
     "draw": "draw saved predictions or ground truth, with a page to browse them",
+    "search": "find the graphs that an English sentence describes",
     "train": "train a relation model, or a detector",
     "test": "test a trained model",
     "fit": "train a model on a data set, with no config to write",

@@ -19,9 +19,9 @@ from sgg.evaluation.api import DETECTION, UnknownNames, score
 from sgg.evaluation.evaluator import Scores
 from sgg.evaluation.inputs import as_predictions
 from sgg.evaluation.reporting import score_tables, tracking
+from sgg.evaluation.reporting.mistakes import Mistakes
 from sgg.evaluation.reporting.render import STYLES, Table
 from sgg.evaluation.reporting.text import notes, original_report
-from sgg.evaluation.reporting.worst_images import WorstImages
 from sgg.evaluation.rules import DEFAULT_KS, TRACKING, Rules
 from sgg.structures.errors import ConfigError
 
@@ -52,9 +52,9 @@ def run(args: argparse.Namespace) -> int:
     if args.protocol == TRACKING:
         return _score_tracks(args)
     predictions = open_predictions(args, args.predictions)
-    worst = WorstImages(WORST_IMAGES)
+    mistakes = Mistakes(WORST_IMAGES)
     scorer = open_scorer(args, predictions)
-    scores = scorer.run(predictions, [worst.watch] if args.report else []).compute()
+    scores = scorer.run(predictions, [mistakes.watch] if args.report else []).compute()
     try:
         _print(args, scores)
     finally:  # also if standard output is closed or full
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
             from sgg.visualize.report import write_report
 
             write_report(
-                args.report, scores, worst.images, truth=args.data, predictions=args.predictions
+                args.report, scores, mistakes, truth=args.data, predictions=args.predictions
             )
             logger.info("Wrote %s", args.report)
     return 0

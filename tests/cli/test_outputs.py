@@ -51,6 +51,7 @@ JOBS = {
     "split": ("data convert data.jsonl OUT --test-fraction 0.5", "out", DATA),
     "stats": ("data stats data.jsonl --plot OUT", "out.svg", DATA),
     "draw": ("draw data.jsonl --limit 2 --out OUT", "out", (*DATA, PHOTO)),
+    "search": ("search data.jsonl circle --top 1 --draw OUT", "out", DATA),
     "score": (f"score {SCORING} --report OUT", "out.html", (*DATA, "guesses.jsonl", "seen.jsonl")),
     "predict": (f"{PREDICTING} --overwrite --out OUT", "out.jsonl", (DATA[0], PHOTO, "model.pth")),
     "resume": (f"{PREDICTING} --out OUT", "out.jsonl.gz", (DATA[0], PHOTO, "model.pth")),
@@ -70,6 +71,13 @@ JOBS = {
         "out",
         (*DATA, "counts.pth"),
     ),
+    "retrieval": (
+        "train --config-file retrieval.yaml DATASETS.TEST data.jsonl RETRIEVAL.EMBED_DIM 4 "
+        "DATASETS.CAPTIONS captions.txt RETRIEVAL.TEST_IMAGES 1 RETRIEVAL.VAL_IMAGES 0 "
+        "SOLVER.IMS_PER_BATCH 2 SOLVER.MAX_ITER 1 OUTPUT_DIR OUT",
+        "out",
+        (DATA[0], "captions.txt"),
+    ),
     "fit": (f"fit data.jsonl --hold-out 0.4 {FITTING} --out OUT", "out", DATA),
     "table": (
         "table experiment.yaml --out OUT",
@@ -84,7 +92,7 @@ JOBS = {
     if issubclass(FORMATS[name], WritableFormat) and name not in ("graphs", *FORMATS.plugged_in())
 }
 ONLY_PRINT = {"compare", "env"}
-LONG = {"fit", "table", "demo", "pictures", "resume", "events", "annotated"}
+LONG = {"retrieval", "fit", "table", "demo", "pictures", "resume", "events", "annotated"}
 every_job = pytest.mark.parametrize(
     "job",
     [pytest.param(name, marks=[pytest.mark.slow] * (name in LONG)) for name in JOBS],
@@ -101,6 +109,7 @@ def users_files(tmp_path_factory):
     tiny.write_records(folder / "unseen.jsonl", records[:2])
     tiny.write_records(folder / "guesses.jsonl", records)
     samples.save_json(folder / "names.json", {"on": "atop"})
+    (folder / "captions.txt").write_text("".join(f"{row['id']} a box\n" for row in records))
     samples.user_vg150(folder / "copies")
     save_model(folder / "model.pth", "predcls", MOTIFS)
     save_model(folder / "finder.pth", "sgdet")
