@@ -2,11 +2,14 @@
 _BASE_: reid_r18.yaml
 OUTPUT_DIR: output/reid_memory
 INPUT:  # with no second view of a person, only augmentation teaches what to ignore
-  BRIGHTNESS: 0.3
-  CONTRAST: 0.2
-  SATURATION: 0.1
+  BRIGHTNESS: 0.5
+  CONTRAST: 0.4
+  SATURATION: 0.4
+  HUE: 0.04
 REID:
-  MAX_SHIFT: 8
+  MAX_SHIFT: 14
   ERASE_PROB_TRAIN: 0.5
+  MEMORY:
+    NEIGHBOURS_FROM_EPOCH: 2
 SOLVER:
-  BASE_LR: 3.0e-05  # a network that changes faster leaves the memory's rows behind
+  BASE_LR: 1.0e-04

@@ -37,7 +37,7 @@ def read_track_crops(source: GraphSource, size: Size, window: float) -> Crops:
         SggError: if a frame has no pixels, or no time for `window`.
     """
     graphs = list(source)
-    folders, crops = _cut_from_videos(graphs, source, size), []
+    folders, crops = _cut_from_videos(graphs, source, size), list[Crop]()
     for position, graph in enumerate(graphs):
         if window and graph.time is None:
             raise DataError(
@@ -108,8 +108,10 @@ def _cut_from_videos(graphs: list[SceneGraph], source: GraphSource, size: Size) 
 
 def _find_video(name: str, source: GraphSource) -> Path:
     folder = source.options.images or source.path.parent
-    for suffix in ("", *sorted(VIDEO_SUFFIXES)):
-        if (path := folder / f"{name}{suffix}").exists():
+    # A MOTChallenge file lends its video its own name, as in "campus.gt".
+    stem = name.removesuffix(".gt")
+    for file in (name, *(f"{stem}{suffix}" for suffix in sorted(VIDEO_SUFFIXES))):
+        if (path := folder / file).exists():
             return path
     raise DataError(
         f"{source.path}: its frames name no photos, and the video {name} is not in {folder}. "

@@ -46,7 +46,7 @@ class Embedder(nn.Module):
         self.neck.bias.requires_grad_(False)  # so that the embeddings stay centred on the origin
         self.register_buffer("mean", torch.tensor(mean), persistent=False)
         self.register_buffer("std", torch.tensor(std), persistent=False)
-        self.body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.body.to(memory_format=torch.channels_last)
 
     def forward(self, crops: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (B, width) features before and after the norm, of (B, H, W, 3) RGB bytes."""
