@@ -148,8 +148,7 @@ def beside_siglip(graphs: list[SceneGraph], predictions: str, ignored: list[str]
     index = sgg.open_index(by_id[graph.id] for graph in graphs)
     common = sorted(t for t, photos in truth.items() if len(photos) > 1)
     one_way = [t for t in common if t[::-1] not in truth]
-    both_ways = sorted(t for t, photos in truth.items() if truth.get(t[::-1], photos) != photos)
-    asked = sorted({*common, *both_ways, *(t[::-1] for t in one_way)})
+    asked = sorted({*common, *(t[::-1] for t in one_way)})
     sentences = [f"a {s} {p} a {o}" for s, p, o in asked]
     ours = np.stack([scores(index, parse(text, index.tagger)) for text in sentences])
     theirs = siglip_scores(graphs, [f"a photo of {text}" for text in sentences])
@@ -166,10 +165,8 @@ def beside_siglip(graphs: list[SceneGraph], predictions: str, ignored: list[str]
 
     rows = [
         mean_ap("mAP, triplets in two photos or more", common),
-        mean_ap("  whose labels the model predicted anywhere", in_vocabulary),
-        mean_ap("  whose reverse is in no photo", one_way),
-        mean_ap("  those asked in reverse (lower is better)", one_way, -1),
-        mean_ap("mAP, triplets whose reverse is in other photos", both_ways),
+        mean_ap("mAP, those whose labels the model predicted anywhere", in_vocabulary),
+        mean_ap("mAP of the reversed sentences (lower is better)", one_way, -1),
     ]
     signs = (
         [np.sign(values[t] - values[t[::-1]])[n] for t in one_way for n in truth[t]]
