@@ -72,15 +72,16 @@ class Tagger:
                     tags = tags[:place] + new + tags[place + 1 :]
         return words, tags
 
-    def _phrase_tag(self, words: list[str]) -> str | None:
+    def _phrase_tag(self, words: list[str]) -> str:
+        """Return a known phrase's tag, or else an empty text."""
         phrase, closed = " ".join(words), _closed_classes()
         if singular(phrase) in self._nouns:
             return _noun_tag(phrase)
         if _with_base_verb(words) in self._predicates and phrase not in closed:
             return "P"
         if closed.get(phrase) == "-" and singular(words[0]) in self._labels:
-            return None  # "herd of" says nothing, unless herds are labelled
-        return closed.get(phrase) or ("A" if phrase in self._adjectives else None)
+            return ""  # "herd of" says nothing, unless herds are labelled
+        return closed.get(phrase) or ("A" if phrase in self._adjectives else "")
 
     def _word_tag(self, word: str) -> str:
         if tag := _closed_classes().get(word):
