@@ -39,7 +39,7 @@ def set_threads():
 @pytest.fixture
 def reload_kernels(monkeypatch, tmp_path):
     """Returns a function that loads a fresh copy of the CPU library, or leaves no library."""
-    built = library.load("cpu").path
+    built = library.FOLDER / library.sources.library_name("cpu")
 
     def forget():
         for cached in library.load, library._warn_once, launch._on_cpu, nms._kernel:
