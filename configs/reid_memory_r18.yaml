@@ -1,4 +1,5 @@
-# Re-identification from crops with no identity, by the exemplar memory alone. See docs/reid.md.
+# Re-identification from crops with no identity, by the exemplar memory alone.
+# It helps on 1,920 crops of Market-1501, and harms on all 12,936. See docs/reid.md.
 _BASE_: reid_r18.yaml
 OUTPUT_DIR: output/reid_memory
 INPUT:  # with no second view of a person, only augmentation teaches what to ignore
