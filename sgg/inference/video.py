@@ -89,8 +89,10 @@ class VideoPipeline:
             with closing(video.frames()) as frames:
                 for step, frame in enumerate(frames):
                     if step >= tracker.taken:
-                        place = {"video": video.name, "frame": frame.number, "time": frame.time}
-                        blank = replace(SceneGraph.empty(frame.id, frame.path), **place)
+                        blank = SceneGraph.empty(frame.id, frame.path)
+                        blank = replace(
+                            blank, video=video.name, frame=frame.number, time=frame.time
+                        )
                         self.add(tracker, without_non_utf8_path(blank), frame.open())
                         yield list(self.ready(tracker))
         except DamagedVideo:

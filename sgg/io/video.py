@@ -142,7 +142,7 @@ class Video:
         except (av.FFmpegError, _Damage) as error:
             if cause := not number and explain_content(self.path):
                 raise PhotoError(f"{self.path}: {cause}") from error
-            cause = error.strerror if isinstance(error, av.FFmpegError) else error
+            cause = error.strerror if isinstance(error, av.FFmpegError) else str(error)
             kept = f"The {number} frames before that were read"
             if not number:
                 kept = "No frame was read; an MP4 or MOV file often has its index at the very end"

@@ -147,8 +147,8 @@ def with_photos(graphs: Iterable[SceneGraph], videos: Mapping[Id, Video]) -> Ite
                         "is of. Name the video that the graphs came from. Frames count from 0."
                     )
                 photo = frame.open()
-                size = {"width": photo.width, "height": photo.height}
-                yield replace(graph, **{"time": frame.time, **size} | graph.columns("image")), photo
+                filled = replace(graph, time=frame.time, width=photo.width, height=photo.height)
+                yield replace(filled, **graph.columns("image")), photo
 
 
 def _with_own_images(graphs: Iterable[SceneGraph]) -> Iterator[Shot]:
@@ -156,7 +156,7 @@ def _with_own_images(graphs: Iterable[SceneGraph]) -> Iterator[Shot]:
     for graph in graphs:
         photo = None
         try:
-            photo = graph.image and open_photo(graph.image)
+            photo = open_photo(graph.image) if graph.image else None
         except PhotoError as error:
             if not has_warned:
                 logger.warning(

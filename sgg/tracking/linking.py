@@ -136,7 +136,7 @@ class Linker:
         is_linked = np.zeros(ratios.shape, bool)
         for pair in pairs:
             is_linked[pair] = ratios[pair] > 0
-        is_rival = ~is_linked & is_linked.any(0) & is_linked.any(1)[:, None] & (shares > 0)
+        is_rival = ~is_linked & is_linked.any(0) & is_linked.any(1, keepdims=True) & (shares > 0)
         for kind, apart in distances.items():
             known = is_strong & np.isfinite(apart)
             self.likenesses[kind].learn(apart, is_linked & known, is_rival & known)

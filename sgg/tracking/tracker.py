@@ -122,7 +122,8 @@ class Tracker:
             embeddings: the detector's vector for each object.
             embedder: a re-identification model, which then replaces those.
         """
-        assert graph.time is not None
+        time = graph.time
+        assert time is not None
         scores = np.ones(len(graph.boxes)) if graph.object_scores is None else graph.object_scores
         if (best := float(scores.max(initial=0))) >= (self.lowest or 0):
             self.best_score += (best - self.best_score) * (0.05 if self.best_score else 1)
@@ -131,7 +132,7 @@ class Tracker:
         is_strong = scores >= self.strong_from
         looks = {} if embeddings is None or embedder else {"embedding": unit(embeddings[rows])}
         camera = np.array(self.moments[-1].camera if self.moments else [0.0, 0.0])
-        self.linker.advance(graph.time)
+        self.linker.advance(time)
         if photo is None:
             camera += self.linker.common_shift(graph.boxes - np.tile(camera, 2))
         else:
@@ -145,14 +146,14 @@ class Tracker:
                 looks["embedding"] = np.full((len(boxes), vectors.shape[1]), np.nan, vectors.dtype)
                 looks["embedding"][is_strong] = vectors
         boxes = graph.boxes - np.tile(camera, 2)
-        linked = self.linker.link(graph.time, boxes, list(graph.labels), scores, is_strong, looks)
+        linked = self.linker.link(time, boxes, list(graph.labels), scores, is_strong, looks)
 
         extras, states = graph.extras or Extras(), to_state(boxes).tolist()
         for row, track in linked.items():
             history = self.histories.setdefault(track.key, _History({}, first_step=self.taken))
             history.votes, history.strong = dict(track.votes), history.strong + int(is_strong[row])
             history.sightings[self.taken] = _Sighting(
-                *(graph.time, states[row], float(scores[row]), graph.boxes[row].tolist()),
+                *(time, states[row], float(scores[row]), graph.boxes[row].tolist()),
                 *(_attributes(graph, row), dict(extras.objects.get(row, {}))),
             )
         keys = {row: track.key for row, track in linked.items()}
@@ -207,25 +208,27 @@ class Tracker:
         objects, rows = [shown[key] for key in keys], {key: row for row, key in enumerate(keys)}
         relations = self._relations(now, shown, spacing)
         optional = {name for moment in self.moments for name in moment.optional}
-        columns = {
+        columns: dict[str, Any] = {
             "object_scores": [each.score for each in objects],
             "attributes": [tuple(each.attributes) for each in objects],
             "attribute_scores": [tuple(each.attributes.values()) for each in objects],
             "relation_scores": [each.score for each in relations],
         }
-        of_rows = (
-            {row: each.unknown_keys for row, each in enumerate(part) if each.unknown_keys}
-            for part in (objects, relations)
+        extras = Extras(
+            now.unknown_keys,
+            {row: each.unknown_keys for row, each in enumerate(objects) if each.unknown_keys},
+            {row: each.unknown_keys for row, each in enumerate(relations) if each.unknown_keys},
         )
-        extras = Extras(now.unknown_keys, *of_rows)
+        columns = {name: column for name, column in columns.items() if name in optional} | {
+            "labels": [self.histories[key].label for key in keys],
+            "boxes": [each.box for each in objects],
+            "pairs": [(rows[each.subject], rows[each.object]) for each in relations],
+            "predicates": [each.predicate for each in relations],
+        }
         graph = SceneGraph(
             **now.columns,
-            **{name: column for name, column in columns.items() if name in optional},
+            **columns,
             object_ids=tuple(self.histories[key].id for key in keys),
-            labels=[self.histories[key].label for key in keys],
-            boxes=[each.box for each in objects],
-            pairs=[(rows[each.subject], rows[each.object]) for each in relations],
-            predicates=[each.predicate for each in relations],
             extras=extras if any((extras.graph, extras.objects, extras.relations)) else None,
         )
         edges = [(each.subject, each.predicate, each.object) for each in relations]

@@ -91,6 +91,7 @@ JOBS = {
     for name in FORMATS
     if issubclass(FORMATS[name], WritableFormat) and name not in ("graphs", *FORMATS.plugged_in())
 }
+JOBS["mot"] = ("data convert frames.jsonl OUT --to mot", "out.txt", ("frames.jsonl",))
 ONLY_PRINT = {"compare", "env"}
 LONG = {"retrieval", "fit", "table", "demo", "pictures", "resume", "events", "annotated"}
 every_job = pytest.mark.parametrize(
@@ -108,6 +109,9 @@ def users_files(tmp_path_factory):
     tiny.write_records(folder / "seen.jsonl", records[2:])
     tiny.write_records(folder / "unseen.jsonl", records[:2])
     tiny.write_records(folder / "guesses.jsonl", records)
+    tracked = [{"id": 1, "label": "person", "box": [0, 0, 9, 9]}]
+    frames = [{"id": str(n), "frame": n, "objects": tracked, "relations": []} for n in range(9)]
+    tiny.write_records(folder / "frames.jsonl", frames)
     samples.save_json(folder / "names.json", {"on": "atop"})
     (folder / "captions.txt").write_text("".join(f"{row['id']} a box\n" for row in records))
     samples.user_vg150(folder / "copies")

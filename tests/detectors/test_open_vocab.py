@@ -211,6 +211,7 @@ def test_a_stopped_fit_resumes_bit_for_bit(trained, own_data, tmp_path):
     assert tiny.same_weights(whole, run)
 
 
+@pytest.mark.slow
 def test_two_processes_fit_and_predict(trained, own_data, tmp_path):
     def run(*words):
         command = [sys.executable, *tiny.torchrun(), "-m", "sgg", *map(str, words)]

@@ -227,6 +227,7 @@ def test_the_untuned_model_gets_a_row(fit_words, tmp_path, capsys, monkeypatch):
     assert re.search(r"^untuned model( +0\.0 \[0\.0, 0\.0\]){4}$", capsys.readouterr().out, re.M)
 
 
+@pytest.mark.slow
 def test_two_processes_give_one_verdict_on_one_photo(fit_words, tmp_path):
     words = fit_words(tmp_path, {"TEST.SAVE_PREDICTIONS": False}, "--hold-out", "0.1")
     command = [sys.executable, *tiny.torchrun(), "-m", "sgg", *words]
