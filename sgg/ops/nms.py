@@ -6,8 +6,10 @@ from torch import Tensor
 from sgg.ops import reference
 from sgg.ops.dispatch import check_tensor, check_threshold, use_native
 from sgg.ops.kernels import nms as kernel
+from sgg.ops.replaceable import replaceable
 
 
+@replaceable
 def batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
     """Return the (N,) bool mask of the boxes that survive.
 
@@ -31,6 +33,7 @@ def batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float)
     return version.batched_nms(boxes.detach().float(), scores.detach(), groups, threshold)
 
 
+@replaceable
 def late_nms(probabilities: Tensor, boxes_per_class: Tensor, threshold: float) -> Tensor:
     """Return (n,) int64 foreground labels, on the device of the inputs.
 

@@ -8,8 +8,10 @@ from torch import Tensor
 from sgg.ops import reference
 from sgg.ops.dispatch import check_tensor, use_native
 from sgg.ops.kernels import roi_align as kernel
+from sgg.ops.replaceable import replaceable
 
 
+@replaceable
 def roi_align(
     maps: Sequence[Tensor],
     boxes: Tensor,
