@@ -14,7 +14,7 @@ from sgg.config.build.heads import HEADS
 from sgg.config.load import check_settings, read_config_file
 from sgg.config.schema import DEFAULTS, METHOD, PREDICTOR, Settings
 from sgg.debias import DEBIAS_METHODS
-from sgg.evaluation.api import DETECTION
+from sgg.evaluation.rules import DETECTION
 from sgg.io.atomic import atomic_path
 from sgg.io.torch_files import load_torch_file
 from sgg.structures.errors import CheckpointError

@@ -22,7 +22,7 @@ from sgg.evaluation.inputs import (
     repeated_id,
 )
 from sgg.evaluation.matching import OPEN_IMAGES_TRIPLETS, Matches
-from sgg.evaluation.rules import DEFAULT_KS, TRACKING, Rules
+from sgg.evaluation.rules import DEFAULT_KS, DETECTION, TRACKING, Rules, UnknownNames
 from sgg.evaluation.zero_shot import ZeroShot, read_zero_shot
 from sgg.formats.api import GraphSource
 from sgg.formats.base import ReadOptions
@@ -39,17 +39,8 @@ from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-DETECTION = "detection"
-
 Watcher = Callable[[Matches], None]  # is called with each batch of images
 Choice = TypeVar("Choice", bound=StrEnum)
-
-
-class UnknownNames(StrEnum):
-    """What a predicted name outside a given or declared vocabulary counts as."""
-
-    ERROR = "error"
-    WRONG = "wrong"
 
 
 def score(truth: Graphs, predictions: Graphs, protocol: str, **options: Any) -> Scores:

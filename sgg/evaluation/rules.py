@@ -12,7 +12,15 @@ from sgg.structures.vocabulary import Vocabulary
 DEFAULT_KS = (20, 50, 100)
 OPEN_IMAGES_K = 50  # of the recall in its weighted score
 LARGEST_K = 10**9
+DETECTION = "detection"  # the protocol that scores objects alone
 TRACKING = "tracking"  # the protocol for videos
+
+
+class UnknownNames(StrEnum):
+    """What a predicted name outside a given or declared vocabulary counts as."""
+
+    ERROR = "error"
+    WRONG = "wrong"
 
 
 class Rules(StrEnum):

@@ -1,15 +1,13 @@
 """Reading a file of any known format, and writing one."""
 
-import importlib
 import logging
-import pkgutil
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from sgg.formats import builtin, catalog, legacy, table_cache
+from sgg.formats import catalog, table_cache
 from sgg.formats.autodetect import detect, locate, split_files
 from sgg.formats.base import (
     FORMATS,
@@ -32,11 +30,6 @@ from sgg.structures.graph import SceneGraph
 from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
-
-# Importing a module registers its format, so a new one needs no entry in any list.
-for _package in (builtin, legacy):
-    for _module in pkgutil.iter_modules(_package.__path__, f"{_package.__name__}."):
-        importlib.import_module(_module.name)
 
 
 def read(source: str | Path, *, images: str | Path | None = None, **options: Any) -> "GraphSource":

@@ -288,4 +288,6 @@ class WritableFormat(Format):
         """
 
 
-FORMATS: Registry[type[Format]] = Registry("format", of_models=False)
+FORMATS: Registry[type[Format]] = Registry(
+    "format", of_models=False, packages=("sgg.formats.builtin", "sgg.formats.legacy")
+)

@@ -4,9 +4,10 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import h5py
+if TYPE_CHECKING:
+    import h5py
 
 
 class _PatientFile(io.FileIO):
@@ -32,11 +33,13 @@ class _PatientFile(io.FileIO):
 
 
 @contextmanager
-def new_hdf5(path: Path) -> Iterator[h5py.File]:
+def new_hdf5(path: Path) -> Iterator["h5py.File"]:
     """Yield a new HDF5 file. A failure to write it is raised as an `OSError` once it is closed.
 
     The HDF5 library cannot close a file after a failed write, and then crashes the process.
     """
+    import h5py
+
     with _PatientFile(path, "w+") as stream:
         try:
             with h5py.File(stream, "w") as file:

@@ -2,11 +2,11 @@
 
 import importlib
 import importlib.util
+import pkgutil
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -55,6 +55,8 @@ def load_plugin(source: str | Path) -> None:
 
 def load_installed(*, models: bool) -> None:
     """Import the entry points named `MODELS_ONLY`, or all others."""
+    from importlib.metadata import entry_points  # slow to import
+
     if models in _installed_loaded:
         return
     _installed_loaded.add(models)  # first, as a plug-in may consult a registry while it loads
@@ -124,14 +126,20 @@ Entry = TypeVar("Entry")
 
 
 class Registry(Generic[Entry]):
-    """A map from names to entries, in order of registration. `kind` names an entry in errors.
+    """A map from names to classes, in order of registration.
 
     Installed plug-ins are imported when it is first consulted.
+
+    Args:
+        kind: what an entry is called in error messages, such as "format".
+        of_models: whether its entries need torch, so that `MODELS_ONLY` plug-ins are loaded too.
+        packages: packages whose modules register the built-in entries, imported on first use.
     """
 
-    def __init__(self, kind: str, *, of_models: bool = True) -> None:
+    def __init__(self, kind: str, *, of_models: bool = True, packages: Sequence[str] = ()) -> None:
         self.kind = kind
         self._of_models = of_models
+        self._packages = packages
         self._entries: dict[str, Entry] = {}
 
     def register(self, name: str) -> Callable[[Entry], Entry]:
@@ -147,6 +155,8 @@ class Registry(Generic[Entry]):
             raise ConfigError(f'A {self.kind} needs a name. Write @....register("MyName").')
 
         def add(entry: Entry) -> Entry:
+            if is_plugged_in(entry):
+                self._import_builtin()  # so that a clash of names is the plug-in's error
             if name in self._entries:
                 raise ConfigError(f"The {self.kind} {name!r} exists already. Choose another name.")
             self._entries[name] = entry
@@ -156,7 +166,8 @@ class Registry(Generic[Entry]):
 
     def plugged_in(self) -> dict[str, Entry]:
         """Return the entries that are not sgg's own."""
-        return {name: entry for name, entry in self._all().items() if is_plugged_in(entry)}
+        self._import_installed()
+        return {name: entry for name, entry in self._entries.items() if is_plugged_in(entry)}
 
     def __getitem__(self, name: str) -> Entry:
         if name not in self._all():
@@ -170,7 +181,17 @@ class Registry(Generic[Entry]):
         return iter(self._all())
 
     def _all(self) -> dict[str, Entry]:
+        self._import_builtin()
+        self._import_installed()
+        return self._entries
+
+    def _import_builtin(self) -> None:
+        for package in self._packages:
+            for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+                importlib.import_module(f"{package}.{module.name}")
+        self._packages = ()
+
+    def _import_installed(self) -> None:
         load_installed(models=False)
         if self._of_models:
             load_installed(models=True)
-        return self._entries

@@ -10,10 +10,9 @@ import math
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pygraphviz
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -21,7 +20,6 @@ from sgg.io.atomic import atomic_path, write_text
 from sgg.io.images import PhotoLike, as_photo, open_photo
 from sgg.structures.errors import ConfigError, OutputError, PhotoError, list_some
 from sgg.structures.graph import SceneGraph
-from sgg.visualize.backends import to_pixels, to_svg
 from sgg.visualize.shapes import (
     INK,
     WHITE,
@@ -39,6 +37,10 @@ from sgg.visualize.shapes import (
     row,
     tag,
 )
+from sgg.visualize.svg import to_svg
+
+if TYPE_CHECKING:
+    import pygraphviz
 
 logger = logging.getLogger(__name__)
 
@@ -103,6 +105,8 @@ def _laid_out(
 
     To Graphviz they are a node, since an edge's label lies beside it and so between two edges.
     """
+    import pygraphviz
+
     predicates: dict[Pair, list[Panel]] = {}
     for subject, predicate, target in dict.fromkeys(arrows):
         predicates.setdefault((subject, target), []).append(note(predicate, 13, INK, padding=3))
@@ -121,7 +125,7 @@ def _laid_out(
 
 
 def _connect(
-    dot: pygraphviz.AGraph, pair: Pair, colour: str, ports: tuple[str, str], backward: bool
+    dot: "pygraphviz.AGraph", pair: Pair, colour: str, ports: tuple[str, str], backward: bool
 ) -> None:
     first, last = pair[::-1] if backward else pair
     enter, leave = ("", "") if first == last else ports
@@ -333,6 +337,8 @@ class Drawing:
         if path.suffix.lower() == ".svg":
             write_text(path, self.svg())
         elif path.suffix.lower() == ".png":
+            from sgg.visualize.raster import to_pixels
+
             with atomic_path(path) as partial:
                 to_pixels(self._sheet).save(partial, "PNG", compress_level=3)
         else:

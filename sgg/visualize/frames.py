@@ -3,7 +3,6 @@
 from PIL import Image
 
 from sgg.structures.graph import SceneGraph
-from sgg.visualize.backends import to_pixels
 from sgg.visualize.drawing import BLANK, Mark, box_in, frame_size, track_colour
 from sgg.visualize.shapes import (
     INK,
@@ -35,6 +34,8 @@ class FramePainter:
         self._room: tuple[float, float] | None = None
 
     def __call__(self, graph: SceneGraph, photo: Image.Image | None) -> Image.Image:
+        from sgg.visualize.raster import to_pixels
+
         width, height = frame_size(graph, photo)
         if photo is None and not (graph.width and graph.height):
             # The boxes alone would give each frame another size.

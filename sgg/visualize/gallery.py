@@ -13,19 +13,17 @@ from typing import IO, Any
 from urllib.parse import quote
 
 import numpy as np
-from jinja2.utils import htmlsafe_json_dumps
 from PIL import Image
 
 from sgg.io.atomic import atomic_path, output_errors
 from sgg.io.guard import require_writable
 from sgg.io.hashing import text_digest
 from sgg.io.image_paths import DRAWING_MARK
-from sgg.query.export import page_grammar
 from sgg.structures.errors import OutputError
 from sgg.structures.graph import SceneGraph
-from sgg.visualize.backends import jpeg_link
 from sgg.visualize.drawing import Drawing, photo_and_error
-from sgg.visualize.pages import LARGE_PHOTO, SMALL_PHOTO, TEMPLATES, page_record, small_copy
+from sgg.visualize.pages import LARGE_PHOTO, SMALL_PHOTO, page_record, small_copy, template
+from sgg.visualize.svg import jpeg_link
 
 logger = logging.getLogger(__name__)
 
@@ -72,6 +70,8 @@ class Gallery:
         self.count += 1
 
     def _list(self, graph: SceneGraph, drawing: Drawing | None, first: Sequence[int]) -> None:
+        from jinja2.utils import htmlsafe_json_dumps
+
         photo, error = (drawing.photo, drawing.photo_error) if drawing else (None, None)
         more: dict[str, Any]
         if self.count >= MAX_EMBEDDED:
@@ -140,13 +140,15 @@ def open_gallery(
     Raises:
         OutputError: the folder has an index.html of another origin, or cannot be written.
     """
+    from sgg.query.export import page_grammar  # late, as `sgg predict` seldom draws
+
     require_own_page(folder)
     page = folder / PAGE_NAME
     with _scratch_file() as entries:
         gallery = Gallery(folder, top, format, entries)
         yield gallery
         entries.seek(0)
-        stream = TEMPLATES.get_template("gallery.html").stream(
+        stream = template("gallery.html").stream(
             entries=entries,
             count=gallery.count,
             listed=gallery.listed,

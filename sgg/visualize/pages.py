@@ -1,21 +1,31 @@
 """What the gallery and the report share: their templates, and a graph as their scripts read it."""
 
+import functools
 import io
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jinja2
 import numpy as np
 from PIL import Image
 
 from sgg.structures.graph import Floats, SceneGraph
 from sgg.visualize.drawing import all_marks, frame_size
 
-TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "web"), autoescape=True)
-TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+if TYPE_CHECKING:
+    import jinja2
 
 LARGE_PHOTO = 960, 75  # the longest side in pixels, and JPEG's quality
 SMALL_PHOTO = 420, 60
 _BOX_UNITS = 1000  # to the photo's width or height
+
+
+@functools.cache
+def template(name: str) -> "jinja2.Template":
+    """Return a page's template from web/."""
+    import jinja2
+
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "web"), autoescape=True)
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return templates.get_template(name)
 
 
 def page_record(graph: SceneGraph, top: int, photo: Image.Image | None) -> dict[str, Any]:

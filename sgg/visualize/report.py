@@ -13,9 +13,9 @@ from sgg.evaluation.reporting.mistakes import Mistakes, WorstImage
 from sgg.evaluation.reporting.text import notes
 from sgg.io.atomic import write_text
 from sgg.structures.graph import SceneGraph
-from sgg.visualize.backends import jpeg_link
 from sgg.visualize.drawing import Drawing
-from sgg.visualize.pages import LARGE_PHOTO, TEMPLATES, page_record, small_copy
+from sgg.visualize.pages import LARGE_PHOTO, page_record, small_copy, template
+from sgg.visualize.svg import jpeg_link
 
 TRIPLETS_DRAWN = 10
 
@@ -46,7 +46,7 @@ def write_report(
     tables["confusions"] = score_tables.confusions(scores, mark_unknown=True)
     listed = [row[0] for row in tables["misses"].rows]
     worst = [_missed_first(image) for image in mistakes.worst]
-    page = TEMPLATES.get_template("report.html").render(
+    page = template("report.html").render(
         scores=scores,
         truth=truth,
         predictions=predictions,

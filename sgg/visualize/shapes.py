@@ -1,6 +1,6 @@
 """The shapes and text that a drawing is made of, and measuring text in any script.
 
-Units are CSS pixels, y down.
+Units are CSS pixels, y down. matplotlib is imported on first use, since it is slow to load.
 """
 
 import functools
@@ -9,11 +9,12 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from matplotlib.font_manager import FontProperties, fontManager, get_font
-from matplotlib.textpath import text_to_path
 from PIL import Image
+
+if TYPE_CHECKING:
+    from matplotlib.font_manager import FontProperties
 
 Point = tuple[float, float]
 
@@ -157,12 +158,16 @@ def note(text: str, size: float = 12, colour: str = GREY, padding: float = 0) ->
 
 @functools.lru_cache(maxsize=4096)
 def text_width(text: str, size: float) -> float:
+    from matplotlib.textpath import text_to_path
+
     with missing_glyphs_allowed():
         return text_to_path.get_text_width_height_descent(text, font_for(text, size), False)[0]
 
 
-def font_for(text: str, size: float) -> FontProperties:
+def font_for(text: str, size: float) -> "FontProperties":
     """Return the usual font, backed by installed ones for the characters that it lacks."""
+    from matplotlib.font_manager import FontProperties
+
     families = dict.fromkeys([FAMILY, *filter(None, map(family_with, text))])
     return FontProperties(
         family=list(families), size=size, style="normal", weight="normal", stretch="normal"
@@ -176,6 +181,8 @@ def family_with(character: str) -> str | None:
 
 
 def _has_glyph(path: str, character: str) -> bool:
+    from matplotlib.font_manager import get_font
+
     try:
         return get_font(path).get_char_index(ord(character)) != 0
     except OSError:  # matplotlib's list outlives fonts that were uninstalled
@@ -184,6 +191,8 @@ def _has_glyph(path: str, character: str) -> bool:
 
 @functools.cache
 def _fonts() -> list[tuple[str, str]]:
+    from matplotlib.font_manager import fontManager
+
     regular = {
         font.name: font.fname
         for font in fontManager.ttflist

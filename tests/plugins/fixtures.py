@@ -11,7 +11,7 @@ def forgetting_plugins(monkeypatch):
     """Other tests go through the registries, so what is plugged in here must not stay."""
     for name in ("HEADS", "DEBIAS_METHODS", "DETECTORS", "METRICS", "FORMATS"):
         registry = getattr(plugins, name)
-        monkeypatch.setattr(registry, "_entries", dict(registry._entries))
+        monkeypatch.setattr(registry, "_entries", dict(registry._all()))
     before, folders = set(sys.modules), set(sys.path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "dont_write_bytecode", True)

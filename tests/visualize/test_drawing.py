@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageColor
 
 from sgg.structures.errors import ConfigError, OutputError
-from sgg.visualize import backends
+from sgg.visualize import raster
 from sgg.visualize.drawing import draw, draw_svg
 from sgg.visualize.shapes import family_with, text_width
 from tests.visualize.scenes import AWKWARD_NAMES, corners, drawn, scene, texts
@@ -114,7 +114,7 @@ def test_the_box_lies_on_its_object_at_any_size(tmp_path, size):
     draw(graph, tmp_path / "drawn.png")
     pixels = np.asarray(Image.open(tmp_path / "drawn.png"))
     rows, columns = np.nonzero((pixels == ImageColor.getrgb("yellow")).all(axis=2))
-    yellow = np.array([columns.min(), rows.min(), columns.max(), rows.max()]) / backends.DENSITY
+    yellow = np.array([columns.min(), rows.min(), columns.max(), rows.max()]) / raster.DENSITY
     np.testing.assert_allclose(yellow, expected, atol=6)
 
 
@@ -150,7 +150,7 @@ def test_the_suffix_chooses_the_format(tmp_path):
 
 
 def test_a_png_warns_once_of_letters_that_no_font_has(tmp_path, caplog, recwarn):
-    backends._warn_of_missing_font.cache_clear()
+    raster._warn_of_missing_font.cache_clear()
     graph = scene(["\u0378", "\u0379", "$\\bad$"])  # unassigned in Unicode
     draw_svg(graph)
     assert not caplog.records
