@@ -10,7 +10,6 @@ from sgg.checkpoints.file import DETECTION, Checkpoint
 from sgg.checkpoints.remap import vocabulary_of
 from sgg.checkpoints.resolve import open_checkpoint
 from sgg.checkpoints.state_dict import load_weights
-from sgg.config.build.datasets import Datasets
 from sgg.config.build.debias import debiases_at_test_time
 from sgg.config.build.detector import DETECTOR, head_protocol
 from sgg.config.build.model import build_model
@@ -163,8 +162,11 @@ def _predicate_counts(
     checkpoint: Checkpoint, config: Config, vocabulary: Vocabulary
 ) -> tuple[float, ...] | None:
     """Return a checkpoint's counts or, if it has none and a method needs them, its data's."""
-    datasets, wanted = Datasets(config), debiases_at_test_time(config)
-    if checkpoint.predicate_counts or not wanted or not datasets.has_training_files:
+    if checkpoint.predicate_counts or not debiases_at_test_time(config):
+        return checkpoint.predicate_counts
+    from sgg.config.build.datasets import Datasets  # slow to import, and seldom needed
+
+    if not (datasets := Datasets(config)).has_training_files:
         return checkpoint.predicate_counts
     logger.info(
         "%s holds no predicate counts, so debiasing takes those of %s.",

@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from sgg.checkpoints.file import Checkpoint
 from sgg.compat.tensor_names import PREDICATE_LAYERS, by_canonical_name, original_name
-from sgg.config.build.datasets import is_vg150
 from sgg.config.load import Config
 from sgg.formats.api import read
 from sgg.formats.vocabulary_file import read_vocabulary, vg150
@@ -77,6 +76,8 @@ def _class_counts(checkpoint: Checkpoint) -> list[int | None]:
 
 def _candidates(folder: Path, config: Config) -> Iterator[tuple[object, Vocabulary]]:
     """Yield each list of names at hand with its source, the most trusted first."""
+    from sgg.config.build.datasets import is_vg150  # slow to import, and seldom needed
+
     datasets = config.DATASETS
     if datasets.VOCABULARY:
         yield datasets.VOCABULARY, read_vocabulary(datasets.VOCABULARY)

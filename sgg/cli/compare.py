@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
-from sgg.cli.options import (
+from sgg.cli.scoring_options import (
     DATA_HELP,
     add_scoring_arguments,
     open_predictions,

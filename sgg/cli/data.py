@@ -16,6 +16,7 @@ from sgg.cli.options import (
     add_reading_arguments,
     named_vocabulary,
     open_data,
+    open_input,
     output_path,
     positive,
     read_renames,
@@ -200,8 +201,7 @@ def convert(args: argparse.Namespace) -> int:
         top_objects=args.top_objects,
         top_predicates=args.top_predicates,
     )
-    source = open_data(args, args.data, args.split, keep_all=True)
-    warn_of_unused_options(args, source)
+    source = open_input(args, keep_all=True)
     whole = source.table(sized=chosen.needs_sizes)
     if source.options.vocabulary and not whole.is_declared:
         whole = GraphTable.of_graphs(whole, source.options.vocabulary)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 
-from sgg.cli.cures import reword
+from sgg.cli.hints import reword
 from sgg.io.guard import guarded_command, note_input
 from sgg.structures.errors import Stopped, explain_failure
 from sgg.structures.registry import load_plugin

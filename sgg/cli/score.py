@@ -4,16 +4,14 @@ import argparse
 import json
 import logging
 
-from sgg.cli.options import (
+from sgg.cli.options import output_path, read_renames, warn_of_unused_options
+from sgg.cli.scoring_options import (
     DATA_HELP,
     add_scoring_arguments,
+    open_ground_truth,
     open_predictions,
     open_scorer,
-    open_truth,
-    output_path,
     print_notes,
-    read_renames,
-    warn_of_unused_options,
 )
 from sgg.evaluation.api import DETECTION, UnknownNames, score
 from sgg.evaluation.evaluator import Scores
@@ -80,7 +78,7 @@ def _print(args: argparse.Namespace, scores: Scores) -> None:
 
 
 def _score_tracks(args: argparse.Namespace) -> int:
-    truth, predictions = open_truth(args), open_predictions(args, args.predictions)
+    truth, predictions = open_ground_truth(args), open_predictions(args, args.predictions)
     with as_predictions():
         _ = predictions.format_name  # an unreadable file is refused before the long work
     warn_of_unused_options(args, truth, predictions)

@@ -9,10 +9,9 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from sgg.cli.options import (
     add_reading_arguments,
-    open_data,
+    open_input,
     output_path,
     positive,
-    warn_of_unused_options,
 )
 from sgg.cli.video_options import add_video_arguments, check_side_outputs, side_outputs
 from sgg.formats.api import format_of_suffix, write
@@ -47,8 +46,7 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError(f"{args.data}: is a video, not detections. Give it to `sgg predict`.")
     if args.min_object_score is not None and not 0 <= args.min_object_score <= 1:
         raise ConfigError(f"--min-object-score is {args.min_object_score}. Give 0 to 1.")
-    fps, source = checked_fps(args.fps), open_data(args, args.data, args.split)
-    warn_of_unused_options(args, source)
+    fps, source = checked_fps(args.fps), open_input(args)
     video = args.video and Video(args.video, fps if args.video.is_dir() else None)
     detections = Detections(source, video)
     embedder = None

@@ -11,8 +11,9 @@ import yaml
 
 from sgg.config.legacy_keys import FIXED, IGNORED
 from sgg.config.schema import DEFAULTS, OPEN_NODES, Settings, convert, flatten, literal
-from sgg.config.yaml_file import read_yaml
+from sgg.config.yaml_file import parse_shipped_yaml, read_yaml
 from sgg.io.diagnosis import require_accessible
+from sgg.io.guard import note_input
 from sgg.structures.errors import ConfigError, list_some
 
 logger = logging.getLogger(__name__)
@@ -137,7 +138,11 @@ def read_config_file(name: str | Path, _children: Sequence[Path] = ()) -> Settin
 
 def read_shipped_config(name: str) -> Settings:
     """Return a shipped config, even if the working directory has a file of that name."""
-    return read_config_file(_shipped(name) or name)
+    path = _shipped(name) or find_config(name)
+    note_input(path)
+    given = dict(flatten(parse_shipped_yaml(path.read_text(encoding="utf-8"))))
+    base = read_shipped_config(given.pop(_BASE)) if _BASE in given else {}
+    return merge_settings(base, check_settings(given, str(path)))
 
 
 def read_overrides(words: Sequence[str]) -> Settings:

@@ -4,9 +4,9 @@ Checkpoints, resuming, the detector cache, `sgg table` and `sgg predict` each as
 concern them. Every exception to a role is listed below, with its reason.
 """
 
+import fnmatch
 import re
 from collections.abc import Iterator, Mapping
-from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from sgg.config.schema import DEFAULTS_TEXT, HEAD, OPEN_NODES, Settings
@@ -54,10 +54,11 @@ def select_keys(*patterns: str) -> Keys:
     """
     selected: set[str] = set()
     for pattern in patterns:
-        found = {k for k, role in _ROLE_OF.items() if role == pattern or fnmatchcase(k, pattern)}
+        found = [key for key, role in _ROLE_OF.items() if role == pattern]
+        found = found or fnmatch.filter(_ROLE_OF, pattern)
         if not found:
             raise KeyError(f"{pattern} is no role, and matches no config key")
-        selected |= found
+        selected.update(found)
     return frozenset(selected)
 
 
@@ -72,6 +73,8 @@ def without(settings: Mapping[str, Any], keys: Keys) -> Settings:
 
 
 def _declared_key(key: str) -> str:
+    if key in _ROLE_OF:
+        return key
     return next((node for node in OPEN_NODES if key.startswith(f"{node}.")), key)
 
 

@@ -4,12 +4,10 @@ import ast
 import math
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
-import yaml
-
-from sgg.models.backbones.resnet import STAGE_BLOCKS
+from sgg.config.yaml_file import parse_shipped_yaml
 from sgg.structures.errors import suggest
 
 Settings = dict[str, Any]  # by dotted key
@@ -18,6 +16,7 @@ PREDICTOR, OPTIONS = f"{HEAD}.PREDICTOR", f"{HEAD}.OPTIONS"
 METHOD, METHOD_OPTIONS = f"{HEAD}.DEBIAS.METHOD", f"{HEAD}.DEBIAS.OPTIONS"
 EFFECT = f"{HEAD}.CAUSAL.EFFECT_TYPE"
 SMALLEST_DETECTOR_SIZE = 32
+RESNET_DEPTHS = (10, 18, 34, 50, 101, 152)  # not imported from the backbone, which loads torch
 # Any key may lie below these nodes. Each belongs to the part that another key names.
 OPEN_NODES = {
     OPTIONS: PREDICTOR,
@@ -51,17 +50,17 @@ def literal(value: Any) -> Any:
     return value
 
 
-DEFAULTS_TEXT = (files(__package__) / "defaults.yaml").read_text(encoding="utf-8")
+DEFAULTS_TEXT = Path(__file__).with_name("defaults.yaml").read_text(encoding="utf-8")
 DEFAULTS: Settings = {
     key: tuple(value) if isinstance(value, list) else value
-    for key, value in flatten(yaml.safe_load(DEFAULTS_TEXT))
+    for key, value in flatten(parse_shipped_yaml(DEFAULTS_TEXT))
 }
 
 CHOICES: dict[str, tuple[str | None, ...]] = {
     "DTYPE": ("float32", "float16", "bfloat16"),
     "DATASETS.DECIMAL": (None, ".", ","),
     "DATASETS.TO_TEST": (None, "train", "val", "test"),
-    "MODEL.BACKBONE.CONV_BODY": (*(f"R-{depth}-FPN" for depth in STAGE_BLOCKS), "VGG-16"),
+    "MODEL.BACKBONE.CONV_BODY": (*(f"R-{depth}-FPN" for depth in RESNET_DEPTHS), "VGG-16"),
     "MODEL.BACKBONE.NORM": ("frozen", "group"),
     f"{HEAD}.CAUSAL.CONTEXT_LAYER": ("motifs", "vctree", "vtranse"),
     f"{HEAD}.CAUSAL.FUSION_TYPE": ("sum", "gate"),
@@ -103,7 +102,12 @@ _LENGTHS = {"INPUT.PIXEL_MEAN": 3, "INPUT.PIXEL_STD": 3, "MODEL.ROI_HEADS.BBOX_R
 
 def convert(key: str, given: Any) -> Any:
     """Return `given` as the type of `key`, or raise a ValueError that says what the key takes."""
-    default, value = DEFAULTS[key], literal(given)
+    default = DEFAULTS[key]
+    if repr(given) == repr(
+        default
+    ):  # as most of a checkpoint's are; unlike ==, it tells 1 from True
+        return default
+    value = literal(given)
     if key in CHOICES:
         if value not in CHOICES[key]:
             choices = [str(choice) for choice in CHOICES[key]]

@@ -23,6 +23,15 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:python/tuple", yaml.SafeLoader.construct_sequence)
 
 
+def parse_shipped_yaml(text: str) -> dict[Any, Any]:
+    """Return the mapping of a YAML file that ships with sgg.
+
+    libyaml is ten times as fast as `read_yaml`, but deep nesting crashes it: never give it a
+    user's file.
+    """
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
 def read_yaml(path: Path, *, as_yacs: bool = False) -> dict[Any, Any]:
     """Return a YAML file's mapping.
 

@@ -18,7 +18,7 @@ import pytest
 from PIL import Image
 
 import sgg
-from sgg.cli.cures import reword
+from sgg.cli.hints import reword
 from sgg.cli.main import COMMANDS, main
 from sgg.config.legacy_keys import FIXED, IGNORED
 from sgg.config.schema import DEFAULTS, OPEN_NODES

@@ -1,13 +1,16 @@
 import pickle
+import subprocess
+import sys
 
 import pytest
 
 from sgg.config.build.model import build_model, validate_config
 from sgg.config.load import make_config, read_config_file, read_overrides
 from sgg.config.roles import ROLES, declarations, only, select_keys, without
-from sgg.config.schema import DEFAULTS, OPEN_NODES
+from sgg.config.schema import DEFAULTS, OPEN_NODES, RESNET_DEPTHS
 from sgg.config.yaml_file import read_yaml
 from sgg.data.synthetic import VOCABULARY
+from sgg.models.backbones.resnet import STAGE_BLOCKS
 from sgg.structures.errors import ConfigError
 from tests import tiny
 from tests.tiny import HEAD, ROOT
@@ -249,3 +252,16 @@ def test_a_long_file_is_read_whole_and_its_faults_are_told_briefly(tmp_path):
     with pytest.raises(ConfigError, match=r"(?s)SEED is \[\[1.*and 201 more$") as caught:
         read_config_file(path)
     assert len(str(caught.value)) < 5000
+
+
+def test_the_depths_on_offer_are_those_of_the_backbone():
+    assert tuple(STAGE_BLOCKS) == RESNET_DEPTHS
+
+
+def test_reading_settings_and_data_options_imports_no_torch_and_no_scorer():
+    program = (
+        "import sys, sgg.cli.hints, sgg.cli.options, sgg.config.load as load, sgg.config.roles;"
+        "load.read_shipped_config('open_vocab.yaml'); load.read_overrides(['SEED', '1']);"
+        "print(*{'torch', 'scipy', 'matplotlib', 'sgg.evaluation.api'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []

@@ -1,8 +1,12 @@
-"""The wording of a cure in a command that lacks the flag or the key that a shared message names."""
+"""Adapting the hint of an error or a warning to the command that prints it.
+
+A reader's message names a flag of `sgg data`, and the engine's names a config key. Neither knows
+which command runs, and that command may have another flag or key for the same thing.
+"""
 
 import re
 
-# The commands that take a config have few reading flags, but converting once serves them all.
+# The commands that take a config have few reading flags. For the others, convert the data first.
 _CONFIGURED = {
     "--val-images": "DATASETS.VG_VAL_IMAGES",
     "--vocabulary": "DATASETS.VOCABULARY",
@@ -19,6 +23,6 @@ _NAME = re.compile(r"`[^`]*`|(?<![\w/.-])(?:--[a-z][a-z-]*|(?<=another )OUTPUT_D
 
 
 def reword(message: str, command: str) -> str:
-    """Return the message with what `command` takes. Text in backquotes stays as it is."""
+    """Return the message with the flags and keys of `command`. Text in backquotes is kept."""
     instead = _INSTEAD.get(command, {})
     return _NAME.sub(lambda found: instead.get(found[0], found[0]), message)
