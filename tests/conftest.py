@@ -10,6 +10,7 @@ pytest_plugins = [
     "tests.inference.fixtures",
     "tests.io.file_server",
     "tests.reference.fixtures",
+    "tests.tasks.fixtures",
     "tests.visualize.browser",
 ]
 

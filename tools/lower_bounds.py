@@ -29,7 +29,7 @@ TESTS = (
     "tests/cli/test_score.py",
     "tests/cli/test_compare.py",
     "tests/config/test_load.py",
-    "tests/detectors/test_hub.py",
+    "tests/models/detectors/test_hub.py",
 )
 
 

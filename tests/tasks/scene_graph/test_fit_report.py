@@ -32,7 +32,7 @@ from sgg.tasks.scene_graph.fit_report import (
     judge,
 )
 from tests import tiny
-from tests.detectors.conftest import save_backbone
+from tests.models.detectors.conftest import save_backbone
 
 VOCABULARY = Vocabulary(("cat", "mat", "hat"), ("on", "under", "absent"))
 

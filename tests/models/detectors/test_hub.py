@@ -20,9 +20,9 @@ from sgg.structures.graph import SceneGraph
 from sgg.structures.protocol import Protocol
 from sgg.structures.registry import is_plugged_in
 from tests import tiny
-from tests.detectors.conftest import COLOURS, save_backbone
 from tests.inference.stand_ins import EVERYTHING, content, picture
 from tests.inference.test_hub_detector import owl, yolos
+from tests.models.detectors.conftest import COLOURS, save_backbone
 from tests.tiny import HEAD
 
 RELABEL = {"MODEL.DETECTOR.RELABEL": True}

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from sgg.models.reid.model import batch_hard_triplet_loss
 from sgg.runtime.distributed import DistContext
 from tests import tiny
-from tests.models import sharded_losses
-from tests.models.sharded_losses import CASES, MARGIN, SCALE, WIDTH, drawn, inputs, partial_fc
+from tests.models.reid import sharded_losses
+from tests.models.reid.sharded_losses import CASES, MARGIN, SCALE, WIDTH, drawn, inputs, partial_fc
 
 ALONE = DistContext()
 

@@ -8,7 +8,7 @@ from torch import nn
 from sgg.models.detectors.base import DETECTORS, Detector
 from sgg.structures.registry import is_plugged_in
 from sgg.testing.detectors import check_detector
-from tests.detectors.test_vgg import VGG
+from tests.models.detectors.test_vgg import VGG
 
 
 @pytest.mark.parametrize("name", [n for n in DETECTORS if not is_plugged_in(DETECTORS[n])])

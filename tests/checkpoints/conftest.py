@@ -1,1 +1,0 @@
-from tests.engine.conftest import detector, scene_records, scenes, sgcls_run  # noqa: F401
