@@ -16,7 +16,7 @@ import numpy as np
 from tabulate import tabulate
 
 import sgg
-from sgg.models.relation.predicate_map import is_verb
+from sgg.query.predicates import is_verb
 from sgg.structures.boxes import iou
 from sgg.structures.graph import SceneGraph, names
 

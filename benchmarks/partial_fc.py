@@ -23,7 +23,7 @@ from sgg.models.reid.partial_fc import PartialFC
 from sgg.models.reid.sharded_rows import gather_rows
 from sgg.ops.permutation import seeded
 from sgg.runtime.devices import Precision
-from sgg.runtime.distributed import DistContext
+from sgg.runtime.world import DistContext
 
 WIDTH, BATCH, RATES = 512, 48, (1.0, 0.1)
 

@@ -21,7 +21,7 @@ from sgg.engine.solver import build_optimizer
 from sgg.engine.step import TrainStep
 from sgg.formats.vocabulary_file import vg150
 from sgg.models.relation.pair_pruning import TopKPruner
-from sgg.runtime.distributed import DistContext
+from sgg.runtime.world import DistContext
 from sgg.structures.graph import SceneGraph, names
 from sgg.tasks.scene_graph.detector_cache import with_cache_keys
 from sgg.tasks.scene_graph.eval_loop import EvalLoop

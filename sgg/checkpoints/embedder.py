@@ -8,9 +8,8 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from sgg.checkpoints.file import Checkpoint
+from sgg.checkpoints.file import Checkpoint, open_checkpoint
 from sgg.checkpoints.load_model import merge_checkpoint_config
-from sgg.checkpoints.resolve import open_checkpoint
 from sgg.checkpoints.state_dict import MatchedTensors
 from sgg.config.build.reid import REID, build_embedder, crop_size
 from sgg.config.load import Config

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sgg.checkpoints.resolve import resolve_checkpoint
 from sgg.compat.tensor_names import is_attribute_head, is_relation_tensor, never_labelled
 from sgg.config.build.detector import DETECTORS
 from sgg.config.build.heads import HEADS
@@ -112,6 +113,13 @@ def write_checkpoint(checkpoint: Checkpoint) -> None:
         except RuntimeError as error:
             # torch hides a full disk behind its own failure to finish the archive.
             raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+
+
+def open_checkpoint(source: str | Path) -> Checkpoint:
+    """Resolve and read a checkpoint, and check that the plug-ins it needs are loaded."""
+    checkpoint = read_checkpoint(resolve_checkpoint(source))
+    checkpoint.require_plugins()
+    return checkpoint
 
 
 def read_checkpoint(path: Path) -> Checkpoint:

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import torch
 
-from sgg.checkpoints.file import DETECTION, Checkpoint
+from sgg.checkpoints.file import DETECTION, Checkpoint, open_checkpoint
 from sgg.checkpoints.remap import vocabulary_of
-from sgg.checkpoints.resolve import open_checkpoint
 from sgg.checkpoints.state_dict import load_weights
 from sgg.config.build.debias import debiases_at_test_time
 from sgg.config.build.detector import DETECTOR, head_protocol

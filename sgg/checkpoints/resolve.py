@@ -3,9 +3,7 @@
 import re
 from pathlib import Path, PureWindowsPath
 
-from sgg.checkpoints.file import Checkpoint, read_checkpoint
 from sgg.io.diagnosis import require_accessible
-from sgg.io.download import download
 from sgg.io.guard import reading_outputs
 from sgg.io.hub import hub_errors
 from sgg.io.text import read_text
@@ -49,13 +47,6 @@ def run_checkpoints(folder: Path) -> list[Path]:
     return list(dict.fromkeys([pointed, *saved] if pointed else saved))
 
 
-def open_checkpoint(source: str | Path) -> Checkpoint:
-    """Resolve and read a checkpoint, and check that the plug-ins it needs are loaded."""
-    checkpoint = read_checkpoint(resolve_checkpoint(source))
-    checkpoint.require_plugins()
-    return checkpoint
-
-
 def resolve_checkpoint(source: str | Path) -> Path:
     """Return the checkpoint file that a user names, downloading it if need be.
 
@@ -72,6 +63,8 @@ def resolve_checkpoint(source: str | Path) -> Path:
     if isinstance(source, str) and source in SHIPPED_WEIGHTS:
         return SHIPPED_WEIGHTS[source]
     if str(source).startswith(("http://", "https://")):
+        from sgg.io.download import download  # slow to import
+
         return download(str(source))
     path = Path(source).expanduser()
     require_accessible(path, CheckpointError)

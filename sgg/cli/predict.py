@@ -28,6 +28,7 @@ from sgg.formats.api import FORMATS, GraphSource, format_of_suffix
 from sgg.formats.base import Source
 from sgg.formats.builtin.graph_file import GraphFile
 from sgg.formats.catalog import is_catalog_name
+from sgg.formats.given_objects import UNLABELLED
 from sgg.formats.table import GraphTable
 from sgg.inference.bulk import BulkRun, Pictures, model_begun_with
 from sgg.inference.inputs import InputList, boxes_of, photos_under
@@ -39,8 +40,7 @@ from sgg.inference.word_lists import read_words
 from sgg.inference.writers.graphs import without_non_utf8_path
 from sgg.io.image_paths import PHOTO_SUFFIXES
 from sgg.io.video import Video, find_videos
-from sgg.models.detectors.external import UNLABELLED
-from sgg.runtime.distributed import join_world
+from sgg.runtime.world import join_world
 from sgg.structures.errors import ConfigError, PhotoError, SggError
 from sgg.structures.graph import Id, SceneGraph
 from sgg.structures.vocabulary import MIN_ATTRIBUTE_SCORE

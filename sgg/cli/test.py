@@ -2,8 +2,8 @@
 
 import argparse
 
+from sgg.checkpoints.file import open_checkpoint
 from sgg.checkpoints.load_model import own_settings
-from sgg.checkpoints.resolve import open_checkpoint
 from sgg.cli.config_options import add_config_arguments, config_of, overrides_of
 from sgg.cli.options import output_path
 from sgg.cli.train import print_reports

@@ -1,9 +1,7 @@
 """Turning an annotated graph and its photo into a model's input, and collating batches."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import compress
 
 import numpy as np
@@ -13,14 +11,12 @@ from PIL import Image
 from torch import Tensor
 
 from sgg.data.transforms import Augmentation, Preprocessing
-from sgg.io.images import open_photo
+from sgg.io.images import open_photo, warn_of_other_size
 from sgg.structures.batch import Annotation, Batch, Origin, Size
 from sgg.structures.boxes import Boxes, clip, is_empty, scale_boxes
 from sgg.structures.errors import DataError
 from sgg.structures.graph import Integers, SceneGraph
 from sgg.structures.vocabulary import Vocabulary
-
-logger = logging.getLogger(__name__)
 
 _FLIPS = (Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.FLIP_TOP_BOTTOM)
 
@@ -132,7 +128,7 @@ class SampleMaker:
                 raise DataError(f"Image {graph.id} names no photo. Give its path under 'image'.")
             photo = open_photo(graph.image, upright=not self.as_original)
         if recorded and recorded != photo.size:
-            _warn_of_size(graph.id, recorded, photo.size)
+            warn_of_other_size(graph.id, recorded, photo.size)
         return photo if self.needs_pixels else None, recorded or photo.size
 
     def _one_predicate_a_pair(self, graph: SceneGraph, random: np.random.Generator) -> Integers:
@@ -174,12 +170,3 @@ def collate(samples: Sequence[Sample], preprocessing: Preprocessing) -> Batch:
     origins = tuple(sample.origin for sample in samples)
     photos = tuple(sample.photo for sample in samples if sample.photo)
     return Batch(pixels, sizes, annotations, seeds, origins, photos=photos)
-
-
-@cache
-def _warn_of_size(image_id: str, recorded: Size, actual: Size) -> None:
-    logger.warning(
-        "Image %s is recorded as %d x %d, but its photo is %d x %d. Its boxes are read in the "
-        "recorded frame and stretched to the photo.",
-        *(image_id, *recorded, *actual),
-    )

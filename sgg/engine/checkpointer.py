@@ -22,7 +22,8 @@ from sgg.engine.solver import Plateau, Schedule
 from sgg.engine.step import TrainStep
 from sgg.io.atomic import atomic_path, write_text
 from sgg.io.guard import claim, is_claimed, reading_outputs
-from sgg.runtime.distributed import DistContext, sharded_modules, sharded_state
+from sgg.runtime.distributed import sharded_modules, sharded_state
+from sgg.runtime.world import DistContext
 from sgg.structures.errors import CheckpointError
 
 logger = logging.getLogger(__name__)

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from sgg.runtime.devices import Precision
-from sgg.runtime.distributed import DistContext, sharded_modules
+from sgg.runtime.distributed import sharded_modules
+from sgg.runtime.world import DistContext
 
 _GRADIENT = "the gradient"
 

@@ -13,7 +13,8 @@ from sgg.config.load import Config, Section
 from sgg.engine.logger import Heartbeat
 from sgg.engine.solver import build_optimizer
 from sgg.runtime.devices import BatchT, Precision, resolve_device
-from sgg.runtime.distributed import DistContext, sharded_state
+from sgg.runtime.distributed import sharded_state
+from sgg.runtime.world import DistContext
 from sgg.structures.errors import CheckpointError
 from sgg.structures.registry import Registry
 

@@ -31,7 +31,7 @@ from sgg.engine.trainer import Trainer
 from sgg.io.cache import files_named
 from sgg.io.guard import note_input, reading_outputs, require_writable
 from sgg.runtime.devices import resolve_device
-from sgg.runtime.distributed import join_world
+from sgg.runtime.world import join_world
 from sgg.structures.errors import ConfigError, OutputError
 
 logger = logging.getLogger(__name__)

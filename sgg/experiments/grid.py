@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
-from sgg.checkpoints.file import Checkpoint
+from sgg.checkpoints.file import Checkpoint, open_checkpoint
 from sgg.checkpoints.load_model import stored_settings
 from sgg.checkpoints.remap import vocabulary_of
-from sgg.checkpoints.resolve import open_checkpoint, resolve_checkpoint
+from sgg.checkpoints.resolve import resolve_checkpoint
 from sgg.compat.imagenet import is_imagenet_source
 from sgg.config.build.debias import EFFECTS, build_debiasing
 from sgg.config.build.detector import DETECTOR_CKPT, head_protocol, is_external, needs_detector

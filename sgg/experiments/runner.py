@@ -20,9 +20,9 @@ import msgspec
 import torch
 from filelock import FileLock, Timeout
 
-from sgg.checkpoints.file import Checkpoint, write_checkpoint
+from sgg.checkpoints.file import Checkpoint, open_checkpoint, write_checkpoint
 from sgg.checkpoints.finetune import initialise, resolve_init_weights
-from sgg.checkpoints.resolve import FINAL, open_checkpoint, run_checkpoints
+from sgg.checkpoints.resolve import FINAL, run_checkpoints
 from sgg.config.build.datasets import Dataset, Datasets
 from sgg.config.build.detector import DETECTOR_CKPT
 from sgg.config.build.model import build_model

@@ -23,7 +23,7 @@ from sgg.io.atomic import remove, write_text
 from sgg.io.guard import claim, note_input, reading_outputs, require_writable
 from sgg.io.text import read_start
 from sgg.models.detectors.base import Detector
-from sgg.runtime.distributed import DistContext
+from sgg.runtime.world import DistContext
 from sgg.structures.errors import DataError, OutputError, PhotoError
 from sgg.structures.graph import SceneGraph
 from sgg.visualize.drawing import draw

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from sgg.formats.given_objects import UNLABELLED, LabelMap, check_corners
 from sgg.formats.joins import ImageIndex, JoinCheck
 from sgg.formats.table import GraphTable
 from sgg.io.image_paths import absolute, common_folder, find_photos, id_below
 from sgg.io.images import PhotoLike, as_photo, photo_size
 from sgg.models.base import Model
 from sgg.models.detectors.base import Detector
-from sgg.models.detectors.external import UNLABELLED, LabelMap, check_corners
 from sgg.structures.errors import DataError, PhotoError, list_some, suggest
 from sgg.structures.graph import SceneGraph, names
 from sgg.structures.protocol import Protocol

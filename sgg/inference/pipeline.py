@@ -12,12 +12,12 @@ from PIL import Image
 from torch import Tensor
 
 from sgg.data.samples import Sample, SampleMaker, collate
+from sgg.formats.given_objects import UNLABELLED
 from sgg.inference.inputs import Input, ObjectValidator
 from sgg.inference.postprocess import PostprocessOptions, Thresholds
 from sgg.inference.verification import PAIRS, Verifier
 from sgg.io.prefetch import work_ahead
 from sgg.models.detectors.base import Detector
-from sgg.models.detectors.external import UNLABELLED
 from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.models.outputs import Prediction, require_finite
 from sgg.models.relation.model import EncodedBatch, RelationModel

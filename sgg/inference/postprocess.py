@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.models.relation.predicate_map import is_verb, stems
+from sgg.query.predicates import is_verb, stems
 from sgg.structures.boxes import iou, is_empty
 from sgg.structures.errors import ConfigError, suggest
 from sgg.structures.graph import SceneGraph, Triplet

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from numpy.typing import ArrayLike
 
-from sgg.checkpoints.file import DETECTION, Checkpoint
+from sgg.checkpoints.file import DETECTION, Checkpoint, open_checkpoint
 from sgg.checkpoints.load_model import load_model, stored_settings
-from sgg.checkpoints.resolve import OPEN_VOCAB, STARTER, open_checkpoint
+from sgg.checkpoints.resolve import OPEN_VOCAB, STARTER
 from sgg.config.build.heads import protocol_of
 from sgg.config.build.model import head_predicts_attributes, validate_config
 from sgg.config.build.transforms import build_preprocessing
@@ -23,6 +23,7 @@ from sgg.config.load import Config, Section, check_settings, make_config, read_s
 from sgg.config.roles import NOT_IN_PREDICT_RUN, only, select_keys, without
 from sgg.config.schema import SMALLEST_DETECTOR_SIZE, Settings
 from sgg.data.samples import SampleMaker
+from sgg.formats.given_objects import with_objects
 from sgg.inference.inputs import Input, ObjectValidator, PathLike, frames_of, input_of, inputs_of
 from sgg.inference.pipeline import OnError, Pipeline
 from sgg.inference.postprocess import Thresholds
@@ -34,7 +35,6 @@ from sgg.io.hub import OPEN_VOCAB_DETECTOR, STARTER_DETECTOR, require_reachable,
 from sgg.io.images import PhotoLike
 from sgg.io.video import Video, checked_fps
 from sgg.models.detectors.base import DETECTORS, Detector, FunctionDetector
-from sgg.models.detectors.external import with_objects
 from sgg.models.detectors.hub import load_hub_detector
 from sgg.models.relation.model import RelationModel
 from sgg.runtime.devices import Precision, resolve_device

@@ -14,7 +14,7 @@ from torch import Tensor
 from sgg.io.hub import VERIFIER, hub_errors
 from sgg.models.optimize import optimize_for_cpu
 from sgg.models.pretrained import pretrained_source, quiet_transformers
-from sgg.models.relation.predicate_map import is_verb
+from sgg.query.predicates import is_verb
 from sgg.structures.boxes import scale_boxes
 from sgg.structures.graph import SceneGraph, names
 

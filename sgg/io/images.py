@@ -2,6 +2,7 @@
 
 import functools
 import io
+import logging
 import os
 import struct
 import warnings
@@ -18,6 +19,8 @@ from sgg.io.atomic import atomic_path
 from sgg.io.diagnosis import explain_content
 from sgg.io.guard import note_input
 from sgg.structures.errors import OutputError, PhotoError, cure_for, explain_failure
+
+logger = logging.getLogger(__name__)
 
 PhotoLike = str | os.PathLike[str] | Image.Image | ArrayLike
 
@@ -253,3 +256,13 @@ def _upright_jpeg(photo: Path) -> bytes:
     encoded = io.BytesIO()
     open_photo(photo).save(encoded, "JPEG", quality=95)
     return encoded.getvalue()
+
+
+@functools.cache
+def warn_of_other_size(image_id: str, recorded: tuple[int, int], actual: tuple[int, int]) -> None:
+    """Warn, once, that an image is not of its recorded size."""
+    logger.warning(
+        "Image %s is recorded as %d x %d, but its photo is %d x %d. Its boxes are read in the "
+        "recorded frame and stretched to the photo.",
+        *(image_id, *recorded, *actual),
+    )

@@ -1,16 +1,9 @@
-"""Distributed jobs: the processes, sharded modules, synchronised batch norm and joined output."""
+"""Modules in distributed training: sharded ones, and synchronised batch norm."""
 
-import os
-import re
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
-from datetime import timedelta
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
-from uuid import uuid4
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -18,108 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from sgg.io.atomic import atomic_path
-from sgg.structures.errors import CheckpointError, OutputError, ResourceError
-
-Item = TypeVar("Item")
-
-# A process that dies closes its sockets, which ends a wait at once whatever the limit.
-_LONG_TIMEOUT = timedelta(days=7)
-_RENDEZVOUS_TIMEOUT = timedelta(minutes=30)
-_LOST_PEER = re.compile(r"gloo|NCCL|closed by peer|reset by peer", re.IGNORECASE)
-_CHUNK_BYTES = 1 << 20
-
-
-@dataclass(frozen=True)
-class DistContext:
-    """This process's place in the job. The default is a process alone."""
-
-    rank: int = 0
-    size: int = 1
-    long_wait_group: Any = None  # for waits of any length: loading, validating, saving
-
-    @property
-    def is_main(self) -> bool:
-        return self.rank == 0
-
-    def gather(self, item: Item) -> list[Item]:
-        """Return every process's item, by rank."""
-        if self.size == 1:
-            return [item]
-        items: list[Any] = [None] * self.size
-        dist.all_gather_object(items, item, group=self.long_wait_group)
-        return items
-
-    def barrier(self) -> None:
-        self.gather(None)
-
-    def sum_(self, values: Tensor) -> Tensor:
-        """Replace `values` by their sum over the processes, and return them."""
-        if self.size > 1:
-            dist.all_reduce(values)
-        return values
-
-
-@contextmanager
-def join_world(
-    device: torch.device, step_timeout: timedelta = _LONG_TIMEOUT
-) -> Iterator[DistContext]:
-    """Join the processes that `torchrun` started, if there are any.
-
-    Args:
-        device: This process's device, which decides between NCCL and gloo.
-        step_timeout: How long a collective on tensors waits for the others.
-
-    Raises:
-        ResourceError: If another process is lost.
-    """
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield DistContext()
-        return
-    try:
-        store, rank, size = next(dist.rendezvous("env://", timeout=_RENDEZVOUS_TIMEOUT))
-        dist.init_process_group(
-            "nccl" if device.type == "cuda" else "gloo",
-            store=dist.PrefixStore(_name_this_attempt(store, rank, size), store),
-            rank=rank,
-            world_size=size,
-            timeout=step_timeout,
-        )
-        world = DistContext(rank, size, dist.new_group(backend="gloo", timeout=_LONG_TIMEOUT))
-        yield world
-        world.barrier()
-    except RuntimeError as error:
-        if isinstance(error, dist.DistError) or _LOST_PEER.search(str(error)):
-            cause = re.sub(r"^\[.*?\] *", "", str(error).strip()).partition(". ")[0]
-            raise ResourceError(
-                f"Process {os.environ.get('RANK')} lost contact with the rest of the job ({cause})."
-                " Look for the error of the one that ended first, then run the same command again."
-            ) from error
-        raise
-    # Not after an error: closing the group would wait for processes that may never come.
-    dist.destroy_process_group()
-
-
-def _name_this_attempt(store: dist.Store, rank: int, size: int) -> str:
-    """Return a name that all live processes agree on, and that no earlier attempt had.
-
-    `torchrun` keeps its store across restarts, where the addresses of dead processes would be
-    taken for those of live ones. Its restart count will not do: it differs between machines.
-    """
-    own = uuid4().hex
-    if rank:
-        store.set(f"asks/{rank}", own)
-        name = store.get(f"answer/{own}").decode()
-        store.add(f"joined/{name}", 1)
-        return name
-    deadline = time.monotonic() + _RENDEZVOUS_TIMEOUT.total_seconds()
-    while store.add(f"joined/{own}", 0) < size - 1:
-        if time.monotonic() > deadline:
-            raise dist.DistError("some processes never started")
-        for other in range(1, size):
-            store.set(f"answer/{store.get(f'asks/{other}').decode()}", own)
-        time.sleep(0.05)
-    return own
+from sgg.structures.errors import CheckpointError
 
 
 class ShardedModule(nn.Module):
@@ -221,33 +113,3 @@ def _batch_norm(
     if options["bias"] is not None:
         values = values + options["bias"]
     return values.movedim(-1, 1).to(rows.dtype)
-
-
-def part_file(path: Path, rank: int) -> Path:
-    """Return the hidden file in which a process writes its share of `path`."""
-    return path.with_name(f".{path.name}.part{rank}")
-
-
-def join_parts(path: Path, spans: Sequence[tuple[Path, int, int]]) -> None:
-    """Write `path` atomically from (file, start, end) byte ranges, in their order."""
-    with atomic_path(path) as temporary, temporary.open("wb") as whole, ExitStack() as stack:
-        streams = {file: stack.enter_context(file.open("rb")) for file in {s[0] for s in spans}}
-        for file, start, end in spans:
-            streams[file].seek(start)
-            for at in range(start, end, _CHUNK_BYTES):
-                whole.write(streams[file].read(min(_CHUNK_BYTES, end - at)))
-
-
-@contextmanager
-def joined_by_rank(path: Path, world: DistContext) -> Iterator[BinaryIO]:
-    """Yield a file for this process's lines. When all are done, `path` holds them by rank."""
-    parts = [part_file(path, rank) for rank in range(world.size)] if world.size > 1 else [path]
-    with atomic_path(parts[world.rank]) as temporary, temporary.open("wb") as file:
-        yield file
-    world.barrier()
-    if world.size > 1 and world.is_main:
-        if not all(part.is_file() for part in parts):
-            raise OutputError(f"{path.parent}: is not shared by all machines. Use a shared folder.")
-        join_parts(path, [(part, 0, part.stat().st_size) for part in parts])
-        for part in parts:
-            part.unlink()

@@ -9,7 +9,7 @@ from sgg.engine.task import TASKS, Report
 from sgg.engine.train import train
 from sgg.formats.catalog import is_catalog_name
 from sgg.runtime.devices import resolve_device
-from sgg.runtime.distributed import join_world
+from sgg.runtime.world import join_world
 from sgg.structures.errors import CheckpointError
 from sgg.tasks.reid import task as _reid  # noqa: F401 - which registers it
 from sgg.tasks.retrieval import task as _retrieval  # noqa: F401 - which registers it

@@ -15,7 +15,8 @@ from sgg.config.load import make_config, read_overrides
 from sgg.engine.step import TrainStep
 from sgg.engine.task import TASKS
 from sgg.runtime.devices import Precision
-from sgg.runtime.distributed import DistContext, ShardedModule
+from sgg.runtime.distributed import ShardedModule
+from sgg.runtime.world import DistContext
 from sgg.structures.errors import ConfigError
 from sgg.tasks.scene_graph.task import DetectionTask, RelationTask, implied_task
 from tests import tiny

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sgg.formats.given_objects import with_objects
 from sgg.inference.postprocess import PostprocessOptions, Thresholds
-from sgg.models.detectors.external import with_objects
 from sgg.structures.boxes import iou
 from sgg.structures.graph import SceneGraph, names
 from sgg.visualize.text import listing

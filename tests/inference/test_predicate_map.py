@@ -2,7 +2,8 @@ import pytest
 import torch
 
 from sgg.models.relation import predicate_map
-from sgg.models.relation.predicate_map import PredicateMap, is_verb
+from sgg.models.relation.predicate_map import PredicateMap
+from sgg.query.predicates import is_verb
 
 TRAINED = ("behind", "covered by", "covering", "holding", "looking at", "near", "on", "on top of")
 TRAINED += ("at", "riding", "sitting on", "wearing")

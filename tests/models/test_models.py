@@ -15,7 +15,7 @@ from sgg.engine.solver import build_optimizer
 from sgg.engine.step import TrainStep
 from sgg.models.relation.head import Feature
 from sgg.runtime.devices import Precision
-from sgg.runtime.distributed import DistContext
+from sgg.runtime.world import DistContext
 from sgg.structures.batch import Batch
 from sgg.structures.errors import CheckpointError
 from sgg.testing.harness import backward, predict

@@ -13,6 +13,7 @@ from sgg.config.build.heads import protocol_of
 from sgg.config.build.options import read_options
 from sgg.config.load import Config
 from sgg.config.schema import HEAD, flatten
+from sgg.formats.given_objects import LabelMap
 from sgg.formats.records import clean_name
 from sgg.models.detectors.base import (
     DETECTORS,
@@ -22,7 +23,7 @@ from sgg.models.detectors.base import (
     PixelFormat,
     finds_nothing,
 )
-from sgg.models.detectors.external import ExternalDetections, LabelMap
+from sgg.models.detectors.external import ExternalDetections
 from sgg.models.detectors.faster_rcnn.model import FasterRCNN
 from sgg.models.detectors.precomputed import PrecomputedDetections
 from sgg.models.relation.head import HEADS

@@ -8,7 +8,7 @@ from sgg.models.reid.embedder import Embedder
 from sgg.models.reid.memory import ExemplarMemory
 from sgg.models.reid.model import LinearClassifier, ReidModel
 from sgg.models.reid.partial_fc import PartialFC
-from sgg.runtime.distributed import DistContext
+from sgg.runtime.world import DistContext
 from sgg.structures.batch import Size
 from sgg.structures.errors import ConfigError
 

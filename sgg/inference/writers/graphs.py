@@ -18,7 +18,7 @@ from sgg.io.atomic import atomic_path, lock_path, remove, write_text
 from sgg.io.guard import claim, is_claimed, reading_outputs
 from sgg.io.hashing import portable_stamp
 from sgg.io.text import open_text, read_json
-from sgg.runtime.distributed import join_parts, part_file
+from sgg.runtime.world import join_parts, part_file
 from sgg.structures.errors import DataError, OutputError, cure_for, list_some
 from sgg.structures.graph import SceneGraph
 

@@ -8,7 +8,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from sgg.models.detectors.external import ExternalDetections, read_detections
+from sgg.formats.given_objects import read_detections
+from sgg.models.detectors.external import ExternalDetections
 from sgg.models.layers.common import Configurable
 from sgg.models.outputs import Objects, Prediction
 from sgg.structures.batch import Annotation, Batch

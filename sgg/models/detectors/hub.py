@@ -15,10 +15,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from sgg.formats.given_objects import with_objects
 from sgg.io.hashing import bytes_digest
 from sgg.models.backbones.hub import HubBackbone
 from sgg.models.detectors.base import DETECTORS, Detector, DetectorSetup
-from sgg.models.detectors.external import with_objects
 from sgg.models.detectors.owl_vit import require_short_names
 from sgg.models.optimize import optimize_hub_detector
 from sgg.models.pretrained import (

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from sgg.formats.api import read
+from sgg.formats.given_objects import check_corners
 from sgg.formats.joins import ImageIndex, JoinCheck
 from sgg.formats.table import GraphTable
 from sgg.models.detectors.base import Detector, DetectorSetup
-from sgg.models.detectors.external import check_corners
 from sgg.structures.batch import Batch, Origin, Size
 from sgg.structures.boxes import scale_boxes
 from sgg.structures.errors import DataError, list_some, suggest

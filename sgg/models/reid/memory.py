@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sgg.models.reid.sharded_rows import ShardedRows, gather_rows
-from sgg.runtime.distributed import DistContext
+from sgg.runtime.world import DistContext
 
 _MAX_MOMENTUM = 0.6  # where the paper's 60 epochs end; at 1, a row would never change again
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from sgg.models.reid.embedder import Embedder
 from sgg.models.reid.memory import ExemplarMemory
 from sgg.models.reid.sharded_rows import gather_rows
-from sgg.runtime.distributed import DistContext
+from sgg.runtime.world import DistContext
 from sgg.structures.batch import TensorFields
 
 

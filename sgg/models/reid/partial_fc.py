@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from sgg.models.reid.sharded_rows import ShardedRows
 from sgg.ops.permutation import derive_seed, seeded, take_at_random
-from sgg.runtime.distributed import DistContext
+from sgg.runtime.world import DistContext
 
 _DRAWN_TOGETHER = 4096  # centres
 

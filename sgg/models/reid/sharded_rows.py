@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sgg.runtime.distributed import DistContext, ShardedModule, sum_over_processes
+from sgg.runtime.distributed import ShardedModule, sum_over_processes
+from sgg.runtime.world import DistContext
 
 
 def gather_rows(rows: Tensor, world: DistContext) -> Tensor:

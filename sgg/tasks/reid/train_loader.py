@@ -15,7 +15,7 @@ from sgg.data.transforms import CropAugmentation
 from sgg.engine.task import StepInput
 from sgg.models.reid.model import CropBatch
 from sgg.ops.permutation import derive_seed
-from sgg.runtime.distributed import DistContext
+from sgg.runtime.world import DistContext
 from sgg.structures.errors import ConfigError
 from sgg.tasks.reid.datasets import Targets
 

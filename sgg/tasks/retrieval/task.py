@@ -15,8 +15,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from tabulate import tabulate
 
-from sgg.checkpoints.file import Checkpoint
-from sgg.checkpoints.resolve import open_checkpoint
+from sgg.checkpoints.file import Checkpoint, open_checkpoint
 from sgg.compat.imagenet import is_imagenet_source
 from sgg.config.load import Config, Section
 from sgg.config.roles import only, select_keys

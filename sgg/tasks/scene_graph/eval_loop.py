@@ -34,7 +34,7 @@ from sgg.models.outputs import Prediction, require_finite
 from sgg.models.relation.model import RelationModel
 from sgg.models.relation.pair_pruning import PairPruner, TopKPruner
 from sgg.runtime.devices import Precision, friendly_oom, prefetch_to_device
-from sgg.runtime.distributed import DistContext, joined_by_rank
+from sgg.runtime.world import DistContext, joined_by_rank
 from sgg.structures.batch import Batch, Size
 from sgg.structures.graph import SceneGraph
 from sgg.tasks.scene_graph.detector_cache import attach_cache, with_cache_keys

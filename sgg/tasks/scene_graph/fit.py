@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from sgg.checkpoints.file import Checkpoint, named_parts
+from sgg.checkpoints.file import Checkpoint, named_parts, open_checkpoint
 from sgg.checkpoints.load_model import load_model, stored_settings
-from sgg.checkpoints.resolve import OPEN_VOCAB, open_checkpoint, pointed_checkpoint
+from sgg.checkpoints.resolve import OPEN_VOCAB, pointed_checkpoint
 from sgg.config.build.datasets import Dataset, Datasets
 from sgg.config.build.detector import DETECTOR, is_external
 from sgg.config.build.model import validate_config
@@ -29,7 +29,7 @@ from sgg.models.detectors.base import DETECTORS
 from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.models.relation.model import RelationModel
 from sgg.models.relation.predicate_map import known_wordings
-from sgg.runtime.distributed import DistContext
+from sgg.runtime.world import DistContext
 from sgg.structures.errors import ConfigError
 from sgg.structures.graph import SceneGraph
 from sgg.structures.vocabulary import Vocabulary

@@ -21,7 +21,7 @@ from sgg.io.image_paths import find_photos
 from sgg.io.images import photo_size
 from sgg.io.text import read_json
 from sgg.runtime.devices import resolve_device
-from sgg.runtime.distributed import join_world, joined_by_rank
+from sgg.runtime.world import join_world, joined_by_rank
 from sgg.structures.errors import CheckpointError, ConfigError, PhotoError, list_some
 from sgg.structures.graph import SceneGraph
 from sgg.structures.protocol import Protocol

@@ -17,7 +17,7 @@ from sgg.engine.task import StepInput
 from sgg.models.base import Model
 from sgg.models.relation.model import RelationModel
 from sgg.ops.permutation import derive_seed
-from sgg.runtime.distributed import DistContext
+from sgg.runtime.world import DistContext
 from sgg.structures.batch import Batch
 from sgg.structures.errors import ConfigError
 from sgg.tasks.scene_graph.detector_cache import with_cache_keys

@@ -13,7 +13,7 @@ from sgg.models.reid.memory import ExemplarMemory
 from sgg.models.reid.partial_fc import PartialFC
 from sgg.models.reid.sharded_rows import gather_rows
 from sgg.runtime.devices import Precision
-from sgg.runtime.distributed import DistContext
+from sgg.runtime.world import DistContext
 
 WIDTH, SCALE, MARGIN = 16, 64, 0.4
 # The kind of layer, and its rows. With two, a third process holds none.

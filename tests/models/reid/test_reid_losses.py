@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from sgg.models.reid.model import batch_hard_triplet_loss
-from sgg.runtime.distributed import DistContext
+from sgg.runtime.world import DistContext
 from tests import tiny
 from tests.models.reid import sharded_losses
 from tests.models.reid.sharded_losses import CASES, MARGIN, SCALE, WIDTH, drawn, inputs, partial_fc

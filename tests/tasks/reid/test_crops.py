@@ -13,7 +13,7 @@ from PIL import Image
 import sgg
 from sgg.data.samplers import identity_batches
 from sgg.io.video import video_writer
-from sgg.runtime.distributed import DistContext
+from sgg.runtime.world import DistContext
 from sgg.structures.errors import SggError
 from sgg.tasks.reid.datasets import CropDatasets
 from sgg.tasks.reid.train_loader import CropLoader

@@ -19,7 +19,7 @@ from sgg.config.build.model import build_model
 from sgg.data.synthetic import VOCABULARY
 from sgg.debias import DEBIAS_METHODS, Debias
 from sgg.models.relation.head import HEADS
-from sgg.runtime.distributed import DistContext
+from sgg.runtime.world import DistContext
 from sgg.structures.protocol import Protocol
 from sgg.tasks.scene_graph.train_loader import TrainLoader
 from tests import tiny
