@@ -75,11 +75,13 @@ def _explain(repo: str, error: BaseException) -> str:
 
 def hub_file(repo: str, filename: str) -> Path:
     """Return a file of a hub repository, or of a local folder that stands for one."""
-    from huggingface_hub import hf_hub_download
-
     with hub_errors(repo):
         if Path(repo).is_dir():
             return (Path(repo) / filename).resolve(strict=True)
+        if filename in SHIPPED_NEEDS.get(repo, ()) and (folder := whole_copy(repo)):
+            return folder / filename
+        from huggingface_hub import hf_hub_download
+
         return Path(hf_hub_download(repo, filename))
 
 
@@ -102,12 +104,23 @@ def cached_snapshot(repo: str) -> Path:
 
 
 def whole_copy(repo: str) -> Path | None:
-    """Return the cached folder of one of `SHIPPED_NEEDS`, or None if a file of it is missing."""
-    with suppress(CheckpointError):
-        folder = snapshot(repo, offline=True)
+    """Return the cached folder of one of `SHIPPED_NEEDS`, or None if a file of it is missing.
+
+    It follows the cache's documented layout, since the hub's own look-up imports its HTTP client.
+    """
+    from huggingface_hub import constants
+
+    model = Path(constants.HF_HUB_CACHE, _cache_name(repo)).expanduser()
+    with suppress(CheckpointError), hub_errors(repo):
+        folder = model / "snapshots" / (model / "refs" / "main").read_text("ascii").strip()
+        _require_whole(folder / _WEIGHTS)
         if all((folder / name).is_file() for name in SHIPPED_NEEDS[repo]):
             return folder
     return None
+
+
+def _cache_name(repo: str) -> str:
+    return f"models--{repo.replace('/', '--')}"
 
 
 def require_reachable(repo: str) -> None:
@@ -129,7 +142,7 @@ def adopt_snapshot(repo: str, caches: Sequence[Path]) -> Path:
     """Import a model from a copy of another machine's hub cache, and return its folder."""
     from huggingface_hub import constants
 
-    name = f"models--{repo.replace('/', '--')}"
+    name = _cache_name(repo)
     copies = (path for cache in caches for path in (cache / name, cache / "hub" / name, cache))
     copy = next((path for path in copies if path.name == name and path.is_dir()), None)
     if copy is None:

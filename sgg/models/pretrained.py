@@ -1,15 +1,19 @@
 """What loading any model from the hub has in common."""
 
 import json
+import re
 from collections.abc import Iterator, MutableMapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from zipfile import is_zipfile
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from sgg.io.hashing import file_digest, json_digest
+from sgg.io.cache import cache_folder
+from sgg.io.hashing import file_digest, json_digest, stamp, text_digest
 from sgg.io.hub import SHIPPED_NEEDS, cached_snapshot, hub_errors, hub_file
 from sgg.structures.errors import CheckpointError, list_some
 
@@ -18,6 +22,7 @@ _WEIGHTS = (
     *("model.safetensors", "model.safetensors.index.json"),
     *("pytorch_model.bin", "pytorch_model.bin.index.json"),
 )
+_QUICKLY_HASHED_BYTES = 1 << 24
 
 
 class HubWeights(nn.Module):
@@ -42,9 +47,39 @@ class HubWeights(nn.Module):
 
 def weights_hash(repo: str) -> Tensor:
     """Return the SHA-256 of a hub model's weights as 32 bytes, or zeros if none is named."""
-    digests = [*map(file_digest, weight_files(repo))] if repo else ["00" * 32]
+    digests = [*map(_remembered_digest, weight_files(repo))] if repo else ["00" * 32]
     digest = json_digest(digests) if digests[1:] else digests[0]
     return torch.tensor(list(bytes.fromhex(digest)), dtype=torch.uint8)
+
+
+def _remembered_digest(path: Path) -> str:
+    """Return `file_digest`. That of a large file is kept in the cache until the file changes."""
+    before = stamp(path)
+    if before is None or before[0] < _QUICKLY_HASHED_BYTES:
+        return file_digest(path)
+    note = cache_folder() / "digests-1" / text_digest(ascii((str(path.resolve()), before)))
+    with suppress(OSError, ValueError):
+        if re.fullmatch("[0-9a-f]{64}", digest := note.read_text("ascii")):
+            return digest
+    digest = file_digest(path)
+    with suppress(OSError):  # without a cache, the next start is only slower
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.write_text(digest, "ascii")
+    return digest
+
+
+def mapped_weights(repo: str) -> dict[str, Tensor]:
+    """Return a hub model's tensors, which are read from the disk only as they are used."""
+    tensors: dict[str, Tensor] = {}
+    for path in weight_files(repo):
+        with hub_errors(repo):
+            with path.open("rb") as file:  # a hub cache's files have no suffix
+                is_safetensors = file.read(9).endswith(b"{")
+            if is_safetensors:
+                tensors |= load_file(path)
+            else:
+                tensors |= torch.load(path, "cpu", weights_only=True, mmap=is_zipfile(path))
+    return tensors
 
 
 def weight_files(repo: str) -> list[Path]:
