@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from sgg.models.layers.common import Share, Width
 from sgg.models.outputs import Objects
 from sgg.models.pretrained import require_same_weights, weights_hash
 from sgg.ops.boxes import iou_matrix
+from sgg.ops.replaceable import replaceable
 from sgg.structures.batch import Annotation, Batch, Size
 from sgg.structures.errors import ConfigError, list_some
 from sgg.structures.protocol import Protocol
@@ -34,6 +35,7 @@ _POOLED = (0.5, 0.7)  # the IoUs from which two tokens pool their scores in part
 _DUPLICATE_SCORE = 0.15  # the most that a likely duplicate scores: under the default threshold
 _UNRELATED_WEIGHT, _RELATED_WEIGHT = 0.25, 1.75  # of a true object in the loss
 _BLANK_CONTRAST = 0.04  # as a share of the range from black to white
+_BLANK_CELLS = 12  # along each side of the photo, whose mean colours are compared
 _OBJECTS = 20  # in a typical photo; scales the losses to about 1
 
 Columns = dict[str, Tensor]  # fields of `Objects`, for one image
@@ -104,6 +106,7 @@ class OpenVocabDetector(Detector):
         self.labels = options.names or vocabulary.objects
         self._is_users_list = False
         self._wanted: Tensor | None = None  # the class ids of `labels`, once they are needed
+        self._kinds: tuple[Tensor, Tensor] | None = None
         self.frozen_features: Callable[[Batch, Tensor], Tensor] = self._run_owl_vit  # or a cache
 
     @torch.no_grad()
@@ -124,6 +127,7 @@ class OpenVocabDetector(Detector):
     def add_labels(self, labels: Sequence[str]) -> None:
         super().add_labels(labels)
         self.names.add(labels)
+        self._kinds = None
 
     def look_for(self, labels: Sequence[str]) -> None:
         if new := self.names.without_queries(labels):
@@ -158,27 +162,50 @@ class OpenVocabDetector(Detector):
             tokens = Tokens.of_map(self.frozen_features(batch.of_image(image), rgb))
             # These layers are tiny, and a score of 0.01 must not round to its neighbours'.
             with torch.autocast(rgb.device.type, enabled=False):
-                truth, size = batch.annotations[image], batch.sizes[image]
-                if protocol.gives_boxes:
-                    columns = self._on_given_boxes(tokens, truth, size, protocol)
-                elif self.training and self.trains_with_head:
-                    columns, own_losses = self._train_on(tokens, truth, size, rgb)
+                truth = batch.annotations[image]
+                if self.training and self.trains_with_head and not protocol.gives_boxes:
+                    columns, own_losses = self._train_on(tokens, truth, batch.sizes[image], rgb)
                     losses.append(own_losses)
                 else:
-                    ids = self._wanted_ids()
-                    names = self.names.of(ids, asked_for=self._is_users_list)
-                    columns = self._detections(self.rescorer(tokens, names), ids, size)
-                    if _is_blank(rgb):  # which OWL-ViT takes for the sky
-                        columns = {name: column[:0] for name, column in columns.items()}
+                    columns = self.objects_of(tokens, rgb, truth, protocol)
                 if self.training:
                     columns["targets"] = self._targets(columns, truth, protocol)
-                elif self.attribute_head is not None:
-                    logits = self._attribute_logits(columns, rgb)
-                    columns["attributes"] = self.attribute_head.scores(logits)
             images.append(columns)
         names_of_losses = losses[0] if losses else ()
         means = {n: torch.stack([each[n] for each in losses]).mean() for n in names_of_losses}
         return _joined(images, batch, means), []
+
+    def objects_of(
+        self, tokens: Tokens, rgb: Tensor, truth: Annotation | None, protocol: Protocol
+    ) -> Columns:
+        """Return the objects of one (3, h, w) photo, given its tokens."""
+        size = (rgb.shape[2], rgb.shape[1])
+        if protocol.gives_boxes:
+            assert truth is not None
+            columns = self._on_given_boxes(tokens, truth, size, protocol)
+        else:
+            ids = self._wanted_ids()
+            found = self.rescorer(tokens, self.names.of(ids, asked_for=self._is_users_list))
+            # OWL-ViT takes a blank photo for the sky.
+            columns = self._detections(found, ids, size, _is_blank(rgb))
+        if self.attribute_head is not None and not self.training:
+            columns["attributes"] = self.attribute_head.scores(self._attribute_logits(columns, rgb))
+        return columns
+
+    def kinds(self) -> tuple[Tensor, Tensor]:
+        """Return the kind of each class id, and whether that kind is stuff.
+
+        Labels share a kind if they may name one thing, as "man" and "boy" may.
+        """
+        if self._kinds is None or self._kinds[0].device != self.digest.device:
+            options, numbers = self.options, dict[str, int]()
+            groups = _group_of(options.aliases) | _group_of(options.similar)
+            stuff = {groups.get(name, name) for name in options.stuff}
+            names = [groups.get(name, name) for name in ("", *self.setup.vocabulary.objects)]
+            kinds = [numbers.setdefault(name, len(numbers)) for name in names]
+            columns = torch.tensor([kinds, [name in stuff for name in names]])
+            self._kinds = columns[0].to(self.digest.device), columns[1].to(self.digest.device) > 0
+        return self._kinds
 
     def _run_owl_vit(self, photo: Batch, rgb: Tensor) -> Tensor:
         return self.owl_vit.feature_map(rgb)
@@ -195,22 +222,28 @@ class OpenVocabDetector(Detector):
         return self._wanted
 
     @torch.no_grad()
-    def _detections(self, candidates: Candidates, ids: Tensor, size: Size) -> Columns:
+    def _detections(
+        self, candidates: Candidates, ids: Tensor, size: Size, is_blank: Tensor | None = None
+    ) -> Columns:
         """Return the strongest boxes with one label each. Likely duplicates get a low score."""
         tokens, overlaps, external = candidates.tokens, candidates.overlaps, self.setup.external
-        names, scores = _pooled_scores(candidates)
-        kinds, is_stuff = self._kinds(ids[names[scores.argmax(1)]])
+        labels, scores = ids[candidates.names], _pooled_scores(candidates, len(ids))
+        best = labels.gather(1, scores.argmax(1, keepdim=True))[:, 0]
+        kinds, is_stuff = (column[best] for column in self.kinds())
         is_akin = kinds[:, None] == kinds
         looks_alike = tokens.embeddings @ tokens.embeddings.t() > _SAME_LOOK
         shared = torch.maximum(overlaps.inside, overlaps.inside.t())
         is_piece = is_akin & (shared > torch.where(is_stuff, _PIECE_OF_STUFF, _PIECE))
         is_duplicate = is_piece | ((is_akin | looks_alike) & (overlaps.iou > _ONE_THING))
-        arrays = (scores.cpu().numpy(), overlaps.iou.cpu().numpy(), is_duplicate.cpu().numpy())
-        rows, columns, kept_scores = _soft_nms(*arrays, external.min_score, external.max_count)
+        scores = scores if is_blank is None else scores.masked_fill(is_blank, -1)
+        limit = external.max_count if external.max_count > 0 else len(scores)
+        ceilings = _ceilings(scores, overlaps.iou, is_duplicate)
+        places, values = soft_nms(scores, labels, ceilings, max(external.min_score, 0), limit)
+        rows = places // scores.shape[1]
         return {
             "boxes": _in_pixels(tokens.boxes[rows], size),
-            "labels": ids[names[columns]],
-            "scores": scores.new_tensor(kept_scores),
+            "labels": labels.flatten()[places],
+            "scores": values,
             "embeddings": tokens.embeddings[rows],
         }
 
@@ -219,31 +252,36 @@ class OpenVocabDetector(Detector):
     ) -> Columns:
         columns = _given(truth)
         if not protocol.gives_labels:
-            columns["labels"] = torch.zeros_like(truth.labels)
-        is_missing = columns["labels"] == 0
-        if is_missing.any():
-            labels, confidence = self._classify(tokens, truth.boxes[is_missing], size)
-            columns["labels"] = columns["labels"].masked_scatter(is_missing, labels)
-            weighed = columns["scores"][is_missing] * confidence
-            columns["scores"] = columns["scores"].masked_scatter(is_missing, weighed)
+            columns["labels"], confidence = self._classify(tokens, truth.boxes, size)
+            columns["scores"] = columns["scores"] * confidence
+        else:
+            self._embed(truth.labels)
+            if (is_missing := truth.labels == 0).any():
+                labels, confidence = self._classify(tokens, truth.boxes[is_missing], size)
+                columns["labels"] = columns["labels"].masked_scatter(is_missing, labels)
+                weighed = columns["scores"][is_missing] * confidence
+                columns["scores"] = columns["scores"].masked_scatter(is_missing, weighed)
         return columns | {"embeddings": self._embeddings_at(tokens, columns, size)}
 
     def _classify(self, tokens: Tokens, boxes: Tensor, size: Size) -> tuple[Tensor, Tensor]:
         """Return each box's label and its probability, by a vote of the tokens that lie on it."""
         ids = self._wanted_ids()
-        nearest = iou_matrix(boxes, _in_pixels(tokens.boxes, size)).argmax(1).unique()
+        rows = iou_matrix(boxes, _in_pixels(tokens.boxes, size)).argmax(1)
+        nearest = rows.new_zeros(len(tokens.boxes), dtype=torch.bool).scatter(0, rows, True)
         found = self.rescorer(tokens, self.names.of(ids, asked_for=self._is_users_list), nearest)
-        opinions = found.logits.new_zeros(len(found.names), len(ids))
+        opinions = found.logits.new_zeros(found.names.shape[0], len(ids))
         opinions.scatter_(1, found.names, found.logits.sigmoid())
         fits = iou_matrix(boxes, _in_pixels(found.tokens.boxes, size)) + 1e-3
         confidence, best = F.normalize(fits**4 @ opinions, 1, eps=1e-30).max(1)
         return ids[best], confidence
 
+    def _embed(self, labels: Tensor) -> None:
+        known = self.setup.vocabulary.objects
+        self.names.embed([known[i - 1] for i in labels.tolist() if i], self.owl_vit.embed_names)
+
     @torch.no_grad()
     def _embeddings_at(self, tokens: Tokens, given: Columns, size: Size) -> Tensor:
         """Return the mean embedding of the tokens that fit each box and its label best."""
-        known = self.setup.vocabulary.objects
-        self.names.embed([known[i - 1] for i in given["labels"].tolist()], self.owl_vit.embed_names)
         fits = iou_matrix(given["boxes"], _in_pixels(tokens.boxes, size)) + 1e-3
         logits = 6 * fits.log() + tokens.logits(self.names.of(given["labels"]).queries).t()
         return F.normalize(logits.softmax(1) @ tokens.embeddings, dim=1)
@@ -329,73 +367,67 @@ class OpenVocabDetector(Detector):
     def _alias_ids(self) -> Tensor:
         """(C,) the id of each trained label's general name, or 0 if it has none."""
         ids = self.setup.vocabulary.object_ids
-        general = {label: ids.get(name, 0) for label, name in self._general_names.items()}
+        general = {label: ids.get(n, 0) for label, n in _group_of(self.options.aliases).items()}
         return torch.tensor([0, *(general.get(label, 0) for label in self.names.trained)])
-
-    @cached_property
-    def _general_names(self) -> dict[str, str]:
-        return _group_of(self.options.aliases)
-
-    @cached_property
-    def _groups(self) -> dict[str, str]:
-        return self._general_names | _group_of(self.options.similar)
-
-    def _kinds(self, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each label's kind, and whether that kind is stuff.
-
-        Labels share a kind if they may name one thing, as "man" and "boy" may.
-        """
-        known, kinds = self.setup.vocabulary.objects, dict[str, int]()
-        names = (known[label - 1] for label in labels.tolist())
-        groups = [self._groups.get(name, name) for name in names]
-        numbers = labels.new_tensor([kinds.setdefault(name, len(kinds)) for name in groups])
-        stuff = {self._groups.get(name, name) for name in self.options.stuff}
-        return numbers, labels.new_tensor([name in stuff for name in groups], dtype=torch.bool)
 
 
 def _group_of(groups: dict[str, tuple[str, ...]]) -> dict[str, str]:
     return {label: name for name, members in groups.items() for label in (name, *members)}
 
 
-def _pooled_scores(candidates: Candidates) -> tuple[Tensor, Tensor]:
-    """Return the U names in question, and (K, U) probabilities that a box shows each of them.
+def _pooled_scores(candidates: Candidates, names: int) -> Tensor:
+    """Return the (K, C) probabilities that each box shows each of its candidate names.
 
-    Training makes the tokens on one object share its probability, so they pool it again. A name
-    that is not among a token's candidates gets -1.
+    Training makes the tokens on one object share its probability, so they pool it again.
     """
-    names, columns = candidates.names.unique(return_inverse=True)
-    blank = candidates.logits.new_zeros(len(columns), len(names))
-    absent = blank.scatter(1, columns, F.logsigmoid(-candidates.logits))
-    low, high = _POOLED
-    weights = ((candidates.overlaps.iou - low) / (high - low)).clamp(0, 1).fill_diagonal_(1)
-    pooled = -(weights @ absent).expm1()
-    return names, (blank - 1).scatter(1, columns, pooled.gather(1, columns))
+    logits, columns, (low, high) = candidates.logits, candidates.names, _POOLED
+    absent = logits.new_zeros(len(logits), names).scatter(1, columns, F.logsigmoid(-logits))
+    weights = ((_with_itself(candidates.overlaps.iou) - low) / (high - low)).clamp(0, 1)
+    # One product for all, so that tokens which pool the same scores tie exactly.
+    return -(weights @ absent).gather(1, columns).expm1()
 
 
-def _soft_nms(
-    scores: Any, iou: Any, is_duplicate: Any, min_score: float, max_count: int
-) -> tuple[list[int], list[int], list[float]]:
-    """Return the row, the column and the score of each kept entry of (K, U) `scores`, best first.
+def _with_itself(iou: Tensor) -> Tensor:
+    return iou + torch.eye(len(iou), device=iou.device)
+
+
+def _ceilings(scores: Tensor, iou: Tensor, is_duplicate: Tensor) -> Tensor:
+    """Return (K, 2, K, C): once a box is kept, the most for each score of another label or its own.
 
     A kept box removes the boxes that are all but itself, and its label from those that overlap
     it. Its likely duplicates stay, under their next label, with less than `_DUPLICATE_SCORE`.
     """
-    left, weak = scores.copy(), _DUPLICATE_SCORE * np.tanh(scores / _DUPLICATE_SCORE)
-    rows, columns, kept_scores = list[int](), list[int](), []
-    while len(rows) != (max_count if max_count > 0 else None) and left.max() >= max(min_score, 0):
-        row, column = divmod(int(left.argmax()), left.shape[1])
-        rows.append(row)
-        columns.append(column)
-        kept_scores.append(float(left[row, column]))
-        np.minimum(left, weak, out=left, where=is_duplicate[row, :, None])
-        left[row] = left[iou[row] > _ONE_BOX] = left[iou[row] > _ONE_THING, column] = -1
-    return rows, columns, kept_scores
+    weak, iou = _DUPLICATE_SCORE * (scores / _DUPLICATE_SCORE).tanh(), _with_itself(iou)
+    is_removed = torch.stack([iou > _ONE_BOX, iou > _ONE_THING], 1)
+    lowered = torch.where(is_duplicate[:, None, :, None], weak, 1.0)
+    return torch.where(is_removed[..., None], -1.0, lowered)
 
 
-def _is_blank(rgb: Tensor) -> bool:
+@replaceable
+def soft_nms(
+    scores: Tensor, labels: Tensor, ceilings: Tensor, min_score: float, max_count: int
+) -> tuple[Tensor, Tensor]:
+    """Return the flat places and final values of the (K, C) `scores` that are kept, best first."""
+    left, names, limits = (each.cpu().numpy() for each in (scores, labels, ceilings))
+    places, kept = list[int](), list[float]()
+    while len(places) < max_count and left.flat[best := int(left.argmax())] >= min_score:
+        places.append(best)
+        kept.append(float(left.flat[best]))
+        of_other, of_same = limits[best // left.shape[1]]
+        left = np.minimum(left, np.where(names == names.flat[best], of_same, of_other))
+    return labels.new_tensor(places), scores.new_tensor(kept)
+
+
+def _is_blank(rgb: Tensor) -> Tensor:
     """Return whether a (3, h, w) image has one colour all over, noise aside."""
-    cells = F.adaptive_avg_pool2d(rgb, 12).flatten(1)
-    return bool((cells.amax(1) - cells.amin(1)).max() < _BLANK_CONTRAST)
+    # This is adaptive average pooling, which ONNX lacks.
+    cells, means = torch.arange(_BLANK_CELLS, device=rgb.device)[:, None], []
+    for side in rgb.shape[1:]:
+        edges = torch.arange(side, device=rgb.device) * _BLANK_CELLS
+        is_in = (edges + _BLANK_CELLS > cells * side) & (edges < (cells + 1) * side)
+        means.append(F.normalize(is_in.float(), 1))
+    colours = means[1] @ (means[0] @ rgb.permute(1, 2, 0).flatten(1)).unflatten(1, (-1, 3))
+    return (colours.amax((0, 1)) - colours.amin((0, 1))).amax(0) < _BLANK_CONTRAST
 
 
 def _given(truth: Annotation) -> Columns:

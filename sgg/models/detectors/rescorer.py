@@ -39,7 +39,8 @@ class Overlaps:
     def of(cls, boxes: Tensor) -> Self:
         low = torch.maximum(boxes[:, None, :2], boxes[:, :2])
         high = torch.minimum(boxes[:, None, 2:], boxes[:, 2:])
-        shared = (high - low).clamp(min=0).prod(2).fill_diagonal_(0)
+        rows = torch.arange(boxes.shape[0], device=boxes.device)
+        shared = (high - low).clamp(min=0).prod(2) * (rows[:, None] != rows)
         areas = (boxes[:, 2:] - boxes[:, :2]).prod(1) + 1e-8
         return cls(shared / (areas[:, None] + areas - shared), shared / areas[:, None])
 
@@ -85,15 +86,16 @@ class Rescorer(nn.Module):
         self.references.copy_(names.queries[rows])
         self.reference_frequency.copy_(names.frequency[rows])
 
-    def forward(self, tokens: Tokens, names: Names, rows: Tensor | None = None) -> Candidates:
-        """Rescore the photo's likeliest tokens, and those of `rows`, which then come first."""
+    def forward(self, tokens: Tokens, names: Names, also: Tensor | None = None) -> Candidates:
+        """Rescore the photo's likeliest tokens, and those that the (T,) mask `also` marks."""
         with torch.no_grad():
             logits = tokens.logits(names.queries)
             ranking = (logits + _PRIOR * names.frequency).amax(1)
-            if rows is not None:
-                ranking[rows] = -torch.inf
-            kept = ranking.topk(min(_TOKENS, int(ranking.isfinite().sum()))).indices
-            kept = kept if rows is None else torch.cat([rows, kept])
+            if also is None:
+                kept = ranking.topk(min(_TOKENS, len(ranking))).indices
+            else:
+                others = ranking.masked_fill(also, -torch.inf).topk(min(_TOKENS, len(ranking)))
+                kept = also.scatter(0, others.indices, True).nonzero()[:, 0]
             tokens, overlaps = tokens[kept], Overlaps.of(tokens.boxes[kept])
             chosen, features = self._features(tokens, logits[kept], names, overlaps)
 

@@ -13,7 +13,7 @@ import yaml
 
 import sgg
 from sgg.cli.main import main
-from sgg.models.detectors.open_vocab import _pooled_scores, _soft_nms
+from sgg.models.detectors.open_vocab import _ceilings, _is_blank, _pooled_scores, soft_nms
 from sgg.models.detectors.open_vocab_layers import AttributeHead
 from sgg.models.detectors.owl_vit import OwlViT
 from sgg.models.detectors.rescorer import Candidates, Overlaps
@@ -130,21 +130,30 @@ def test_tokens_on_one_object_pool_their_scores():
     boxes = torch.tensor([[0, 0, 0.5, 0.5], [0, 0, 0.5, 0.45], [0.6, 0.6, 1, 1]])
     names = torch.tensor([[7, 3], [3, 9], [3, 7]])
     logits = torch.tensor([[0.4, 0.3], [0.3, 0.1], [0.2, 0.1]]).logit()
-    found, scores = _pooled_scores(Candidates(None, names, logits, Overlaps.of(boxes)))
-    assert found.tolist() == [3, 7, 9]
-    expected = [[1 - 0.7**2, 0.4, -1], [1 - 0.7**2, -1, 0.1], [0.2, 0.1, -1]]
+    scores = _pooled_scores(Candidates(None, names, logits, Overlaps.of(boxes)), 10)
+    expected = [[0.4, 1 - 0.7**2], [1 - 0.7**2, 0.1], [0.2, 0.1]]
     torch.testing.assert_close(scores, torch.tensor(expected))
 
 
 def test_a_box_has_one_label_and_a_likely_duplicate_a_low_score():
-    scores = np.array([[0.9, 0.8], [0.85, 0.8], [0.8, 0.7], [0.001, 0.3], [0.001, -1]], np.float32)
-    iou = np.zeros((5, 5), np.float32)
+    scores = torch.tensor([[0.9, 0.8], [0.85, 0.8], [0.8, 0.7], [0.001, 0.3], [0.001, -1]])
+    iou = torch.zeros(5, 5)
     iou[0, 1], iou[0, 2] = 0.9, 0.6
-    rows, columns, kept = _soft_nms(scores, iou, iou > 0.5, 0.01, 0)
-    assert (rows, columns) == ([0, 3, 2], [0, 1, 1])
-    assert kept == pytest.approx([0.9, 0.3, 0.15], abs=1e-3)
-    assert _soft_nms(scores, iou, iou > 0.5, 0.01, 2)[0] == [0, 3]
-    assert _soft_nms(scores, iou, iou > 0.5, 0, 0)[0] == [0, 3, 2, 4]
+    given = scores, torch.tensor([[4, 6]] * 5), _ceilings(scores, iou, iou > 0.5)
+    places, kept = soft_nms(*given, 0.01, 5)
+    assert [divmod(place, 2) for place in places.tolist()] == [(0, 0), (3, 1), (2, 1)]
+    assert kept.tolist() == pytest.approx([0.9, 0.3, 0.15], abs=1e-3)
+    assert (soft_nms(*given, 0.01, 2)[0] // 2).tolist() == [0, 3]
+    assert (soft_nms(*given, 0, 5)[0] // 2).tolist() == [0, 3, 2, 4]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (5, 100), (37, 50), (48, 24)])
+def test_a_photo_is_blank_if_the_means_of_its_cells_are_alike(shape):
+    noise = torch.rand(3, *shape, generator=torch.Generator().manual_seed(0))
+    cells = torch.nn.functional.adaptive_avg_pool2d(noise, 12).flatten(1)
+    contrast = (cells.amax(1) - cells.amin(1)).max().clamp(min=1e-3)
+    assert _is_blank(noise * 0.039 / contrast)
+    assert _is_blank(noise * 0.041 / contrast) == (shape == (1, 1))
 
 
 @pytest.mark.parametrize(("label", "shown"), [("wall", 1), ("desk", 1), ("zebra", 2)])
