@@ -54,7 +54,8 @@ class Objects(TensorFields):
     def concatenate(cls, images: Sequence[Mapping[str, Tensor]], sizes: tuple[Size, ...]) -> Self:
         """Return a batch's objects, given each image's tensor fields by name and its size."""
         columns: dict[str, Any] = {n: torch.cat([each[n] for each in images]) for n in images[0]}
-        return cls(counts=tuple(len(each["boxes"]) for each in images), sizes=sizes, **columns)
+        counts = tuple(each["boxes"].shape[0] for each in images)
+        return cls(counts=counts, sizes=sizes, **columns)
 
     @cached_property
     def images(self) -> Tensor:
@@ -111,6 +112,8 @@ class Objects(TensorFields):
 
 def image_indices(counts: Sequence[int], device: torch.device) -> Tensor:
     """Return 0 `counts[0]` times, then 1 `counts[1]` times, and so on."""
+    if len(counts) == 1:
+        return torch.zeros(counts[0], dtype=torch.int64, device=device)
     return torch.repeat_interleave(torch.tensor(counts, device=device), output_size=sum(counts))
 
 

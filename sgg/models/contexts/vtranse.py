@@ -41,10 +41,10 @@ class VTransEContext(ObjectContext):
 
     def counterfactual_edges(self, context: Context) -> Tensor:
         words = self._mean_logits().softmax(1) @ self.embed_label.weight
-        return self._edges(self.edge_mean.mean[None], words).expand(len(context.labels), -1)
+        return self._edges(self.edge_mean.mean[None], words).expand(context.labels.shape[0], -1)
 
     def counterfactual_logits(self, context: Context) -> Tensor:
-        return self._mean_logits().expand(len(context.labels), -1)
+        return self._mean_logits().expand(context.labels.shape[0], -1)
 
     def _mean_logits(self) -> Tensor:
         return self.to_logits(self.object_mean.mean[None]).float()

@@ -107,7 +107,7 @@ class Neighbours:
         boxes, images = objects.boxes, objects.images
         starts = images.new_tensor([0, *accumulate(objects.counts)])
         others = starts[images, None] + torch.arange(max(1, *objects.counts), device=boxes.device)
-        own = torch.arange(len(boxes), device=boxes.device)[:, None]
+        own = torch.arange(boxes.shape[0], device=boxes.device)[:, None]
         real = (others < starts[images + 1, None]) & (others != own)
         others = torch.where(real, others, own)
         if min_score and objects.scores is not None:

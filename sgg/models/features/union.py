@@ -40,7 +40,7 @@ class MaskLayout(nn.Module):
             hidden = hidden.add_(as_object.index_select(0, part[:, 1])).relu_()
             return F.max_pool2d(self.norm1(hidden.permute(0, 3, 1, 2)), 3, stride=2, padding=1)
 
-        if self.training or not pairs.is_cpu:
+        if self.training or not pairs.is_cpu or torch.compiler.is_exporting():
             hidden = pooled(pairs)
         else:
             hidden = torch.cat([pooled(part) for part in pairs.split(_PAIRS_IN_CACHE)])
@@ -105,7 +105,7 @@ class UnionFeatures(nn.Module):
         # Both directions of a pair have one union box, which is pooled once.
         if mirrored:  # `unique` would make the host wait for the device at every chunk
             first, second = pairs[::2].unbind(1)
-            rows = torch.arange(len(pairs), device=pairs.device) // 2
+            rows = torch.arange(pairs.shape[0], device=pairs.device) // 2
         else:
             stride = max(len(objects.boxes), 1)
             keys, rows = (pairs.amin(1) * stride + pairs.amax(1)).unique(return_inverse=True)

@@ -73,6 +73,7 @@ class CausalHead(RelationHead[_CausalEncoding]):
     Options = CausalOptions
     options: CausalOptions
     features = Feature.APPEARANCE | Feature.UNION
+    exportable = True
     context: MotifsContext | VCTreeContext | VTransEContext
     pair_context: PairContext | Translation
 
@@ -92,6 +93,7 @@ class CausalHead(RelationHead[_CausalEncoding]):
             self.classify_context = xavier_init(classifier())
         if options.context == "vctree":
             self.features |= Feature.RELATED
+            self.exportable = False
         self.classify_union = xavier_init(classifier())
         self.frequency_bias = FrequencyBias(setup.vocabulary.num_classes, predicates)
         if options.fusion == "gate":

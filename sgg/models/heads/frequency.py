@@ -19,6 +19,8 @@ class _Labels(Encoding):
 class FrequencyHead(RelationHead[_Labels]):
     """A head whose table is computed from the training set. It has no trainable parameters."""
 
+    exportable = True
+
     def __init__(self, setup: HeadSetup, options: Any) -> None:
         super().__init__(setup, options)
         vocabulary = setup.vocabulary

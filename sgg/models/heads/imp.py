@@ -56,6 +56,7 @@ class IMPHead(RelationHead[_Nodes]):
     Options = IMPOptions
     features = Feature.APPEARANCE | Feature.UNION
     pairs_interact = True
+    exportable = True
     feature_lr_factor = 0.1
 
     def __init__(self, setup: HeadSetup, options: IMPOptions) -> None:

@@ -53,6 +53,7 @@ class LabelGeometryHead(RelationHead[_LabelGeometryEncoding]):
     Options = LabelGeometryOptions
     options: LabelGeometryOptions
     takes_any_label = True
+    exportable = True
     default_detector = STARTER_DETECTOR
     word_rows: Tensor
     alias_rows: Tensor

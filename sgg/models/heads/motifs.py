@@ -28,6 +28,7 @@ class MotifsHead(ContextualHead):
     Options = MotifsOptions
     options: MotifsOptions
     predicts_attributes = True
+    exportable = True
 
     def __init__(self, setup: HeadSetup, options: MotifsOptions) -> None:
         context = AttributeMotifsContext if setup.vocabulary.attributes else MotifsContext

@@ -43,6 +43,7 @@ class PENetHead(RelationHead[PrototypeEncoding]):
 
     Options = PENetOptions
     features = Feature.APPEARANCE | Feature.UNION
+    exportable = True
 
     def __init__(self, setup: HeadSetup, options: PENetOptions) -> None:
         super().__init__(setup, options)

@@ -31,6 +31,7 @@ class ReactHead(RelationHead[PrototypeEncoding]):
     Options = ReactOptions
     options: ReactOptions
     features = Feature.APPEARANCE
+    exportable = True
 
     def __init__(self, setup: HeadSetup, options: ReactOptions) -> None:
         super().__init__(setup, options)

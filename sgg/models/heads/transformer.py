@@ -56,6 +56,7 @@ class TransformerHead(ContextualHead):
     """The Transformer head, which adds a classifier of the context alone."""
 
     Options = TransformerOptions
+    exportable = True
 
     def __init__(self, setup: HeadSetup, options: TransformerOptions) -> None:
         super().__init__(setup, options, _TransformerContext(setup, options))

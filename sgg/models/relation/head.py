@@ -84,6 +84,8 @@ class RelationHead(Configurable, ABC, Generic[HeadEncoding]):
     predicts_attributes: ClassVar[bool] = False
     # If so, one call gets all pairs of an image, and none of them is skipped.
     pairs_interact: ClassVar[bool] = False
+    # If so, `torch.export` can trace it for any number of objects, and `sgg export` takes it.
+    exportable: bool = False
     feature_lr_factor: ClassVar[float] = 1.0  # scales its extractors' learning rate
     ranks_by_own_labels = False  # its object scores order the pairs even where labels are given
 

@@ -87,7 +87,7 @@ class RelationModel(Model):
         drawn = zip(map(self.debiasing.trained.sample_pairs, images), objects.spans, strict=True)
         sampled = torch.cat([rows + rows.new_tensor([own.start] * 2 + [0]) for rows, own in drawn])
         # All pairs go through at once, because the batch norms of their features must see them all.
-        pairs = replace(self._pairs(encoded, sampled[:, :2]), targets=sampled[:, 2])
+        pairs = replace(self.pair_features(encoded, sampled[:, :2]), targets=sampled[:, 2])
         if Feature.RELATED in self._needs:
             pairs = replace(pairs, related=tuple(image.related() for image in images))
         scores = self.head(objects, encoded.encoding, pairs)
@@ -110,6 +110,10 @@ class RelationModel(Model):
         """
         with torch.set_grad_enabled(torch.is_grad_enabled() and self.detector.trains_with_head):
             objects, maps = self.detect(batch, protocol)
+        return self.encode(objects, maps, protocol)
+
+    def encode(self, objects: Objects, maps: list[Tensor], protocol: Protocol) -> EncodedBatch:
+        """Return a detector's objects and maps with the head's encoding."""
         appearance = None
         if self.object_features is not None and Feature.APPEARANCE in self._needs:
             appearance = self.object_features(maps, objects.boxes, objects.images)
@@ -134,13 +138,13 @@ class RelationModel(Model):
         rows: Tensor | slice = slice(None)
         if self.head.pairs_interact:
             spans = encoded.objects.spans
-            every = torch.cat([self._candidates(encoded, span) + span.start for span in spans])
+            every = torch.cat([self.candidates(encoded, span) + span.start for span in spans])
             parts = [self._score_together(encoded, every)]
             strides = pairs.new_tensor([len(encoded.objects.boxes), 1])
             rows = torch.searchsorted((every * strides).sum(1), (pairs * strides).sum(1))
         else:
             parts = [self._score(encoded, each) for each in pairs.split(self.rules.pairs_per_chunk)]
-        probabilities = torch.cat([self._probabilities(part) for part in parts])
+        probabilities = torch.cat([self.probabilities(part) for part in parts])
         features = _joined(part.features for part in parts)
         return probabilities[rows], None if features is None else features[rows]
 
@@ -187,7 +191,7 @@ class RelationModel(Model):
 
     def _relate(self, encoded: EncodedBatch, image: int, pruner: PairPruner | None) -> Prediction:
         span, objects = encoded.objects.spans[image], encoded.objects.of_image(image)
-        pairs, encoding = self._candidates(encoded, span), encoded.encoding
+        pairs, encoding = self.candidates(encoded, span), encoded.encoding
         together, logits = None, encoding.object_logits
         if self.head.pairs_interact:
             # As in the original, a lone object is labelled after exchanging messages with itself.
@@ -195,19 +199,19 @@ class RelationModel(Model):
             together = self._score_together(encoded, edges + span.start)
             logits = _first_given(together.object_logits, logits)
         logits = None if logits is None else logits[span]
-        found = self._final_objects(objects, logits)
+        found = self.final_objects(objects, logits)
 
         def probabilities_of(chunk: Tensor) -> Tensor:
-            return self._probabilities(self._score(encoded, chunk + span.start, mirrored=True))
+            return self.probabilities(self._score(encoded, chunk + span.start, mirrored=True))
 
         def rank(found: Prediction, pruner: PairPruner | None) -> Prediction:
             if together is not None:
-                return found.with_pairs(pairs, self._probabilities(together)[: len(pairs)])
+                return found.with_pairs(pairs, self.probabilities(together)[: len(pairs)])
             chunk = self.rules.pairs_per_chunk
             return score_with_pruning(found, pairs, probabilities_of, pruner, chunk)
 
-        if self.head.ranks_by_own_labels and encoded.protocol.gives_labels and logits is not None:
-            ranked = rank(replace(found, scores=logits.float().softmax(1)[:, 1:].amax(1)), None)
+        if (own_scores := self.ranking_scores(encoded.protocol, logits)) is not None:
+            ranked = rank(replace(found, scores=own_scores), None)
             choices = best_foreground(ranked.probabilities)
             ranked = replace(ranked, scores=found.scores, choices=choices)
         else:
@@ -216,27 +220,40 @@ class RelationModel(Model):
             return replace(ranked, attributes=objects.attributes)
         return replace(ranked, attributes=encoding.attribute_logits[span].float().sigmoid())
 
-    def _probabilities(self, scores: PairScores) -> Tensor:
+    def ranking_scores(self, protocol: Protocol, logits: Tensor | None) -> Tensor | None:
+        """Return the object scores that order the pairs, where they are not those reported."""
+        if self.head.ranks_by_own_labels and protocol.gives_labels and logits is not None:
+            return logits.float().softmax(1)[:, 1:].amax(1)
+        return None
+
+    def probabilities(self, scores: PairScores) -> Tensor:
+        """Return (M, K) probabilities of the wanted predicates, after any debiasing."""
         probabilities = self.debiasing.adjust(scores.logits).softmax(1)
         return probabilities if self.predicate_map is None else self.predicate_map(probabilities)
 
-    def _candidates(self, encoded: EncodedBatch, span: slice) -> Tensor:
+    def candidates(self, encoded: EncodedBatch, span: slice) -> Tensor:
+        """Return the (m, 2) pairs to score among one image's objects, row by row."""
         overlapping = self.rules.test_overlapping_only and not encoded.protocol.gives_boxes
         return candidate_pairs(encoded.objects.boxes[span], overlapping=overlapping)
 
     def _score(self, encoded: EncodedBatch, rows: Tensor, *, mirrored: bool = False) -> PairScores:
-        return self.head(encoded.objects, encoded.encoding, self._pairs(encoded, rows, mirrored))
+        return self.head(
+            encoded.objects, encoded.encoding, self.pair_features(encoded, rows, mirrored)
+        )
 
     def _score_together(self, encoded: EncodedBatch, rows: Tensor) -> PairScores:
         """Return the scores of all candidates from one call, with their features made in chunks."""
         order = (rows.amin(1) * len(encoded.objects.boxes) + rows.amax(1)).argsort(stable=True)
         size = self.rules.pairs_per_chunk + self.rules.pairs_per_chunk % 2
-        chunks = [self._pairs(encoded, chunk, mirrored=True) for chunk in rows[order].split(size)]
+        chunks = [
+            self.pair_features(encoded, chunk, mirrored=True) for chunk in rows[order].split(size)
+        ]
         joined = _joined(c.union for c in chunks), _joined(c.layout for c in chunks)
         union, layout = (None if each is None else each[order.argsort()] for each in joined)
         return self.head(encoded.objects, encoded.encoding, Pairs(rows, union, layout))
 
-    def _pairs(self, encoded: EncodedBatch, rows: Tensor, mirrored: bool = False) -> Pairs:
+    def pair_features(self, encoded: EncodedBatch, rows: Tensor, mirrored: bool = False) -> Pairs:
+        """Return pairs with the features that the head needs. `mirrored` is as for unions."""
         union = layout = None
         if self.union_features is not None:
             if Feature.UNION in self._needs:
@@ -245,16 +262,16 @@ class RelationModel(Model):
                 layout = self.union_features.layout(encoded.objects, rows)
         return Pairs(rows, union, layout)
 
-    def _final_objects(self, objects: Objects, logits: Tensor | None) -> Prediction:
+    def final_objects(self, objects: Objects, logits: Tensor | None) -> Prediction:
         """Return one image's boxes, labels and scores, given the head's `logits` if it has any."""
-        scores = objects.boxes.new_ones(len(objects.boxes))
+        scores = objects.boxes.new_ones(objects.boxes.shape[0])
         scores = scores if objects.scores is None else objects.scores
         if objects.labels is not None:
             return Prediction.of_objects(objects.boxes, objects.labels, scores)
         logits = _first_given(logits, objects.logits)
         assert logits is not None
         labels = objects.decide_labels(logits, self.head.setup.late_nms_threshold)
-        rows = torch.arange(len(labels), device=labels.device)
+        rows = torch.arange(labels.shape[0], device=labels.device)
         per_class = objects.boxes_per_class
         boxes = objects.boxes if per_class is None else per_class[rows, labels]
         confidence = logits.float().softmax(1)[rows, labels]

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from sgg.models.outputs import Prediction
 from sgg.models.relation.pair_pruning import PairPruner
@@ -17,16 +18,27 @@ def relation_nms(
     prediction: Prediction, threshold: float, protocol: Protocol, pruner: PairPruner | None = None
 ) -> Prediction:
     """Return a CPU prediction with each pair's predicate chosen, and the pairs ranked by it."""
-    boxes, labels, scores = prediction.boxes, prediction.labels, prediction.scores
-    pairs, probabilities = prediction.pairs, prediction.probabilities
     # An object that will be hidden must not take a predicate from one that is shown.
     if pruner and (shown := pruner.objects(prediction)) is not None:
-        kept = shown[pairs].all(1)
-        pairs, probabilities = pairs[kept], probabilities[kept]
-    alike = (iou_matrix(boxes, boxes) >= threshold) & (labels[:, None] == labels)
-    alike.fill_diagonal_(True)
-    choices = torch.from_numpy(_choose(probabilities.numpy(), pairs.numpy(), alike.numpy()))
+        kept = shown[prediction.pairs].all(1)
+        pairs, probabilities = prediction.pairs[kept], prediction.probabilities[kept]
+        prediction = replace(prediction, pairs=pairs, probabilities=probabilities)
+    tables = prediction.probabilities, prediction.pairs, alike_objects(prediction, threshold)
+    choices = torch.from_numpy(_choose(*(table.numpy() for table in tables)))
+    return ranked_by_choices(prediction, choices, protocol)
 
+
+def alike_objects(prediction: Prediction, threshold: float) -> Tensor:
+    """Return (n, n): whether two objects are one, or have one label and an IoU of `threshold`."""
+    boxes, labels = prediction.boxes, prediction.labels
+    rows = torch.arange(boxes.shape[0], device=boxes.device)
+    alike = (iou_matrix(boxes, boxes) >= threshold) & (labels[:, None] == labels)
+    return alike | (rows[:, None] == rows)
+
+
+def ranked_by_choices(prediction: Prediction, choices: Tensor, protocol: Protocol) -> Prediction:
+    """Return the prediction with each pair's chosen predicate, best triplet first."""
+    pairs, probabilities, scores = prediction.pairs, prediction.probabilities, prediction.scores
     # PE-Net's published SGCls results count the subject's score twice and the object's not at all.
     second = pairs[:, 0 if protocol is Protocol.SGCLS else 1]
     worth = probabilities.gather(1, choices[:, None])[:, 0] * scores[pairs[:, 0]] * scores[second]

@@ -112,4 +112,4 @@ class TrainingImage:
 
 
 def _distinct(boxes: Tensor) -> Tensor:
-    return ~torch.eye(len(boxes), dtype=torch.bool, device=boxes.device)
+    return ~torch.eye(boxes.shape[0], dtype=torch.bool, device=boxes.device)
