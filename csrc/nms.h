@@ -14,6 +14,7 @@ struct NmsProblem {
   const int64_t* groups;  // (count), rising from 0 without gaps
   bool* keep;             // (count), the result
   int64_t count;
+  int64_t limit;  // of the survivors of each group
   float threshold;
 
   SGG_SHARED int64_t group_count() const { return count ? groups[count - 1] + 1 : 0; }

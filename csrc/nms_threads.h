@@ -32,8 +32,9 @@ SGG_SHARED void in_step(const Step& step) {
 #endif
 }
 
-// Decides the `size` boxes from `first` on, and lists their survivors in the tile.
-SGG_SHARED void settle_tile(const NmsProblem& problem, int64_t first, int size, Tile& tile) {
+// Decides the `size` boxes from `first` on, and lists at most `wanted` survivors in the tile.
+SGG_SHARED void settle_tile(const NmsProblem& problem, int64_t first, int size, int64_t wanted,
+                            Tile& tile) {
   in_step([&](int thread) {
     if (thread >= size) return;
     tile.boxes[thread] = problem.boxes[first + thread];
@@ -52,7 +53,7 @@ SGG_SHARED void settle_tile(const NmsProblem& problem, int64_t first, int size, 
     uint64_t kept = 0;
     int count = 0;
     for (int i = 0; i < size; ++i) {
-      const bool survives = tile.alive[i] && (tile.rivals[i] & kept) == 0;
+      const bool survives = count < wanted && tile.alive[i] && (tile.rivals[i] & kept) == 0;
       problem.keep[first + i] = survives;
       if (!survives) continue;
       kept |= uint64_t(1) << i;
@@ -84,11 +85,17 @@ SGG_SHARED void nms_block(const NmsProblem& problem, int block, int block_count,
     in_step([&](int thread) {
       for (int64_t i = start + thread; i < end; i += kNmsThreads) problem.keep[i] = true;
     });
-    for (int64_t first = start; first < end; first += kTileSize) {
+    int64_t first = start, wanted = problem.limit;
+    while (first < end && wanted > 0) {
       const int size = end - first < kTileSize ? int(end - first) : kTileSize;
-      settle_tile(problem, first, size, tile);
-      suppress_later(problem, first + size, end, tile);
+      settle_tile(problem, first, size, wanted, tile);
+      first += size;
+      wanted -= tile.survivor_count;
+      suppress_later(problem, first, end, tile);
     }
+    in_step([&](int thread) {
+      for (int64_t i = first + thread; i < end; i += kNmsThreads) problem.keep[i] = false;
+    });
   }
 }
 

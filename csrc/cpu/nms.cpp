@@ -12,6 +12,8 @@ namespace {
 // The boxes kept so far, one array a coordinate, so that a candidate meets many at once.
 class Survivors {
  public:
+  int64_t count() const { return count_; }
+
   void add(const Box& box) {
     const int lane = int(count_++ % kBlockSize);
     if (lane == 0) blocks_.push_back(unused_block());
@@ -56,7 +58,8 @@ void settle_group(const NmsProblem problem, int64_t group) {
   Survivors survivors;
   const int64_t end = problem.group_start(group + 1);
   for (int64_t i = problem.group_start(group); i < end; ++i) {
-    problem.keep[i] = !survivors.suppress(problem, problem.boxes[i]);
+    const bool is_wanted = survivors.count() < problem.limit;
+    problem.keep[i] = is_wanted && !survivors.suppress(problem, problem.boxes[i]);
     if (problem.keep[i]) survivors.add(problem.boxes[i]);
   }
 }

@@ -7,10 +7,13 @@ from sgg.ops import reference
 from sgg.ops.dispatch import check_tensor, check_threshold, use_native
 from sgg.ops.kernels import nms as kernel
 from sgg.ops.replaceable import replaceable
+from sgg.structures.batch import to_device
 
 
 @replaceable
-def batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
+def batched_nms(
+    boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, limit: int = 0
+) -> Tensor:
     """Return the (N,) bool mask of the boxes that survive.
 
     A box is suppressed by a surviving box of its group with a higher score, or an equal score
@@ -22,15 +25,17 @@ def batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float)
         scores: (N,).
         groups: (N,) int64 ids, of any value and in any order.
         threshold: from 0 to 1.
+        limit: if above 0, only so many of each group's survivors are kept, the best ones.
     """
     check_tensor("boxes", boxes, (None, 4), boxes.device)
     check_tensor("scores", scores, boxes.shape[:1], boxes.device)
     check_tensor("groups", groups, boxes.shape[:1], boxes.device, torch.int64)
     check_threshold(threshold)
     if boxes.device.type == "mps":  # it has no float64, which the reference version needs
-        return batched_nms(boxes.cpu(), scores.cpu(), groups.cpu(), threshold).to(boxes.device)
+        keep = batched_nms(boxes.cpu(), scores.cpu(), groups.cpu(), threshold, limit)
+        return keep.to(boxes.device)
     version = kernel if use_native(boxes.device) else reference
-    return version.batched_nms(boxes.detach().float(), scores.detach(), groups, threshold)
+    return version.batched_nms(boxes.detach().float(), scores.detach(), groups, threshold, limit)
 
 
 @replaceable
@@ -55,7 +60,7 @@ def late_nms(probabilities: Tensor, boxes_per_class: Tensor, threshold: float) -
         raise ValueError("probabilities must have a foreground class beside the background")
     table, boxes = _on_host(probabilities.detach().float(), boxes_per_class.detach().float())
     version = kernel if use_native(table.device) else reference
-    return version.late_nms(table, boxes, threshold).to(device)
+    return to_device(version.late_nms(table, boxes, threshold), device)
 
 
 def _on_host(table: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:

@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sgg.structures.batch import to_device
+
 
 def permutation(
     count: int, generator: torch.Generator, device: torch.device, weights: Tensor | None = None
@@ -20,7 +22,7 @@ def permutation(
     else:
         waits = torch.empty(count, device="cpu").exponential_(generator=generator)
         order = (waits / weights.cpu()).argsort(stable=True)
-    return order.to(device)
+    return to_device(order, device)
 
 
 def take_at_random(rows: Tensor, max_count: int, generator: torch.Generator) -> Tensor:

@@ -1,6 +1,6 @@
 """Reference versions of ROIAlign, NMS and late NMS: each kernel's test oracle and fallback."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -58,26 +58,74 @@ def _is_poolable(cells: Tensor, images: Tensor, features: Tensor) -> Tensor:
 
 # Beyond this, float32 cannot tell one pixel from the next.
 _MAX_COORDINATE = 2.0**24
+# torchvision's CUDA op keeps a bit for every two boxes of a call, of one group or not.
+_BOXES_PER_CALL = 8192
+_SURVIVORS_PER_MATRIX = 256
 
 
-def batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
+def batched_nms(
+    boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, limit: int = 0
+) -> Tensor:
     """See `sgg.ops.nms.batched_nms`. Equal to the kernel up to rounding at the threshold."""
+    order, numbers = sort_by_group(scores, groups)
+    boxes = boxes.detach()[order].float()
+    keep = torch.zeros(len(boxes), dtype=torch.bool, device=boxes.device)
+    for group_start, start, end in _runs(numbers):
+        rows = torch.arange(start, end, device=boxes.device)
+        if group_start < start:  # the group's better boxes were in earlier runs
+            better = boxes[group_start:start][keep[group_start:start]]
+            for some in better.split(_SURVIVORS_PER_MATRIX):
+                rows = rows[~(iou_matrix(some, boxes[rows]) > threshold).any(0)]
+        if len(rows):
+            keep.index_fill_(0, rows[_survivors(boxes[rows], numbers[rows], threshold)], True)
+    if limit > 0:
+        before = keep.cumsum(0) - keep.long()
+        keep &= before - before[torch.searchsorted(numbers, numbers)] < limit
+    return torch.empty_like(keep).scatter_(0, order, keep)
+
+
+def sort_by_group(scores: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the order by group and then by falling score, and those groups numbered from 0."""
+    by_score = scores.argsort(descending=True, stable=True)
+    sorted_groups, by_group = groups[by_score].sort(stable=True)
+    # Unlike `unique`, this numbers the groups without making the host wait for the device.
+    return by_score[by_group], (sorted_groups.diff(prepend=sorted_groups[:1]) != 0).cumsum(dim=0)
+
+
+def _runs(numbers: Tensor) -> Iterator[tuple[int, int, int]]:
+    """Cut sorted boxes into runs of whole groups, and a group that is too large into parts.
+
+    Yields:
+        Where the group of a run's first box starts, where the run starts, and where it ends.
+    """
+    if len(numbers) <= _BOXES_PER_CALL:
+        yield 0, 0, len(numbers)
+        return
+    start = end = 0
+    for size in np.bincount(numbers.cpu().numpy()).tolist():
+        if end + size - start > _BOXES_PER_CALL:
+            yield start, start, end
+            start = end
+        end += size
+        if size > _BOXES_PER_CALL:
+            for part in range(start, end, _BOXES_PER_CALL):
+                yield start, part, min(part + _BOXES_PER_CALL, end)
+            start = end
+    yield start, start, end
+
+
+def _survivors(boxes: Tensor, numbers: Tensor, threshold: float) -> Tensor:
+    """Return the rows that survive among boxes that `sort_by_group` has ordered."""
     # Importing torchvision takes about a second, which the native path need not pay.
     from torchvision.ops import nms
 
-    keep = torch.zeros(len(boxes), dtype=torch.bool, device=boxes.device)
-    if not len(boxes):
-        return keep
-    order = scores.argsort(descending=True, stable=True)
-    separated = _separate_groups(boxes.detach()[order].float(), groups[order])
     # Distinct scores, because torchvision promises no order among equal ones.
     ranks = torch.arange(len(boxes), 0, -1, dtype=torch.float64, device=boxes.device)
     with torch.autocast(boxes.device.type, enabled=False):
-        survivors = nms(separated, ranks, _rounding_boundary(threshold))
-    return keep.index_fill(0, order[survivors], True)
+        return nms(_separate_groups(boxes, numbers), ranks, _rounding_boundary(threshold))
 
 
-def _separate_groups(boxes: Tensor, groups: Tensor) -> Tensor:
+def _separate_groups(boxes: Tensor, numbers: Tensor) -> Tensor:
     """Return float64 exclusive corners, with each group moved to a place of its own."""
     usable = (boxes.abs() <= _MAX_COORDINATE).all(dim=1, keepdim=True)
     corners = boxes.double()
@@ -85,8 +133,7 @@ def _separate_groups(boxes: Tensor, groups: Tensor) -> Tensor:
     # An empty box overlaps nothing, and does not spoil the span as NaN would.
     corners = corners.masked_fill(~usable, 0)
     span = (corners.max() - corners.min()).ceil() + 1
-    places = groups.unique(return_inverse=True)[1]
-    return corners + places[:, None] * span
+    return corners + (numbers - numbers[0])[:, None] * span
 
 
 def _rounding_boundary(threshold: float) -> float:

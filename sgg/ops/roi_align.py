@@ -58,6 +58,14 @@ def roi_align(
     return pooled.to(maps[0].dtype)
 
 
+def prepare_maps(maps: Sequence[Tensor]) -> list[Tensor]:
+    """Return maps that will be pooled many times, laid out so that no call copies them.
+
+    torchvision's op, the fallback, reads only planar maps.
+    """
+    return list(maps) if not maps or _kernel_suits(maps) else [each.contiguous() for each in maps]
+
+
 def _check_maps(maps: Sequence[Tensor], scales: Sequence[float]) -> None:
     if not 1 <= len(maps) <= kernel.MAX_LEVELS or len(scales) != len(maps):
         raise ValueError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -15,6 +15,19 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Size = tuple[int, int]  # width, height
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Return `tensor` on `device`. An upload to CUDA does not wait for the work queued there."""
+    # Only CUDA keeps the source of an unfinished copy alive. On mps it would be freed too early.
+    if device.type == "cuda" and tensor.is_cpu and tensor.numel():
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def constant(values: Sequence[Any], like: Tensor) -> Tensor:
+    """Return `like.new_tensor(values)`, without that method's wait for the GPU."""
+    return to_device(like.new_tensor(values, device="cpu"), like.device)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +50,16 @@ class TensorFields:
         return replace(self, **mapped)
 
     def to(self, device: torch.device) -> Self:
-        """Return a copy on `device`. Only a copy to the CPU is waited for."""
-        return self.map_tensors(lambda tensor: tensor.to(device, non_blocking=device.type != "cpu"))
+        """Return a copy on `device`. Only a copy to the CPU is waited for, and only once."""
+        import torch
+
+        gpus = {each.device for each in self.tensors().values() if each.is_cuda}
+        if device.type != "cpu" or not gpus:
+            return self.map_tensors(lambda tensor: to_device(tensor, device))
+        pinned = self.map_tensors(lambda tensor: tensor.to(device, non_blocking=True))
+        for gpu in gpus:
+            torch.cuda.current_stream(gpu).synchronize()
+        return pinned.map_tensors(torch.clone)  # results are kept, and pinned memory is scarce
 
     def pin_memory(self) -> Self:
         """Return a copy in pinned memory."""

@@ -2,6 +2,8 @@
 
 import logging
 import multiprocessing
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -50,6 +52,25 @@ def test_the_kernels_are_the_default_path(run_all_ops):
         "sgg::batched_nms",
         "sgg::late_nms",
     }
+
+
+def test_the_kernels_import_nothing_that_is_slow_to_load():
+    program = """
+import sys, torch
+from sgg.ops.cpu_fast.convolution import pointwise, winograd
+from sgg.ops.nms import batched_nms, late_nms
+from sgg.ops.roi_align import roi_align
+
+maps, boxes, zeros = torch.ones(1, 32, 4, 4), torch.ones(2, 4), torch.zeros(2, dtype=torch.int64)
+roi_align([maps], boxes, zeros, zeros, scales=[1.0], resolution=2, sampling_ratio=2)
+batched_nms(boxes, boxes[:, 0], zeros, 0.5)
+late_nms(boxes, torch.ones(2, 4, 4), 0.5)
+weight, bias = torch.ones(64, 32, 3, 3), torch.ones(64)
+result = winograd.winograd(maps, winograd.weights_at_points(weight, 1), bias, 1, False)
+pointwise.pointwise(result, maps, weight[..., :1, :1], bias, bias, True, False)
+print({"torchvision", "sympy", "torch._dynamo"} & {*sys.modules})
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 
 
 def test_without_the_library_plain_versions_serve_with_one_warning(

@@ -1,9 +1,12 @@
 import math
+from collections import Counter
 
 import numpy as np
 import pytest
 import torch
+import torchvision
 
+from sgg.ops import reference
 from sgg.ops.kernels import nms as kernel
 from sgg.ops.nms import batched_nms
 from sgg.ops.reference import batched_nms as plain_nms
@@ -19,6 +22,7 @@ def make_inputs(count, group_count, *, whole_pixels=True):
     return boxes.round() if whole_pixels else boxes, scores, groups
 
 
+@np.errstate(invalid="ignore")  # two empty boxes
 def by_definition(boxes, scores, groups, threshold):
     boxes, groups = boxes.numpy(), groups.numpy()
     areas = (boxes[:, 2:] - boxes[:, :2] + 1).prod(axis=1)
@@ -31,13 +35,13 @@ def by_definition(boxes, scores, groups, threshold):
     return keep.tolist()
 
 
-def survivors(device, boxes, scores, groups, threshold):
+def survivors(device, boxes, scores, groups, threshold, limit=0):
     """The kernel's answer, after checking that the plain version gives it too."""
     boxes = torch.as_tensor(boxes, dtype=torch.float32)
     inputs = boxes, torch.as_tensor(scores), torch.as_tensor(groups)
-    keep = batched_nms(*(tensor.to(device) for tensor in inputs), threshold)
+    keep = batched_nms(*(tensor.to(device) for tensor in inputs), threshold, limit)
     assert (keep.dtype, keep.device) == (torch.bool, device)
-    assert keep.tolist() == plain_nms(*inputs, threshold).tolist()
+    assert keep.tolist() == plain_nms(*inputs, threshold, limit).tolist()
     return keep.tolist()
 
 
@@ -62,6 +66,51 @@ def test_suppresses_only_above_the_threshold_counting_inclusive_pixels(
 ):
     boxes = [[0, 0, 1, 0], [0, 0, 0, 0]]
     assert survivors(kernel_device, boxes, [0.9, 0.8], [0, 0], threshold) == [True, kept]
+
+
+@pytest.mark.parametrize("limit", [1, 63, 64, 100, 10_000])
+def test_a_limit_keeps_the_best_survivors_of_each_group(kernel_device, limit):
+    _, scores, groups = inputs = make_inputs(1500, 3)
+    unlimited = by_definition(*inputs, 0.5)
+    expected, counts = [False] * len(scores), Counter()
+    for row in scores.argsort(descending=True, stable=True).tolist():
+        counts[int(groups[row])] += unlimited[row]
+        expected[row] = unlimited[row] and counts[int(groups[row])] <= limit
+    assert min(counts.values()) > 100
+    assert survivors(kernel_device, *inputs, 0.5, limit) == expected
+
+
+@pytest.fixture
+def fallback_calls(monkeypatch):
+    """The number of boxes in each call of torchvision's NMS."""
+    calls, nms = [], torchvision.ops.nms
+
+    def counted(boxes, *rest):
+        calls.append(len(boxes))
+        return nms(boxes, *rest)
+
+    monkeypatch.setattr(torchvision.ops, "nms", counted)
+    return calls
+
+
+@pytest.mark.parametrize("sizes", [(6000, 6000, 6000, 2432, 640), (10_500,)])
+def test_no_call_of_the_fallback_has_over_10000_boxes(fallback_calls, sizes):
+    boxes, scores, _ = make_inputs(sum(sizes), 1)
+    boxes[:, 2:] += 40  # few survive, which keeps the CPU's op quick
+    inputs = boxes, scores, torch.repeat_interleave(torch.tensor(sizes))
+    assert torch.equal(plain_nms(*inputs, 0.3), kernel.batched_nms(*inputs, 0.3))
+    assert fallback_calls and max(fallback_calls) <= 10_000
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("sizes", [(50,), (51,), (20, 30, 1), (3, 170, 4, 47, 100, 50)])
+def test_the_fallbacks_runs_change_no_result(monkeypatch, fallback_calls, device, sizes):
+    monkeypatch.setattr(reference, "_BOXES_PER_CALL", 50)
+    monkeypatch.setattr(reference, "_SURVIVORS_PER_MATRIX", 7)
+    inputs = *make_inputs(sum(sizes), 1)[:2], torch.repeat_interleave(torch.tensor(sizes))
+    keep = plain_nms(*(tensor.to(device) for tensor in inputs), 0.2)
+    assert keep.tolist() == by_definition(*inputs, 0.2)
+    assert max(fallback_calls) <= 50
 
 
 def test_a_suppressed_box_suppresses_nothing(kernel_device):

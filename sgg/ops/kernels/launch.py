@@ -1,12 +1,29 @@
-"""Runs a kernel that exists for both the CPU and CUDA."""
+"""Registering a kernel as a torch op, and running it on the CPU or on CUDA."""
 
 import ctypes
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 import torch
 
 from sgg import native
+
+
+def define_op(*devices: str, mutates: Sequence[str] = ()) -> Callable[[Callable[..., Any]], Any]:
+    """Return a decorator that turns a function into the op `sgg::<its name>` on these devices.
+
+    `torch.library.custom_op` does the same, but its first call imports torch._dynamo and sympy.
+    """
+
+    def define(function: Callable[..., Any]) -> Any:
+        name = f"sgg::{function.__name__}"
+        schema = torch.library.infer_schema(function, mutates_args=mutates)
+        torch.library.define(name, schema, tags=[torch.Tag.pt2_compliant_tag])
+        torch.library.impl(name, devices, function)
+        return getattr(torch.ops.sgg, function.__name__).default
+
+    return define
 
 
 def fields(ctype: Any, *names: str) -> list[tuple[str, Any]]:

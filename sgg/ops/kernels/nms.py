@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from sgg import native
-from sgg.ops.kernels.launch import fields, launch
+from sgg.ops.kernels.launch import define_op, fields, launch
+from sgg.ops.reference import sort_by_group
 
 
 class _NmsProblem(Structure):
@@ -15,23 +16,20 @@ class _NmsProblem(Structure):
 
     _fields_ = (
         *fields(c_void_p, "boxes", "groups", "keep"),
-        ("count", c_int64),
+        *fields(c_int64, "count", "limit"),
         ("threshold", c_float),
     )
 
 
-@torch.library.custom_op("sgg::batched_nms", mutates_args=(), device_types=("cpu", "cuda"))
-def batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
-    by_score = scores.argsort(descending=True, stable=True)
-    sorted_groups, by_group = groups[by_score].sort(stable=True)
-    order = by_score[by_group]
-    # Unlike `unique`, this numbers the groups without making the host wait for the device.
-    numbers = (sorted_groups.diff(prepend=sorted_groups[:1]) != 0).cumsum(dim=0)
+@define_op("cpu", "cuda")
+def batched_nms(
+    boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, limit: int = 0
+) -> Tensor:
+    order, numbers = sort_by_group(scores, groups)
     sorted_boxes = boxes[order].contiguous()
     keep = _empty_mask(boxes)
-    problem = _NmsProblem(
-        sorted_boxes.data_ptr(), numbers.data_ptr(), keep.data_ptr(), len(boxes), threshold
-    )
+    addresses = (each.data_ptr() for each in (sorted_boxes, numbers, keep))
+    problem = _NmsProblem(*addresses, len(boxes), limit if limit > 0 else len(boxes), threshold)
     launch("sgg_nms", problem, boxes.device)
     return torch.empty_like(keep).scatter_(0, order, keep)
 
@@ -40,10 +38,10 @@ def _empty_mask(boxes: Tensor, *_: object) -> Tensor:
     return torch.empty(boxes.shape[0], dtype=torch.bool, device=boxes.device)
 
 
-batched_nms.register_fake(_empty_mask)
+torch.library.register_fake(batched_nms, _empty_mask)
 
 
-@torch.library.custom_op("sgg::late_nms", mutates_args=(), device_types="cpu")
+@define_op("cpu")
 def late_nms(probabilities: Tensor, boxes_per_class: Tensor, threshold: float) -> Tensor:
     table, boxes = probabilities.contiguous(), boxes_per_class.contiguous()
     labels = _empty_labels(table)
@@ -60,4 +58,4 @@ def _empty_labels(probabilities: Tensor, *_: object) -> Tensor:
     return torch.empty(probabilities.shape[0], dtype=torch.int64, device=probabilities.device)
 
 
-late_nms.register_fake(_empty_labels)
+torch.library.register_fake(late_nms, _empty_labels)

@@ -5,7 +5,7 @@ import ctypes
 import torch
 from torch import Tensor
 
-from sgg.ops.kernels.launch import fields, launch
+from sgg.ops.kernels.launch import define_op, fields, launch
 
 _LINE, _WIDEST_PANEL = 16, 64  # as in csrc/cpu/pointwise.cpp
 
@@ -23,7 +23,7 @@ def takes(weight: Tensor) -> bool:
     return window == [1, 1] and inputs > 0 and inputs % _LINE == outputs % _WIDEST_PANEL == 0
 
 
-@torch.library.custom_op("sgg::pointwise", mutates_args=("result",), device_types="cpu")
+@define_op("cpu", mutates=["result"])
 def pointwise(
     result: Tensor,
     maps: Tensor,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sgg.ops.cpu_fast import memory
-from sgg.ops.kernels.launch import fields, launch
+from sgg.ops.kernels.launch import define_op, fields, launch
 
 MAX_LEVELS = 8  # kMaxLevels in csrc/roi_align.h
 
@@ -26,7 +26,7 @@ class _RoiAlignProblem(Structure):
     )
 
 
-@torch.library.custom_op("sgg::roi_align", mutates_args=(), device_types=("cpu", "cuda"))
+@define_op("cpu", "cuda")
 def roi_align(
     maps: Sequence[Tensor],
     boxes: Tensor,
@@ -42,7 +42,7 @@ def roi_align(
     return pooled
 
 
-@torch.library.custom_op("sgg::roi_align_backward", mutates_args=(), device_types=("cpu", "cuda"))
+@define_op("cpu", "cuda")
 def roi_align_backward(
     gradient: Tensor,
     map_shapes: Sequence[int],
@@ -125,6 +125,6 @@ def _differentiate(ctx: Any, gradient: Tensor) -> tuple[list[Tensor] | None, ...
     return maps, None, None, None, None, None, None
 
 
-roi_align.register_fake(_empty_pooled)
-roi_align_backward.register_fake(_empty_gradients)
-roi_align.register_autograd(_differentiate, setup_context=_remember)
+torch.library.register_fake(roi_align, _empty_pooled)
+torch.library.register_fake(roi_align_backward, _empty_gradients)
+torch.library.register_autograd(roi_align, _differentiate, setup_context=_remember)

@@ -49,9 +49,10 @@ def _check_nms(device: torch.device, generator: torch.Generator) -> None:
     boxes = _boxes(2500, generator)
     scores = _integers(0, 500, (len(boxes),), generator).float()
     groups = _integers(0, 2, (len(boxes),), generator)
-    keep = batched_nms(boxes.to(device), scores.to(device), groups.to(device), 0.5)
-    if not torch.equal(keep.cpu(), reference.batched_nms(boxes, scores, groups, 0.5)):
-        raise KernelError("NMS differs from its reference version")
+    for limit in (0, 100):
+        keep = batched_nms(boxes.to(device), scores.to(device), groups.to(device), 0.5, limit)
+        if not torch.equal(keep.cpu(), reference.batched_nms(boxes, scores, groups, 0.5, limit)):
+            raise KernelError("NMS differs from its reference version")
 
 
 def _boxes(count: int, generator: torch.Generator) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sgg.ops.cpu_fast import memory
-from sgg.ops.kernels.launch import fields, launch
+from sgg.ops.kernels.launch import define_op, fields, launch
 
 _POINTS = (0.0, 0.625, -0.625, 1.5, -1.5)  # and infinity, as in csrc/cpu/winograd.cpp
 _PANEL = 16
@@ -49,7 +49,7 @@ def weights_at_points(weight: Tensor, groups: int) -> Tensor:
         return torch.tensordot(torch.kron(transform, transform).float(), panels, 1)
 
 
-@torch.library.custom_op("sgg::winograd", mutates_args=(), device_types="cpu")
+@define_op("cpu")
 def winograd(maps: Tensor, weights: Tensor, bias: Tensor, groups: int, relu: bool) -> Tensor:
     """Return the convolution of `maps`.
 
@@ -75,4 +75,4 @@ def _empty_result(maps: Tensor, weights: Tensor, bias: Tensor, *_: object) -> Te
     return memory.empty_maps((len(maps), len(bias), *maps.shape[2:]), torch.float32, maps.device)
 
 
-winograd.register_fake(_empty_result)
+torch.library.register_fake(winograd, _empty_result)
