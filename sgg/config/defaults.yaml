@@ -231,7 +231,7 @@ TEST:
     LATER_NMS_PREDICTION_THRES: 0.3  # [testing] in SGDet, boxes that overlap this much get different labels
     REQUIRE_OVERLAP: true  # [testing] SGDet scores only pairs that overlap
     NMS: 0.0  # [testing] above 0, the IoU at which duplicate pairs must take different predicates
-    PAIRS_PER_CHUNK: 512  # [runtime] bounds memory, and changes no result
+    PAIRS_PER_CHUNK: 512  # [runtime] bounds memory, and changes no result; a GPU takes 16 times as many if they need no union features
 
 PREDICT:  # the defaults of `sgg predict` and `sgg.load` for detections, and not for given boxes
   DETECTOR: ""  # [predict] finds the objects for a model that reads no pixels and takes any label; "" is the head's default, which is DETR for LabelGeometryPredictor

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sgg.ops.nms import late_nms
-from sgg.structures.batch import Batch, Size, TensorFields
+from sgg.structures.batch import Batch, Size, TensorFields, constant, to_device
 from sgg.structures.errors import CheckpointError
 from sgg.structures.graph import SceneGraph, names
 from sgg.structures.vocabulary import Vocabulary, named_attributes
@@ -65,7 +65,7 @@ class Objects(TensorFields):
     @cached_property
     def image_sizes(self) -> Tensor:
         """(N, 2) width and height of each object's image."""
-        return self.boxes.new_tensor(self.sizes)[self.images]
+        return constant(self.sizes, self.boxes)[self.images]
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -114,7 +114,8 @@ def image_indices(counts: Sequence[int], device: torch.device) -> Tensor:
     """Return 0 `counts[0]` times, then 1 `counts[1]` times, and so on."""
     if len(counts) == 1:
         return torch.zeros(counts[0], dtype=torch.int64, device=device)
-    return torch.repeat_interleave(torch.tensor(counts, device=device), output_size=sum(counts))
+    repeats = to_device(torch.tensor(counts, device="cpu"), device)
+    return torch.repeat_interleave(repeats, output_size=sum(counts))
 
 
 def best_foreground(scores: Tensor) -> Tensor:
@@ -160,7 +161,7 @@ class Prediction(TensorFields):
         return replace(self, pairs=pairs[order], probabilities=probabilities[order])
 
     def cpu(self) -> Self:
-        return self.map_tensors(Tensor.cpu)
+        return self.to(torch.device("cpu"))
 
     def is_finite(self) -> bool:
         return all(torch.isfinite(t).all() for t in (self.boxes, self.scores, self.probabilities))

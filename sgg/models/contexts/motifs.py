@@ -10,9 +10,10 @@ from sgg.models.contexts.base import dropped_position
 from sgg.models.contexts.recurrent import ContextOptions, Decoded, RecurrentContext
 from sgg.models.contexts.sequences import SequenceEncoder, Sequences
 from sgg.models.features.words import WordEmbedding, shares
-from sgg.models.layers.common import OriginalMark, PerClassLinear, highway_state, linear_terms
-from sgg.models.outputs import Objects, best_foreground
+from sgg.models.layers.common import OriginalMark, PerClassLinear, linear_terms
+from sgg.models.outputs import Objects
 from sgg.models.relation.head import HeadSetup
+from sgg.ops.replaceable import replaceable
 from sgg.structures.vocabulary import BACKGROUND, Vocabulary
 
 
@@ -35,6 +36,7 @@ class LabelDecoder(nn.Module):
         inputs, label_inputs = linear_terms(self.from_input, rows, self.embed.weight)
         return Decoded(self._recur(inputs, label_inputs, sequences, targets)[0])
 
+    @replaceable
     def _recur(
         self,
         inputs: Tensor,
@@ -44,33 +46,49 @@ class LabelDecoder(nn.Module):
         feedback: Callable[[Tensor], Tensor] | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Return logits and states. `feedback` turns a state into a term of the next input."""
-        forced = None if targets is None else sequences.pad(targets)
+        # On a GPU the host's time goes into launching this loop's ops, so each one counts.
+        forced = None if targets is None else sequences.pad(targets) - 1
         images, width = len(sequences.lengths), self.from_state.in_features
         state = memory = inputs.new_zeros(images, width)
         keep = F.dropout(torch.ones_like(state), self.dropout, self.training)  # one mask an image
-        previous = inputs.new_zeros(images, dtype=torch.int64)
+        from_state = self.from_state.weight.to(inputs.dtype).t()
+        inputs = inputs + F.pad(self.from_state.bias.to(inputs.dtype), (0, width))
+        told, foreground_inputs = label_inputs[0], label_inputs[2:]
+        cell = _LSTMCell(memory)
         logits, states = [], []
         for step, step_input in enumerate(sequences.pad(inputs).unbind()):
-            step_input = step_input + F.embedding(previous, label_inputs)
+            step_input = step_input + told
             if feedback is not None and step:
                 step_input = step_input + feedback(state)
-            state, memory = self._step(step_input, state, memory)
-            state = state * keep
+            gates, bypass = step_input.split([5 * width, width], dim=1)
+            gates, highway = gates.addmm(state, from_state).split([4 * width, width], dim=1)
+            output, memory = cell(gates, memory)
+            state = bypass.lerp(output, highway.sigmoid())
+            if self.training:
+                state = state * keep
             states.append(state)
             logits.append(self.classify(state))
-            labels = best_foreground(logits[-1])
+            labels = logits[-1][:, 1:].argmax(1)
             if forced is not None:
-                labels = torch.where(forced[step] > 0, forced[step], labels)
-            previous = labels + 1
+                labels = torch.where(forced[step] >= 0, forced[step], labels)
+            told = F.embedding(labels, foreground_inputs)
         return sequences.unpad(torch.stack(logits)).float(), sequences.unpad(torch.stack(states))
 
-    def _step(self, inputs: Tensor, state: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        width = state.shape[1]
-        gates, bypass = inputs.split([5 * width, width], dim=1)
-        gates = gates + self.from_state(state)
-        input_gate, forget_gate, content, output_gate, highway = gates.chunk(5, dim=1)
-        memory = input_gate.sigmoid() * content.tanh() + forget_gate.sigmoid() * memory
-        return highway_state(memory, output_gate, highway, bypass), memory
+
+class _LSTMCell:
+    """An LSTM's update, from the logits of its gates in torch's order to its output and memory."""
+
+    def __init__(self, memory: Tensor) -> None:
+        fuses = memory.is_cuda and not torch.is_grad_enabled()
+        self._zeros = memory.new_zeros(memory.shape[0], 4 * memory.shape[1]) if fuses else None
+
+    def __call__(self, gates: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        if self._zeros is not None:
+            # The one CUDA kernel behind `nn.LSTMCell`, which takes the gates as two terms.
+            return torch.ops.aten._thnn_fused_lstm_cell(gates, self._zeros, memory)[:2]
+        input_gate, forget_gate, content, output_gate = gates.chunk(4, dim=1)
+        memory = torch.addcmul(forget_gate.sigmoid() * memory, input_gate.sigmoid(), content.tanh())
+        return output_gate.sigmoid() * memory.tanh(), memory
 
 
 class AttributeDecoder(LabelDecoder):

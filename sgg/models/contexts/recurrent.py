@@ -85,12 +85,12 @@ class RecurrentContext(ObjectContext, Generic[Layout]):
 
     def counterfactual_edges(self, context: Recurrence[Layout]) -> Tensor:
         """Return the edge context of objects that all had the mean label and appearance."""
-        mean = self.edge_mean.mean.expand(len(context.labels), -1)
+        mean = self.edge_mean.mean.expand(context.labels.shape[0], -1)
         return self.edge_encoder(torch.cat([mean, context.encoded], 1), context.layout)
 
     def counterfactual_logits(self, context: Recurrence[Layout]) -> Tensor:
         """Return the class logits of objects that all had the mean input."""
-        mean = self.decoder_mean.mean.expand(len(context.labels), -1)
+        mean = self.decoder_mean.mean.expand(context.labels.shape[0], -1)
         return self.decoder(mean, context.layout).logits
 
     @abstractmethod

@@ -12,7 +12,7 @@ from sgg.formats.given_objects import read_detections
 from sgg.models.detectors.external import ExternalDetections
 from sgg.models.layers.common import Configurable
 from sgg.models.outputs import Objects, Prediction
-from sgg.structures.batch import Annotation, Batch
+from sgg.structures.batch import Annotation, Batch, constant
 from sgg.structures.boxes import scale_boxes
 from sgg.structures.errors import ConfigError
 from sgg.structures.graph import SceneGraph
@@ -39,7 +39,7 @@ class PixelFormat:
             A (3, height, width) RGB tensor from 0 to 1 for each resized image.
         """
         assert batch.pixels is not None
-        mean, std = batch.pixels.new_tensor([self.mean, self.std])[..., None, None]
+        mean, std = constant([self.mean, self.std], batch.pixels)[..., None, None]
         values = batch.pixels * std + mean
         values = values.flip(1) / 255 if self.bgr255 else values
         photos = zip(values.clamp(0, 1), batch.sizes, strict=True)

@@ -20,6 +20,7 @@ from sgg.models.relation.pair_pruning import PairPruner, score_with_pruning
 from sgg.models.relation.pairs import PairSampler, TrainingImage, candidate_pairs
 from sgg.models.relation.predicate_map import PredicateMap
 from sgg.ops.permutation import seeded
+from sgg.ops.roi_align import prepare_maps
 from sgg.structures.batch import Batch
 from sgg.structures.protocol import Protocol
 
@@ -114,6 +115,7 @@ class RelationModel(Model):
 
     def encode(self, objects: Objects, maps: list[Tensor], protocol: Protocol) -> EncodedBatch:
         """Return a detector's objects and maps with the head's encoding."""
+        maps = prepare_maps(maps) if Feature.UNION in self._needs else maps
         appearance = None
         if self.object_features is not None and Feature.APPEARANCE in self._needs:
             appearance = self.object_features(maps, objects.boxes, objects.images)
@@ -207,7 +209,9 @@ class RelationModel(Model):
         def rank(found: Prediction, pruner: PairPruner | None) -> Prediction:
             if together is not None:
                 return found.with_pairs(pairs, self.probabilities(together)[: len(pairs)])
-            chunk = self.rules.pairs_per_chunk
+            # Pairs without pooled features are so cheap on a GPU that launching ops dominates.
+            is_cheap = pairs.is_cuda and not self._needs & (Feature.UNION | Feature.LAYOUT)
+            chunk = self.rules.pairs_per_chunk * (16 if is_cheap else 1)
             return score_with_pruning(found, pairs, probabilities_of, pruner, chunk)
 
         if (own_scores := self.ranking_scores(encoded.protocol, logits)) is not None:

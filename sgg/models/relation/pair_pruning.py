@@ -71,7 +71,7 @@ def score_with_pruning(
         rows, back = order[: len(probabilities)].sort()  # ties rank in the order of `pairs`
         return found.with_pairs(pairs[rows], probabilities[back])
 
-    if pruner is None:
+    if pruner is None or len(chunks) == 1:
         return score(len(chunks))
     highest = (bounds[order[:: chunk + chunk % 2]] * _ROUNDING).tolist()
     prediction = score(1)

@@ -99,17 +99,19 @@ class DetectionSelector:
 
         Detections are not sorted by score: relation heads were trained on this order.
         """
-        survives = self._survivors(scores, boxes)
+        scores = scores.where(self._survivors(scores, boxes), -1)
         if self.one_per_proposal:
-            rows = survives.any(1).nonzero()[:, 0]
-            labels = (scores * survives)[rows].argmax(1)
-        else:
-            labels, rows = survives.t().nonzero().unbind(1)
-        if 0 < self.per_image < len(rows):
-            chosen = scores[rows, labels]
-            kept = (chosen >= chosen.topk(self.per_image).values[-1]).nonzero()[:, 0]
-            rows, labels = rows[kept], labels[kept]
+            best, labels = scores.max(1)
+            rows = self._is_wanted(best).nonzero()[:, 0]
+            return rows, labels[rows]
+        labels, rows = self._is_wanted(scores).t().nonzero().unbind(1)
         return rows, labels
+
+    def _is_wanted(self, scores: Tensor) -> Tensor:
+        """Return which scores are the image's best, ties included. A suppressed box has -1."""
+        if not 0 < self.per_image < scores.numel():
+            return scores >= 0
+        return scores >= scores.flatten().topk(self.per_image).values[-1].clamp(min=0)
 
     def _survivors(self, scores: Tensor, boxes: Tensor) -> Tensor:
         rows, labels = (scores[:, 1:] > self.score_threshold).nonzero().unbind(1)

@@ -14,7 +14,7 @@ from sgg.models.detectors.faster_rcnn.rpn import RPN, ProposalSelector, RPNLoss,
 from sgg.models.outputs import Objects, Prediction, image_indices
 from sgg.ops.boxes import clip
 from sgg.ops.permutation import seeded
-from sgg.structures.batch import Batch
+from sgg.structures.batch import Batch, constant
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class FasterRCNN(Detector):
         for references, size, logits, deltas in zip(proposals, batch.sizes, *outputs, strict=True):
             scores = logits.softmax(1)
             boxes = self.box_head.coder.decode(deltas, references[:, None])
-            boxes = clip(boxes, boxes.new_tensor(size))
+            boxes = clip(boxes, constant(size, boxes))
             rows, labels = self.rules.detections(scores, boxes)
             found = {"boxes": boxes[rows, labels], "labels": labels, "scores": scores[rows, labels]}
             images.append(found | {"logits": logits[rows], "boxes_per_class": boxes[rows]})

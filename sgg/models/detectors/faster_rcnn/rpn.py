@@ -15,7 +15,7 @@ from sgg.models.layers.common import Conv2d, normal_init
 from sgg.models.outputs import image_indices
 from sgg.ops.boxes import clip, sides
 from sgg.ops.nms import batched_nms
-from sgg.structures.batch import Batch, Size
+from sgg.structures.batch import Batch, Size, constant
 
 
 def cell_anchors(stride: int, sizes: Sequence[float], ratios: Sequence[float]) -> Tensor:
@@ -51,7 +51,8 @@ class Anchors(nn.Module):
         """Return each level's anchors, by row, then column, then shape."""
         levels = []
         for stride, cell, level in zip(self.strides, self.buffers(), maps, strict=True):
-            rows, columns = (torch.arange(n, device=cell.device) * stride for n in level.shape[2:])
+            ends = (stride * side for side in level.shape[2:])
+            rows, columns = (torch.arange(0, end, stride, device=cell.device) for end in ends)
             y, x = torch.meshgrid(rows, columns, indexing="ij")
             levels.append((torch.stack([x, y, x, y], -1)[:, :, None] + cell).reshape(-1, 4))
         return levels
@@ -80,7 +81,7 @@ class ProposalSelector:
     @torch.no_grad()
     def __call__(self, scored: ScoredAnchors, sizes: Sequence[Size]) -> list[Tensor]:
         boxes, scores, widths = self._best_of_each_level(scored)
-        boxes = clip(boxes, boxes.new_tensor(sizes)[:, None])
+        boxes = clip(boxes, constant(sizes, boxes)[:, None])
         kept = self._suppress(boxes, scores, widths)
         scores = scores.masked_fill(~kept, -1)
         if self.per_batch:
@@ -92,26 +93,26 @@ class ProposalSelector:
         return [boxes[image, order[image, :count]] for image, count in enumerate(counts)]
 
     def _best_of_each_level(self, scored: ScoredAnchors) -> tuple[Tensor, Tensor, list[int]]:
-        boxes, scores = [], []
+        scores, offsets, references = [], [], []
         for anchors, logits, deltas in zip(
             scored.anchors, scored.logits, scored.deltas, strict=True
         ):
             best, rows = logits.float().sigmoid().topk(min(self.before_nms, len(anchors)), dim=1)
-            boxes.append(
-                BoxCoder().decode(deltas.take_along_dim(rows[..., None], 1), anchors[rows])
-            )
             scores.append(best)
-        return torch.cat(boxes, 1), torch.cat(scores, 1), [level.shape[1] for level in scores]
+            offsets.append(deltas.gather(1, rows[..., None].expand(-1, -1, 4)))
+            references.append(anchors[rows])
+        boxes = BoxCoder().decode(torch.cat(offsets, 1), torch.cat(references, 1))
+        return boxes, torch.cat(scores, 1), [level.shape[1] for level in scores]
 
     def _suppress(self, boxes: Tensor, scores: Tensor, widths: list[int]) -> Tensor:
-        groups = image_indices(widths * len(boxes), boxes.device).view_as(scores)
+        levels = image_indices(widths * len(boxes), boxes.device).view_as(scores)
         large = (sides(boxes) >= self.min_size).all(-1)
-        kept = torch.zeros_like(large)
-        kept[large] = batched_nms(boxes[large], scores[large], groups[large], self.nms_threshold)
-        if self.after_nms <= 0:
-            return kept
-        early = [level.cumsum(1) <= self.after_nms for level in kept.split(widths, dim=1)]
-        return kept & torch.cat(early, 1)
+        # Small boxes get groups of their own: leaving them out would wait for the device.
+        groups = torch.where(large, levels, ~levels).flatten()
+        kept = batched_nms(
+            boxes.flatten(0, 1), scores.flatten(), groups, self.nms_threshold, self.after_nms
+        )
+        return kept.view_as(large) & large
 
 
 class RPN(nn.Module):
@@ -129,7 +130,7 @@ class RPN(nn.Module):
         for level in maps:
             hidden = self.conv(level, relu=True)
             logits.append(self.objectness(hidden).permute(0, 2, 3, 1).flatten(1))
-            deltas.append(self.regress(hidden).permute(0, 2, 3, 1).reshape(len(level), -1, 4))
+            deltas.append(self.regress(hidden).permute(0, 2, 3, 1).reshape(level.shape[0], -1, 4))
         return ScoredAnchors(self.anchors(maps), logits, deltas)
 
 
@@ -169,4 +170,4 @@ class RPNLoss:
 
     def _outside(self, anchors: Tensor, size: Size) -> Tensor:
         before = anchors[:, :2] < -self.straddle
-        return (before | (anchors[:, 2:] >= anchors.new_tensor(size) + self.straddle)).any(1)
+        return (before | (anchors[:, 2:] >= constant(size, anchors) + self.straddle)).any(1)

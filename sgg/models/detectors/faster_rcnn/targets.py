@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sgg.ops.boxes import centres, iou_matrix, sides
-from sgg.structures.batch import Annotation
+from sgg.structures.batch import Annotation, constant
 
 BACKGROUND = 0
 IGNORED = -1
@@ -53,11 +53,11 @@ class BoxCoder:
     def encode(self, boxes: Tensor, references: Tensor) -> Tensor:
         shift = (centres(boxes) - centres(references)) / sides(references)
         growth = torch.log(sides(boxes) / sides(references))
-        return torch.cat([shift, growth], -1) * boxes.new_tensor(self.weights)
+        return torch.cat([shift, growth], -1) * constant(self.weights, boxes)
 
     def decode(self, deltas: Tensor, references: Tensor) -> Tensor:
         """Return the boxes, in float32: half precision steps by half a pixel past 512."""
-        deltas = deltas.float() / references.new_tensor(self.weights)
-        centre = deltas[..., :2] * sides(references) + centres(references)
-        half = 0.5 * (deltas[..., 2:].clamp(max=_MAX_LOG_SCALE).exp() * sides(references))
+        deltas, size = deltas.float() / constant(self.weights, references), sides(references)
+        centre = deltas[..., :2] * size + centres(references)
+        half = 0.5 * (deltas[..., 2:].clamp(max=_MAX_LOG_SCALE).exp() * size)
         return torch.cat([centre - half, centre + half - 1], -1)
