@@ -1,5 +1,5 @@
-# MOTIFS in SGDet on a frozen DETR and a frozen DINOv2, for a few hundred photos of things that
-# COCO has. It is what `sgg fit --detector` trains, which sets the data, the schedule and a cache.
+# MOTIFS in SGDet on a frozen DETR and a frozen DINOv2, for a few hundred photos of COCO's classes.
+# `sgg fit --detector` trains this config, and sets the data, the schedule and a cache.
 DATALOADER:
   NUM_WORKERS: 2
   SIZE_DIVISIBILITY: 32
@@ -8,7 +8,7 @@ INPUT:
   MAX_SIZE_TRAIN: 576
   MIN_SIZE_TEST: 384
   MAX_SIZE_TEST: 576
-  HORIZONTAL_FLIP_PROB_TRAIN: 0.0  # names often tell left from right
+  HORIZONTAL_FLIP_PROB_TRAIN: 0.0  # a flip would swap left and right in the labels
 MODEL:
   RELATION_ON: true
   DETECTOR:
@@ -17,7 +17,7 @@ MODEL:
       backbone: facebook/dinov2-small
       detector: facebook/detr-resnet-50
       size: 384
-    RELABEL: true  # COCO's 80 names are seldom the data's
+    RELABEL: true  # the data's labels are seldom COCO's 80 class names
   ROI_HEADS:
     SCORE_THRESH: 0.1
     DETECTIONS_PER_IMG: 32

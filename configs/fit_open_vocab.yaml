@@ -1,5 +1,5 @@
-# What `sgg fit --model open-vocab` lays over that model's own settings. It also sets the data, the
-# schedule and a cache.
+# Overrides of the model's own settings for `sgg fit --model open-vocab`. The command also sets the
+# data, the schedule and a cache.
 DATALOADER:
   NUM_WORKERS: 1
   ASPECT_RATIO_GROUPING: false

@@ -1,5 +1,5 @@
-# What `sgg fit` trains: an ImageNet ResNet-18 detector, then causal MOTIFS in SGDet, for data
-# sets of tens to thousands of photos. `sgg fit` sets the data and the length of the schedule.
+# The config of `sgg fit`: an ImageNet ResNet-18 detector, then causal MOTIFS in SGDet, for
+# data sets of tens to thousands of photos. `sgg fit` sets the data and the number of steps.
 DATALOADER:
   NUM_WORKERS: 2
   SIZE_DIVISIBILITY: 32
@@ -8,7 +8,7 @@ INPUT:
   MAX_SIZE_TRAIN: 544
   MIN_SIZE_TEST: 320
   MAX_SIZE_TEST: 544
-  HORIZONTAL_FLIP_PROB_TRAIN: 0.0  # names often tell left from right
+  HORIZONTAL_FLIP_PROB_TRAIN: 0.0  # a flip would swap left and right in the labels
   BRIGHTNESS: 0.2
   CONTRAST: 0.2
 MODEL:

@@ -13,7 +13,7 @@ INPUT:
   MAX_SIZE_TRAIN: 288
   MIN_SIZE_TEST: 192
   MAX_SIZE_TEST: 288
-  HORIZONTAL_FLIP_PROB_TRAIN: 0.0  # predicates often tell left from right
+  HORIZONTAL_FLIP_PROB_TRAIN: 0.0  # a flip would swap left and right in the predicates
 MODEL:
   WEIGHT: hf://timm/resnet18.a1_in1k
   RELATION_ON: true

@@ -1,5 +1,5 @@
 # MOTIFS that also predicts attributes. Its detector must have been trained with ATTRIBUTE_ON.
-# It is SGCls as it stands, since PredCls is given the attributes.
+# The protocol is SGCls, because in PredCls the model is given the attributes.
 _BASE_: e2e_relation_X_101_32_8_FPN_1x.yaml
 OUTPUT_DIR: ./output/motifs_attributes
 MODEL:

@@ -1,5 +1,5 @@
-# The model `open-vocab`: frozen OWL-ViT, a rescorer, an attribute head and the starter's kind of
-# relation head. This is its second stage, on photos. For both stages, on any graph files:
+# The model `open-vocab`: frozen OWL-ViT, a rescorer, an attribute head and a relation head like the
+# starter's. This config is the second training stage, on photos. To run both stages:
 #   python tools/train_open_vocab.py GRAPHS... --out output/open-vocab
 _BASE_: starter.yaml
 OUTPUT_DIR: ./output/open-vocab
@@ -13,7 +13,7 @@ INPUT:
   MIN_SIZE_TEST: 768
   TO_BGR255: false
   PIXEL_MEAN: [0.0, 0.0, 0.0]
-  HORIZONTAL_FLIP_PROB_TRAIN: 0.0  # a mirrored photo costs another pass of OWL-ViT, for no gain
+  HORIZONTAL_FLIP_PROB_TRAIN: 0.0  # a flipped photo costs another pass of OWL-ViT, for no gain
 MODEL:
   ATTRIBUTE_ON: true
   DETECTOR:
@@ -56,10 +56,10 @@ MODEL:
       dropout: 0.35
       jitter: 0.1
       alias_rate: 0.15
-      rival_score: 0.25  # as MIN_OBJECT_SCORE, so that objects which are not shown change nothing
+      rival_score: 0.25  # equals MIN_OBJECT_SCORE, so that hidden objects change nothing
 SOLVER:
   IMS_PER_BATCH: 4
-  BASE_LR: 0.000005  # at a higher one, the head overfits the few images that have a photo
+  BASE_LR: 0.000005  # at a higher learning rate, the head overfits the few training photos
   WEIGHT_DECAY: 0.05
   GRAD_NORM_CLIP: 0.0
   MAX_ITER: 720

@@ -1,5 +1,5 @@
-# REACT in SGDet with its authors' VG150 recipe. Their detector is a YOLOv8; this is the published
-# Faster R-CNN (MODEL.PRETRAINED_DETECTOR_CKPT), so that REACT stands beside the other heads.
+# REACT in SGDet with its authors' VG150 recipe. They use a YOLOv8 detector. This config uses the
+# published Faster R-CNN (MODEL.PRETRAINED_DETECTOR_CKPT), to be comparable with the other heads.
 _BASE_: e2e_relation_X_101_32_8_FPN_1x.yaml
 OUTPUT_DIR: ./output/react
 MODEL:

@@ -1,4 +1,4 @@
-# Re-identification from crops with no identity, by the exemplar memory alone.
+# Re-identification from unlabelled crops, with only the exemplar memory.
 # It helps on 1,920 crops of Market-1501, and harms on all 12,936. See docs/reid.md.
 _BASE_: reid_r18.yaml
 OUTPUT_DIR: output/reid_memory

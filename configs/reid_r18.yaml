@@ -1,12 +1,12 @@
 # Re-identification with a ResNet-18, after the baseline of Luo et al. (2019), on a short schedule.
-# The steps are six epochs of Market-1501. See docs/reid.md.
+# MAX_ITER is six epochs of Market-1501. See docs/reid.md.
 TASK: reid
-DTYPE: bfloat16  # on a CPU without it, set float32
+DTYPE: bfloat16  # on a CPU without bfloat16, set float32
 OUTPUT_DIR: output/reid
 MODEL:
   WEIGHT: hf://timm/resnet18.a1_in1k
   BACKBONE:
-    CONV_BODY: R-18-FPN  # the body alone
+    CONV_BODY: R-18-FPN  # only the ResNet is used, without the FPN
   RESNETS:
     RES2_OUT_CHANNELS: 64
     STRIDE_IN_1X1: false
@@ -19,14 +19,14 @@ DATALOADER:
 REID:
   HEAD_LR_FACTOR: 0.25
   CROPS_PER_IDENTITY: 3
-  TRIPLET_NORMALISED: true  # at this learning rate, the features before the norm would collapse
+  TRIPLET_NORMALISED: true  # at this learning rate, the features before the batch norm would collapse
   TRIPLET_WEIGHT: 2.0
   MAX_SHIFT: 4
   ERASE_PROB_TRAIN: 0.2
 SOLVER:
   OPTIMIZER: AdamW
   IMS_PER_BATCH: 48  # 16 identities x 3 crops, which divides among 2, 3, 4, 6 or 8 processes
-  BASE_LR: 2.0e-04  # high, as these ImageNet weights are ten times the usual size
+  BASE_LR: 2.0e-04  # high, because these ImageNet weights have ten times the usual magnitude
   BIAS_LR_FACTOR: 1.0
   WEIGHT_DECAY: 0.03
   MAX_ITER: 1600

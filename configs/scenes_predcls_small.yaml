@@ -1,4 +1,4 @@
-# Any head in PredCls on synthetic scenes, in seconds on a CPU, over a backbone that stays random:
+# Any head in PredCls on synthetic scenes, in seconds on a CPU, on a frozen random backbone:
 #   sgg demo --vague --data-only --scenes 2000 --out output/vague
 #   sgg train --config-file configs/scenes_predcls_small.yaml
 OUTPUT_DIR: ./output/scenes_predcls_small

@@ -1,5 +1,5 @@
 # Causal MOTIFS on a narrow Faster R-CNN, for the synthetic scenes of `sgg demo`, on a CPU.
-# As it stands it trains SGDet on a detector; with MODEL.RELATION_ON False, that detector.
+# It trains SGDet on a trained detector. With MODEL.RELATION_ON False, it trains that detector.
 DATASETS:
   VG_VAL_IMAGES: 50
 DATALOADER:

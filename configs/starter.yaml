@@ -5,7 +5,7 @@ OUTPUT_DIR: ./output/starter
 DATASETS:
   HOLD_OUT: 0.05  # unless DATASETS.TEST is given
   WITHOUT_PREDICATES: [to the left of, to the right of]
-  ALLOW_INVERTED_BOXES: true  # GQA has the odd one
+  ALLOW_INVERTED_BOXES: true  # GQA has a few inverted boxes
 DATALOADER:
   NUM_WORKERS: 0
 MODEL:
@@ -124,4 +124,4 @@ TEST:
 PREDICT:  # the shipped starter reads this section from here
   DETECTOR: facebook/detr-resnet-50
   DETECTOR_SIZE: 512  # DETR was trained from 480 to 800 pixels. Its usual 800 is slow without a GPU.
-  SHOW_FROM: 0.05  # below this score, what the starter says of its detections is mostly wrong
+  SHOW_FROM: 0.05  # below this score, the starter's triplets are mostly wrong

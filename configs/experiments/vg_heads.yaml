@@ -1,5 +1,5 @@
-# The original's table of heads on Visual Genome: twelve trainings on its published detector, with
-# the settings of its README. Each takes a GPU many hours.
+# The original's table of heads on Visual Genome: twelve runs on its published detector, with the
+# settings of its README. Each run takes many hours on a GPU.
 #   sgg table vg_heads.yaml --detector checkpoints/pretrained_faster_rcnn --set GLOVE_DIR glove
 config: e2e_relation_X_101_32_8_FPN_1x.yaml
 detector: checkpoints/pretrained_faster_rcnn
@@ -23,7 +23,7 @@ heads:
       SOLVER.STEPS: [10000, 16000]
   - {name: VCTree, head: VCTreePredictor}
 protocols: [predcls, sgcls, sgdet]
-seeds: [0]  # add two more for a spread
+seeds: [0]  # add two more seeds for a standard deviation
 baseline: MOTIFS
 metrics: [R, mR, zR]
 published:
