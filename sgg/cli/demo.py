@@ -9,13 +9,15 @@ import matplotlib
 from tabulate import tabulate
 
 from sgg.cli.options import output_path
-from sgg.config.load import make_config, read_config_file, read_overrides
-from sgg.config.schema import EFFECT, HEAD, METHOD, PREDICTOR, Settings
+from sgg.config.build.heads import protocol_settings
+from sgg.config.load import make_config, read_overrides, read_shipped_config
+from sgg.config.schema import EFFECT, METHOD, PREDICTOR, Settings
 from sgg.data.synthetic import write_scenes
 from sgg.engine.task import Report
 from sgg.formats.api import read
 from sgg.inference.predictor import load
 from sgg.structures.errors import SggError
+from sgg.structures.protocol import Protocol
 from sgg.tasks import run_training
 from sgg.tasks.scene_graph.test import run_test
 from sgg.visualize.drawing import draw
@@ -25,6 +27,13 @@ from sgg.visualize.text import LISTED, listing
 logger = logging.getLogger(__name__)
 
 CREDIT = "Photo: Grace Hopper, by the U.S. Navy, 1984 (public domain), from matplotlib's samples."
+# With its own list of names, the model takes her for a man.
+_NAMES = ("person", "hat", "glasses", "shirt", "tie", "flag")
+_DETECTOR_STEPS = 500
+_PREDCLS = protocol_settings(Protocol.PREDCLS)
+_CAUSAL = "CausalAnalysisPredictor"
+_CAUSAL_ROWS = {"Causal MOTIFS": "none", "Causal MOTIFS, TDE": "TDE"}
+_COLUMNS = ("R@20", "R@50", "R@100", "mR@20", "mR@50", "mR@100")
 
 
 def draw_sample_photo(folder: Path) -> Path:
@@ -35,15 +44,6 @@ def draw_sample_photo(folder: Path) -> Path:
     picture = folder / picture_name(graph.id, "png")
     draw(graph, picture)
     return picture
-
-
-# With its own list of names, the model takes her for a man.
-_NAMES = ("person", "hat", "glasses", "shirt", "tie", "flag")
-_DETECTOR_STEPS = 500
-_PREDCLS = {f"{HEAD}.USE_GT_BOX": True, f"{HEAD}.USE_GT_OBJECT_LABEL": True}
-_CAUSAL = "CausalAnalysisPredictor"
-_CAUSAL_ROWS = {"Causal MOTIFS": "none", "Causal MOTIFS, TDE": "TDE"}
-_COLUMNS = ("R@20", "R@50", "R@100", "mR@20", "mR@50", "mR@100")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     out, overrides = args.out, read_overrides(args.settings)
-    base = read_config_file("scenes_small.yaml") | overrides
+    base = read_shipped_config("scenes_small.yaml") | overrides
     scenes = max(args.scenes, 1)
     logger.info(
         "%sGenerating synthetic scenes in %s.", "" if args.data_only else "[1/4] ", out / "data/vg"

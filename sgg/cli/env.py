@@ -14,7 +14,14 @@ from sgg.io.cache import cache_folder
 from sgg.native.library import status
 
 _PACKAGES = ("torch", "torchvision", "transformers", "timm", "numpy", "pillow")
-_EXTRAS = {"heic": "pillow-heif", "tensorboard": "tensorboard"}
+# The package that shows whether an extra is installed.
+_EXTRAS = {
+    "export": "onnxscript",
+    "heic": "pillow-heif",
+    "onnx": "onnxruntime",
+    "tensorboard": "tensorboard",
+    "video": "av",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -13,14 +13,14 @@ from sgg.cli.scoring_options import (
     open_scorer,
     print_notes,
 )
-from sgg.evaluation.api import DETECTION, UnknownNames, score
+from sgg.evaluation.api import score
 from sgg.evaluation.evaluator import Scores
 from sgg.evaluation.inputs import as_predictions
 from sgg.evaluation.reporting import score_tables, tracking
 from sgg.evaluation.reporting.mistakes import Mistakes
 from sgg.evaluation.reporting.render import STYLES, Table
 from sgg.evaluation.reporting.text import notes, original_report
-from sgg.evaluation.rules import DEFAULT_KS, TRACKING, Rules
+from sgg.evaluation.rules import DEFAULT_KS, DETECTION, TRACKING, Rules, UnknownNames
 from sgg.structures.errors import ConfigError
 
 logger = logging.getLogger(__name__)

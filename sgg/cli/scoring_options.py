@@ -13,9 +13,9 @@ from sgg.cli.options import (
     read_renames,
     warn_of_unused_options,
 )
-from sgg.evaluation.api import DETECTION, Scorer, UnknownNames
+from sgg.evaluation.api import Scorer
 from sgg.evaluation.inputs import as_predictions
-from sgg.evaluation.rules import DEFAULT_KS, TRACKING, Rules
+from sgg.evaluation.rules import DEFAULT_KS, DETECTION, TRACKING, Rules, UnknownNames
 from sgg.formats import catalog
 from sgg.formats.api import GraphSource
 from sgg.structures.errors import ConfigError

@@ -103,9 +103,8 @@ _LENGTHS = {"INPUT.PIXEL_MEAN": 3, "INPUT.PIXEL_STD": 3, "MODEL.ROI_HEADS.BBOX_R
 def convert(key: str, given: Any) -> Any:
     """Return `given` as the type of `key`, or raise a ValueError that says what the key takes."""
     default = DEFAULTS[key]
-    if repr(given) == repr(
-        default
-    ):  # as most of a checkpoint's are; unlike ==, it tells 1 from True
+    # Most of a checkpoint's values are defaults. Unlike ==, repr tells 1 from True.
+    if repr(given) == repr(default):
         return default
     value = literal(given)
     if key in CHOICES:

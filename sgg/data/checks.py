@@ -29,6 +29,7 @@ from sgg.structures.vocabulary import Vocabulary
 logger = logging.getLogger(__name__)
 
 _SLACK = 0.5  # pixels by which a box may pass the photo's edge, for rounding
+_MAX_GIVEN_BOXES = 500  # the limit of `sgg predict --boxes`, whose package this one may not import
 
 
 def box_faults(table: GraphTable, file: str) -> Iterator[Fault]:
@@ -294,7 +295,11 @@ def quick_check(table: GraphTable, *, name: str, need_photos: bool) -> None:
     Raises:
         DataError: there are faults that would stop the run. The message lists them.
     """
-    faults = [*convention_faults(table, name), *box_faults(table, name), *_bare_images(table, name)]
+    faults = [
+        *convention_faults(table, name),
+        *box_faults(table, name),
+        *_empty_images(table, name),
+    ]
     if need_photos:
         faults.extend(missing_photos(table, name))
     for kind, rule in _TRAINING_RULES.items():
@@ -306,10 +311,20 @@ def quick_check(table: GraphTable, *, name: str, need_photos: bool) -> None:
     raise_faults([f for f in faults if f.kind not in (*_TRAINING_RULES, "box-convention")])
 
 
-def _bare_images(table: GraphTable, file: str) -> Iterator[Fault]:
+def _empty_images(table: GraphTable, file: str) -> Iterator[Fault]:
     for position in np.flatnonzero(table.counts("boxes") == 0):
         record = f"image {table.ids[position]}"
         yield Fault("no-objects", file, record, "has no object. Annotate it, or leave it out.")
+
+
+def _crowded_images(table: GraphTable, file: str) -> Iterator[Fault]:
+    counts = table.counts("boxes")
+    for position in np.flatnonzero(counts > _MAX_GIVEN_BOXES):
+        message = (
+            f"has {counts[position]:,} objects, and `sgg predict --boxes` takes at most "
+            f"{_MAX_GIVEN_BOXES}. For that command, give fewer."
+        )
+        yield Fault("many-objects", file, f"image {table.ids[position]}", message)
 
 
 @dataclass(frozen=True)
@@ -318,10 +333,10 @@ class Findings:
 
     images: int
     faults: list[Fault]
-    warnings: list[Fault]  # what is often right
+    warnings: list[Fault]  # findings that are often no mistake
 
 
-_OFTEN_RIGHT = ("no-objects", "similar-names")
+_WARNINGS = ("no-objects", "many-objects", "similar-names")
 
 
 def full_check(
@@ -365,8 +380,8 @@ def full_check(
     found = list(dict.fromkeys(found))  # a file of several splits is read for each of them
     return Findings(
         images=sum(map(len, tables.values())),
-        faults=[fault for fault in found if fault.kind not in _OFTEN_RIGHT],
-        warnings=[*dict.fromkeys(warned), *(f for f in found if f.kind in _OFTEN_RIGHT)],
+        faults=[fault for fault in found if fault.kind not in _WARNINGS],
+        warnings=[*dict.fromkeys(warned), *(f for f in found if f.kind in _WARNINGS)],
     )
 
 
@@ -378,7 +393,8 @@ def _annotation_faults(
     yield from convention_faults(table, file)
     # The reader has reported the boxes that are not finite.
     yield from (fault for fault in box_faults(table, file) if fault.kind != "non-finite-box")
-    yield from _bare_images(table, file)
+    yield from _empty_images(table, file)
+    yield from _crowded_images(table, file)
     yield from duplicate_objects(table, file)
     yield from relation_faults(table, file, reading.relation_rows)
     if vocabulary:

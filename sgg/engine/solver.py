@@ -18,6 +18,11 @@ def peak_lr(solver: Section) -> float:
     return solver.BASE_LR * solver.IMS_PER_BATCH
 
 
+def weight_copies(solver: Section) -> int:
+    """Return how many tensors training holds for a weight: itself, its gradient and its moments."""
+    return 4 if solver.OPTIMIZER == "AdamW" else 3
+
+
 def build_optimizer(
     model: nn.Module, solver: Section, lr_factor: Callable[[str], float] = lambda name: 1.0
 ) -> torch.optim.Optimizer:

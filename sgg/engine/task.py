@@ -1,7 +1,7 @@
 """The interface between the training loop and what it trains. It is not public yet."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Collection, Generator, Mapping
 from functools import cached_property
 from typing import Any, Generic, NamedTuple
 
@@ -80,6 +80,10 @@ class Task(ABC, Generic[BatchT]):
     @abstractmethod
     def build_model(self) -> nn.Module:
         """Return a new run's model on the device. Torch is seeded alike in every process."""
+
+    def harmless_changes(self, checkpoint: Checkpoint, changed: Collection[str]) -> set[str]:
+        """Return the `changed` config keys that do not stop a resume, beyond `resumable_keys`."""
+        return set()
 
     def restore_model(self, checkpoint: Checkpoint) -> nn.Module:
         """Return a resumed run's model on the device. `Checkpointer` then loads its shards."""

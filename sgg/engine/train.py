@@ -101,7 +101,7 @@ def _prepare(task: Task[Any], resumed: Checkpoint | None) -> tuple[nn.Module, Ch
     asked = task.config.settings  # building may add the settings that some weights expect
     if resumed is not None:
         with reading_outputs():
-            check_same_settings(resumed, asked)
+            check_same_settings(resumed, task)
     digests = task.data_digests()
     torch.manual_seed(task.config.SEED)
     if resumed is None:
@@ -149,10 +149,11 @@ def _describe(task: Task[Any], template: Checkpoint) -> None:
 @contextmanager
 def _deterministic(device: torch.device) -> Iterator[None]:
     """On the CPU, make every sum run in a fixed order. Some GPU kernels have no such version."""
-    before = torch.are_deterministic_algorithms_enabled()
-    torch.use_deterministic_algorithms(before or device.type == "cpu")
+    before = torch.get_deterministic_debug_mode()
+    if device.type == "cpu":
+        torch.set_deterministic_debug_mode("error")
     torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     try:
         yield
     finally:
-        torch.use_deterministic_algorithms(before)
+        torch.set_deterministic_debug_mode(before)

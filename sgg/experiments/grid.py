@@ -12,7 +12,7 @@ from sgg.checkpoints.resolve import resolve_checkpoint
 from sgg.compat.imagenet import is_imagenet_source
 from sgg.config.build.debias import EFFECTS, build_debiasing
 from sgg.config.build.detector import DETECTOR_CKPT, head_protocol, is_external, needs_detector
-from sgg.config.build.heads import build_head
+from sgg.config.build.heads import build_head, protocol_settings
 from sgg.config.build.model import validate_config
 from sgg.config.load import Config, check_settings, make_config, read_config_file
 from sgg.config.roles import INIT_WEIGHTS, NOT_IN_TABLE_RUN, only, select_keys, without
@@ -314,14 +314,6 @@ def whole_settings(checkpoint: Checkpoint, testing: Settings) -> Settings:
     """Return the settings that a checkpoint is tested with."""
     stored = {} if checkpoint.saved_settings() is None else stored_settings(checkpoint)
     return without(stored, _METHOD_KEYS) | testing
-
-
-def protocol_settings(protocol: Protocol) -> Settings:
-    return {
-        "MODEL.RELATION_ON": True,
-        f"{HEAD}.USE_GT_BOX": protocol.gives_boxes,
-        f"{HEAD}.USE_GT_OBJECT_LABEL": protocol.gives_labels,
-    }
 
 
 def _acts_in_training(settings: Settings) -> bool:

@@ -25,13 +25,14 @@ from sgg.checkpoints.finetune import initialise, resolve_init_weights
 from sgg.checkpoints.resolve import FINAL, run_checkpoints
 from sgg.config.build.datasets import Dataset, Datasets
 from sgg.config.build.detector import DETECTOR_CKPT
+from sgg.config.build.heads import protocol_settings
 from sgg.config.build.model import build_model
 from sgg.config.load import Config, make_config
 from sgg.config.roles import LATE_NMS, select_keys, without
 from sgg.config.schema import EFFECT, HEAD, METHOD, PREDICTOR, Settings
 from sgg.engine.run_folder import lock_run_folder
 from sgg.experiments.data import Benchmark
-from sgg.experiments.grid import Plan, Trial, protocol_settings, whole_settings
+from sgg.experiments.grid import Plan, Trial, whole_settings
 from sgg.experiments.run_ids import (
     changed_code,
     content_digest,

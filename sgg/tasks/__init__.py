@@ -51,16 +51,16 @@ def run_test(config: Config, checkpoint: Checkpoint | None = None) -> list[Repor
         return scene_graph.run_test(config, checkpoint)
     task = TASKS[config.TASK](config)
     if not task.needs_checkpoint:
-        with join_world(resolve_device(config.MODEL.DEVICE)) as task.world:
-            return task.test()
-    checkpoint = checkpoint or read_checkpoint(scene_graph.trained_weights(task.config))
-    if config.TASK not in checkpoint.tasks:
-        raise CheckpointError(
-            f"{checkpoint.path}: was not trained for the task {config.TASK}. Give a checkpoint "
-            "that was, or another config."
-        )
+        checkpoint = None
+    else:
+        checkpoint = checkpoint or read_checkpoint(scene_graph.trained_weights(task.config))
+        if config.TASK not in checkpoint.tasks:
+            raise CheckpointError(
+                f"{checkpoint.path}: was not trained for the task {config.TASK}. Give a checkpoint "
+                "that was, or another config."
+            )
     with join_world(resolve_device(config.MODEL.DEVICE)) as task.world:
-        return task.test_checkpoint(checkpoint)
+        return task.test_checkpoint(checkpoint) if checkpoint else task.test()
 
 
 def _absolute(source: str) -> str:

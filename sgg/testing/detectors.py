@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sgg.config.build.model import build_model
-from sgg.config.load import check_settings, make_config, read_config_file
+from sgg.config.load import check_settings, make_config, read_shipped_config
 from sgg.config.schema import HEAD
 from sgg.models.base import Model
 from sgg.models.detectors.base import DETECTORS, Detector
@@ -50,7 +50,7 @@ def check_detector(
     given = check_settings({"MODEL.DETECTOR.NAME": name, **chosen, **(settings or {})}, "settings")
 
     vocabulary = Vocabulary(tuple(labels), ()).union(_NAMES)
-    base = read_config_file("scenes_small.yaml") | TINY | PROTOCOLS["predcls"]
+    base = read_shipped_config("scenes_small.yaml") | TINY | PROTOCOLS["predcls"]
 
     def build(seed: int, *layers: Mapping[str, Any]) -> Model:
         torch.manual_seed(seed)

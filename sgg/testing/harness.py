@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from sgg.config.build.model import build_model
-from sgg.config.load import Config, check_settings, make_config, read_config_file
+from sgg.config.load import Config, check_settings, make_config, read_shipped_config
 from sgg.config.schema import HEAD, OPTIONS, Settings
 from sgg.models.base import Model
 from sgg.models.detectors.base import Detector
@@ -105,7 +105,7 @@ class HeadHarness:
         chosen = TINY | PROTOCOLS[self.protocol] | {f"{HEAD}.PREDICTOR": self.head}
         chosen |= {f"{OPTIONS}.{name}": value for name, value in self.options.items()}
         given = check_settings(chosen | dict(self.settings), "The settings")
-        return make_config(read_config_file("configs/scenes_small.yaml"), given)
+        return make_config(read_shipped_config("scenes_small.yaml"), given)
 
     def model(self) -> RelationModel:
         """Return a new model, always the same, with synthetic counts and word vectors."""

@@ -11,6 +11,7 @@ import pytest
 import sgg
 from sgg.cli.main import main
 from sgg.data.tools.splitting import hold_out
+from sgg.inference.inputs import MAX_BOXES
 from sgg.structures.vocabulary import Vocabulary
 from tests.formats import samples
 from tests.formats.samples import record, save_json, save_lines, save_photo, write_sample
@@ -40,6 +41,15 @@ def found(faults):
 def test_check_passes_a_sound_data_set(tmp_path, capsys):
     assert data("check", write_sample(samples.coco, tmp_path)) == 0
     assert capsys.readouterr().out == "Images: 2. Faults: none. Warnings: 0.\n"
+
+
+def test_check_warns_of_an_image_that_predict_would_refuse(tmp_path, report):
+    def image(count):
+        return record(count, [("cat", [n, 0, n + 9, 9]) for n in range(count)], size=(999, 80))
+
+    file = save_lines(tmp_path / "g.jsonl", [image(MAX_BOXES), image(MAX_BOXES + 1)])
+    warnings = report("check", file, "--no-photos")["warnings"]
+    assert found(warnings) == {("many-objects", f"image {MAX_BOXES + 1}")}
 
 
 def test_check_reports_every_fault_at_once(tmp_path, report):

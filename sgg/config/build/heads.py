@@ -5,7 +5,7 @@ from typing import Any
 import sgg.models.heads  # noqa: F401
 from sgg.config.build.options import read_options
 from sgg.config.load import Config, Section
-from sgg.config.schema import HEAD, OPTIONS, flatten
+from sgg.config.schema import HEAD, OPTIONS, Settings, flatten
 from sgg.models.relation.head import HEADS, HeadSetup, RelationHead
 from sgg.structures.errors import ConfigError
 from sgg.structures.protocol import Protocol
@@ -69,6 +69,15 @@ def protocol_of(config: Config) -> Protocol | None:
             "labels need ground-truth boxes. Set both True for PredCls, or both False for SGDet."
         )
     return Protocol.SGDET
+
+
+def protocol_settings(protocol: Protocol) -> Settings:
+    """Return the settings that choose a protocol. It is the inverse of `protocol_of`."""
+    return {
+        "MODEL.RELATION_ON": True,
+        f"{HEAD}.USE_GT_BOX": protocol.gives_boxes,
+        f"{HEAD}.USE_GT_OBJECT_LABEL": protocol.gives_labels,
+    }
 
 
 def build_head(config: Config, vocabulary: Vocabulary, protocol: Protocol) -> RelationHead[Any]:

@@ -23,7 +23,7 @@ from sgg.config.load import Config
 from sgg.data.crops import Crops
 from sgg.data.loader import load_ahead
 from sgg.engine.logger import Heartbeat, counting_images, log_file_only
-from sgg.engine.solver import build_optimizer
+from sgg.engine.solver import build_optimizer, weight_copies
 from sgg.engine.task import TASKS, Report, StepInput, Task
 from sgg.evaluation.reid import reid_metrics
 from sgg.io.atomic import write_text
@@ -102,7 +102,7 @@ class ReidTask(Task[CropBatch]):
         model = build_to_fit(
             partial(build_reid_model, self.config, *counts, self.world),
             self.precision.device,
-            copies=4 if self.config.SOLVER.OPTIMIZER == "AdamW" else 3,
+            copies=weight_copies(self.config.SOLVER),
             hint="Set REID.CLASSIFIER partial_fc and start more processes, which then share the "
             "classifier, or narrow it with REID.PROJECTION.",
         )

@@ -22,6 +22,7 @@ from sgg.config.roles import only, select_keys
 from sgg.config.schema import DEFAULTS
 from sgg.data.samplers import training_batches
 from sgg.engine.logger import Heartbeat, log_file_only
+from sgg.engine.solver import weight_copies
 from sgg.engine.task import TASKS, Report, StepInput, Task
 from sgg.io.atomic import atomic_path, remove, write_text
 from sgg.io.hashing import json_digest
@@ -154,7 +155,7 @@ class RetrievalTask(Task[GraphBatch]):
         self.model = build_to_fit(
             partial(RetrievalModel, vocabulary, chosen.EMBED_DIM, chosen.LOSS),
             device,
-            copies=4 if self.config.SOLVER.OPTIMIZER == "AdamW" else 3,
+            copies=weight_copies(self.config.SOLVER),
             hint=f"Lower {_WIDTH}.",
         ).to(device)
         return self.model

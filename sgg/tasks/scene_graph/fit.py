@@ -17,7 +17,7 @@ from sgg.checkpoints.resolve import OPEN_VOCAB, pointed_checkpoint
 from sgg.config.build.datasets import Dataset, Datasets
 from sgg.config.build.detector import DETECTOR, is_external
 from sgg.config.build.model import validate_config
-from sgg.config.load import Config, Section, make_config, read_config_file, read_shipped_config
+from sgg.config.load import Config, Section, make_config, read_shipped_config
 from sgg.config.roles import only, select_keys, without
 from sgg.config.schema import Settings
 from sgg.engine.task import Report
@@ -30,7 +30,7 @@ from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.models.relation.model import RelationModel
 from sgg.models.relation.predicate_map import known_wordings
 from sgg.runtime.world import DistContext
-from sgg.structures.errors import ConfigError
+from sgg.structures.errors import ConfigError, DataError
 from sgg.structures.graph import SceneGraph
 from sgg.structures.vocabulary import Vocabulary
 from sgg.tasks import run_training
@@ -103,9 +103,7 @@ def fit(
     base = recipe | _own_splits(data, make_config(recipe | overrides)) | overrides
     config = make_config(base)
     datasets = Datasets(config)
-    datasets.vocabulary()  # refuses data with no relations before an hour goes into its detector
-    for dataset in datasets.train:
-        dataset.require_images()
+    _check_training_data(datasets)
     photos = np.concatenate([dataset.table.sizes for dataset in datasets.train])
     if not start and not any("_SIZE_" in key for key in overrides if key.startswith("INPUT.")):
         base |= scaled_sizes(config.INPUT, photos)
@@ -125,6 +123,19 @@ def fit(
         logger.info("Done. To use it: sgg predict PHOTOS --model %s --boxes DETECTIONS", out)
     else:
         logger.info("Done. To use it: sgg predict PHOTOS --model %s", out)
+
+
+def _check_training_data(datasets: Datasets) -> None:
+    """Refuse data with nothing to learn, before an hour goes into its detector."""
+    datasets.vocabulary()
+    for dataset in datasets.train:
+        dataset.require_images()
+    # A vocabulary file, or the held-out images, can name predicates that no training image has.
+    if not any(dataset.table.counts("pairs").any() for dataset in datasets.train):
+        raise DataError(
+            f"{datasets.train[0].source}: its training images have no relations to learn. "
+            "Annotate some."
+        )
 
 
 def _own_splits(data: str, config: Config) -> Settings:
@@ -148,8 +159,8 @@ def _recipe(overrides: Settings) -> Settings:
     has_options = any(key.startswith(f"{DETECTOR}.OPTIONS.") for key in overrides)
     name = overrides.get(f"{DETECTOR}.NAME", "Hub" if is_listed or has_options else "FasterRCNN")
     if not DETECTORS[name].is_external:
-        return read_config_file("fit_small.yaml")
-    recipe = read_config_file("fit_hub.yaml")
+        return read_shipped_config("fit_small.yaml")
+    recipe = read_shipped_config("fit_hub.yaml")
     if name != "Hub":
         recipe = {k: v for k, v in recipe.items() if not k.startswith(f"{DETECTOR}.")}
     elif is_listed:

@@ -3,7 +3,7 @@
 import json
 import logging
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,13 +18,12 @@ from sgg.checkpoints.load_model import load_model, merge_checkpoint_config, to_d
 from sgg.checkpoints.remap import vocabulary_of
 from sgg.checkpoints.state_dict import load_weights
 from sgg.config.build.datasets import Dataset, Datasets, require_known_names
-from sgg.config.build.detector import needs_detector
+from sgg.config.build.detector import DETECTOR_CKPT, needs_detector
 from sgg.config.build.model import build_model, validate_config
 from sgg.config.build.unused import warn_of_unused_settings
 from sgg.config.load import Config
 from sgg.engine.logger import Heartbeat, log_file_only
-from sgg.engine.resume import check_same_detections, check_same_detector, detector_digest
-from sgg.engine.solver import build_optimizer
+from sgg.engine.solver import build_optimizer, weight_copies
 from sgg.engine.task import TASKS, Report, StepInput, Task
 from sgg.evaluation.reporting.coco_summary import coco_summary
 from sgg.evaluation.reporting.text import notes, original_report
@@ -43,6 +42,12 @@ from sgg.structures.errors import DataError
 from sgg.structures.vocabulary import BACKGROUND, Vocabulary
 from sgg.tasks.scene_graph.detector_cache import check_cached_training
 from sgg.tasks.scene_graph.eval_loop import EvalLoop, write_rescoring_files
+from sgg.tasks.scene_graph.resume import (
+    check_same_detections,
+    check_same_detector,
+    detector_digest,
+    is_moved_detector,
+)
 from sgg.tasks.scene_graph.train_loader import TrainLoader
 
 logger = logging.getLogger(__name__)
@@ -58,7 +63,7 @@ def build_trainable(
     return build_to_fit(
         partial(build_model, config, vocabulary, predicate_counts=predicate_counts),
         resolve_device(config.MODEL.DEVICE),
-        copies=4 if config.SOLVER.OPTIMIZER == "AdamW" else 3,
+        copies=weight_copies(config.SOLVER),
         hint=f"The data has {len(vocabulary.objects):,} labels and {len(vocabulary.predicates):,} "
         "predicates. Keep fewer with `sgg data convert --top-objects N --top-predicates N`, or "
         "make the layers narrower, as with MODEL.ROI_BOX_HEAD.MLP_HEAD_DIM.",
@@ -120,6 +125,11 @@ class SceneGraphTask(Task[Batch]):
         digests = {"detector": detector, "detections": detections}
         self._stored = {"tasks": start.tasks(), "predicate_counts": counts, "training": digests}
         return self._attach(model, evaluated)
+
+    def harmless_changes(self, checkpoint: Checkpoint, changed: Collection[str]) -> set[str]:
+        source = self.config.MODEL.PRETRAINED_DETECTOR_CKPT
+        has_moved = DETECTOR_CKPT in changed and is_moved_detector(checkpoint, source)
+        return {DETECTOR_CKPT} if has_moved else set()
 
     def restore_model(self, checkpoint: Checkpoint) -> Model:
         evaluated = self._open_data()

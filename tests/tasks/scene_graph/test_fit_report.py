@@ -14,11 +14,13 @@ import torch
 
 import sgg
 from sgg.cli.main import main
+from sgg.data import synthetic
 from sgg.data.statistics import TripletCounts, count_triplets
 from sgg.engine.step import TrainStep
 from sgg.evaluation.api import Scorer
 from sgg.evaluation.statistics.bootstrap import Bootstrap, compare
 from sgg.formats.table import GraphTable
+from sgg.formats.vocabulary_file import write_vocabulary
 from sgg.models.features.frequency import log_prior
 from sgg.structures.graph import SceneGraph, names
 from sgg.structures.vocabulary import Vocabulary
@@ -157,6 +159,22 @@ def fit_words(scenes, tmp_path_factory):
 
 def validated_steps(said):
     return [*map(int, re.findall(r"^Validation at step (\d+)/8 on \w+: R@20 .*%\.$", said, re.M))]
+
+
+def test_training_images_with_no_relation_are_refused_whatever_the_vocabulary(
+    scene_records, tmp_path, capsys
+):
+    data = tiny.write_records(tmp_path / "g.jsonl", [r | {"relations": []} for r in scene_records])
+    write_vocabulary(tmp_path / "g.vocabulary.json", synthetic.VOCABULARY)
+    assert main(["fit", str(data), "--model", "open-vocab", "--out", str(tmp_path / "run")]) == 2
+    assert "g.jsonl: its training images have no relations" in capsys.readouterr().err
+
+
+def test_a_file_in_the_working_directory_does_not_replace_the_recipe(tmp_path, monkeypatch):
+    shipped = fit._recipe({})
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "fit_small.yaml").write_text("SEED: 7")
+    assert fit._recipe({}) == shipped
 
 
 def test_watching_the_held_out_share_decides_nothing(fit_words, tmp_path, capsys):
