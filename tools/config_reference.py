@@ -24,11 +24,11 @@ _INTRODUCTION = f"""\
 Settings come from these defaults, then `--config-file`, then `KEY VALUE` pairs (`--set KEY VALUE` \
 in `sgg predict` and `sgg fit`). A key's full name begins with its heading, as in \
 `SOLVER.MAX_ITER 100`. An unknown key or a value out of range is an error that names it. \
-An override that the chosen head or detector never reads draws a warning. \
-A file may begin with `_BASE_: other.yaml`, which lies beside it or is shipped, and change that.
+An override that the chosen head or detector never reads gives a warning. \
+A file inherits from the file that its `_BASE_` names, which lies beside it or is shipped.
 
 The options of heads, methods and detectors [come last](#modelroi_relation_headoptions). Where the \
-original has a key for one, that key's value is its default.
+original has a config key for an option, that key gives the option's default.
 
 Another {len(IGNORED) + len(FIXED)} keys of Scene-Graph-Benchmark.pytorch are accepted and have no \
 effect, or are refused when they switch on [what is not here](migrating.md). \
@@ -39,7 +39,7 @@ A run may resume with other `runtime`, `testing` and `predict` keys. The detecto
 by the `detector` keys, and `sgg table` names its runs by all but the `runtime` and `predict` \
 keys. [`roles.py`](../sgg/config/roles.py) lists the exceptions.
 """
-_PARTS: dict[str, Registry[Any]] = {
+_REGISTRIES: dict[str, Registry[Any]] = {
     f"{HEAD}.OPTIONS": plugins.HEADS,
     f"{HEAD}.DEBIAS.OPTIONS": plugins.DEBIAS_METHODS,
     "MODEL.DETECTOR.OPTIONS": plugins.DETECTORS,
@@ -57,7 +57,7 @@ def page() -> str:
         sections.append(
             _table(heading, ("Key", "Default", "Role", "Meaning"), [row[1:] for row in rows])
         )
-    for node in _PARTS:
+    for node in _REGISTRIES:
         sections.append(_table(f"`{node}`", ("Of", "Options and defaults"), list(_options(node))))
     return "\n".join(sections)
 
@@ -79,11 +79,11 @@ def _meaning(key: str, comment: str) -> str:
 
 
 def _options(node: str) -> Iterator[tuple[str, str]]:
-    registry = _PARTS[node]
+    registry = _REGISTRIES[node]
     for name in sorted(registry):
-        part = registry[name]
-        if part.__module__.startswith("sgg.") and fields(part.Options):
-            yield f"`{name}`", "<br>".join(_described(part.Options))
+        cls = registry[name]
+        if cls.__module__.startswith("sgg.") and fields(cls.Options):
+            yield f"`{name}`", "<br>".join(_described(cls.Options))
 
 
 def _described(options_type: type[Any]) -> Iterator[str]:

@@ -50,11 +50,25 @@ NOT_PLURALS = ("glasses", "trunks", "stairs", "steps", "blinds", "clouds")
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("data", nargs="+", metavar="GRAPHS", help="in any format; an id counts in the first file")
+    add("data", nargs="+", metavar="GRAPHS", help="training data; the first file with an id wins")
     add("--out", type=Path, required=True, metavar="RUN", help="the run folder")
     add("--images", metavar="DIR", help="the folder of the photos")
-    add("--set", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"), help="for stage 2")
-    add("--set-head", nargs=2, action="append", default=[], metavar=("KEY", "VALUE"), help="for 1")
+    add(
+        "--set",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("KEY", "VALUE"),
+        help="override a config key in stage 2",
+    )
+    add(
+        "--set-head",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("KEY", "VALUE"),
+        help="override a config key in stage 1",
+    )
     args = parser.parse_args()
     overrides, overrides_for_head = (
         read_overrides([word for pair in pairs for word in pair])

@@ -30,8 +30,8 @@ class BoxEmbedder:
     """A trained embedder, which takes a photo and its boxes."""
 
     network: Embedder
-    size: Size  # of its crops
-    path: Path  # of its checkpoint
+    size: Size  # the width and height of a crop
+    path: Path  # the checkpoint file
 
     def __call__(self, photo: Image.Image, boxes: Boxes) -> NDArray[np.float32]:
         """Return (N, D) unit vectors for (N, 4) boxes in the pixels of an RGB photo."""
@@ -47,7 +47,7 @@ def load_embedder(source: str | Path, device: torch.device) -> BoxEmbedder:
     """Return the embedder of a run folder or a checkpoint, in float32. It reads no shard.
 
     Raises:
-        CheckpointError: if that cannot be read, or is not of a re-identification run.
+        CheckpointError: if that cannot be read, or is not from a re-identification run.
     """
     checkpoint = open_checkpoint(source)
     if REID not in checkpoint.tasks:

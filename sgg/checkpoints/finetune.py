@@ -21,7 +21,7 @@ from sgg.compat.tensor_names import is_attribute_head, is_backbone_body
 from sgg.config.build.datasets import Datasets
 from sgg.config.build.detector import head_protocol, is_external, needs_detector
 from sgg.config.build.faster_rcnn import VGG
-from sgg.config.build.model import needs_detectors_attributes
+from sgg.config.build.model import needs_detector_attributes
 from sgg.config.load import Config, Section
 from sgg.config.roles import without
 from sgg.config.schema import HEAD, Settings
@@ -146,7 +146,7 @@ def initialise(model: Model, start: InitWeights, datasets: Datasets) -> None:
 
 
 def _backbone_tensors(model: Model, matched: MatchedTensors) -> dict[str, Tensor]:
-    """Return the tensors of an ImageNet backbone, which must fit the model's whole."""
+    """Return the tensors of an ImageNet backbone, which must cover the model's whole backbone."""
     matched.require(
         {name: own for name, own in model.state_dict().items() if name.startswith(_BODY)},
         extra=[n for n in matched.extra if is_backbone_body(n) and "num_batches_tracked" not in n],
@@ -167,8 +167,8 @@ def trained_tensors(model: Model, matched: MatchedTensors) -> dict[str, Tensor]:
         "trained with; MLP_HEAD_DIM is the one that most often differs.",
     )
     # Mean features and a method's state are those of the new data, from its first step.
-    of_the_data = ("debiasing.", *(f"{prefix}." for prefix in running_means(model)))
-    own = {name: tensor for name, tensor in own.items() if not name.startswith(of_the_data)}
+    data_dependent = ("debiasing.", *(f"{prefix}." for prefix in running_means(model)))
+    own = {name: tensor for name, tensor in own.items() if not name.startswith(data_dependent)}
     fitting = matched.fitting(own)
     if any(name.startswith("head.") for name in fitting):
         fresh = sorted({name.rpartition(".")[0] for name in own.keys() - fitting.keys()})
@@ -227,7 +227,7 @@ def with_new_names(model: Model, matched: MatchedTensors, old: Vocabulary) -> Ma
                 "or a WordEmbedding, whose rows follow their names.",
                 *(kind, list_some(unnamed, 20)),
             )
-            # The detector must be whole, so it keeps what it was built with.
+            # Every detector tensor must be loaded, so these keep their initial values.
             built = model.detector.state_dict(prefix="detector.")
             tensors = {name: tensor for name, tensor in tensors.items() if name not in unnamed}
             tensors |= {name: built[name] for name in unnamed if name in built}
@@ -324,7 +324,7 @@ def _known_vectors(
 ) -> dict[str, Tensor]:
     glove = Path(config.GLOVE_DIR).expanduser() / f"glove.6B.{width}d.txt"
     if glove.is_file():
-        # The longest word would make "standing on" and "standing in" one, so these take the mean.
+        # A predicate takes the mean of its words, so that "standing on" is not "standing in".
         phrases = {name: name.split(" ") for name in words if name in predicates}
         found = glove_vectors(glove, [*words, *chain(*phrases.values())], width)
         vectors = {name: found[name] for name in words if name in found}
@@ -360,7 +360,7 @@ def read_init_weights(source: str, config: Config) -> tuple[Checkpoint, Settings
     checkpoint = read_checkpoint(path)
     tensors = checkpoint.tensors
     if "bn1.running_var" in tensors:  # a ResNet in torchvision's and timm's spelling
-        # A convention, which the file does not state, so the command line may overrule it.
+        # The file does not state its normalisation, so the command line may override this.
         usual = without(imagenet.TORCH_RESNET_SETTINGS, config.overrides)
         return Checkpoint(path, with_epsilon(tensors), tasks=()), usual
     if "features.0.weight" in tensors or all(map(is_backbone_body, tensors)):
@@ -392,7 +392,7 @@ def _check_untrained_detector(config: Config) -> None:
             f"SGDet training needs a trained detector. {hint}, or use MODEL.DETECTOR.NAME Hub or "
             f"DATASETS.DETECTIONS, or set {HEAD}.USE_GT_BOX True."
         )
-    if config.MODEL.RELATION_ON and not is_external(config) and needs_detectors_attributes(config):
+    if config.MODEL.RELATION_ON and not is_external(config) and needs_detector_attributes(config):
         raise ConfigError(
             f"This head predicts no attributes, so they need a trained detector. {hint}, or use "
             f"the {HEAD}.PREDICTOR MotifPredictor in SGCls."

@@ -65,7 +65,7 @@ def load_model(source: str | Path | Checkpoint, config: Config | None = None) ->
         predicate_counts=_predicate_counts(checkpoint, config, vocabulary),
         trained_with=checkpoint.settings or {},
     )
-    load_weights(model, config, checkpoint, head_is_spare=model.protocol is None)
+    load_weights(model, config, checkpoint, ignore_head=model.protocol is None)
     if isinstance(model, RelationModel):
         model.head.check_ready()
     logger.info("Loaded %s: all %d tensors are in place.", checkpoint.path, len(checkpoint.tensors))
@@ -83,7 +83,7 @@ def stored_settings(checkpoint: Checkpoint, config_file: str | Path | None = Non
 
 
 def own_settings(checkpoint: Checkpoint, config_file: str | Path | None = None) -> Settings:
-    """Return a checkpoint's own settings, less its device and paths.
+    """Return a checkpoint's own settings, without its device and paths.
 
     The original's checkpoints hold none, so theirs come from `config_file`, or from the
     `config.yml` beside them.

@@ -28,13 +28,14 @@ from sgg.structures.vocabulary import BACKGROUND, Vocabulary
 
 logger = logging.getLogger(__name__)
 
+_CLASSIFIER = original_name("detector.box_head.classify.weight")
 _DECLARED = (FrequencyBias, OpenWords, PerClassLinear, WordEmbedding)  # `rows_by_name` knows these
 
 
 def vocabulary_of(checkpoint: Checkpoint, config: Config) -> Vocabulary:
     """Return a checkpoint's class names.
 
-    The original's checkpoints hold none, so they take the first list at hand of the right length.
+    The original's checkpoints hold none, so they take the first known list of the right length.
 
     Raises:
         CheckpointError: if no list has that length.
@@ -51,12 +52,9 @@ def vocabulary_of(checkpoint: Checkpoint, config: Config) -> Vocabulary:
     also = f", its attribute head has {attributes}" if attributes else ""
     raise CheckpointError(
         f"{checkpoint.path}: {_CLASSIFIER} and its relation head have {classes} and {predicates} "
-        f"classes with the background{also}, and no list of names at hand has those lengths. "
+        f"classes with the background{also}, and no known list of names has those lengths. "
         "Give the list as DATASETS.VOCABULARY."
     )
-
-
-_CLASSIFIER = original_name("detector.box_head.classify.weight")
 
 
 def _class_counts(checkpoint: Checkpoint) -> list[int | None]:
@@ -75,7 +73,7 @@ def _class_counts(checkpoint: Checkpoint) -> list[int | None]:
 
 
 def _candidates(folder: Path, config: Config) -> Iterator[tuple[object, Vocabulary]]:
-    """Yield each list of names at hand with its source, the most trusted first."""
+    """Yield each available list of names with its source, the most trusted first."""
     from sgg.config.build.datasets import is_vg150  # slow to import, and seldom needed
 
     datasets = config.DATASETS
@@ -109,7 +107,7 @@ def rows_by_name(
 ) -> dict[str, Tensor]:
     """Return `tensors` with each class's rows where `new` has it. New classes keep the model's.
 
-    A new predicate of `reworded` takes the classifier's row of the old one that it maps to.
+    `reworded` maps a new predicate to an old synonym, whose classifier row it then takes.
     """
     moved, own = dict(tensors), model.state_dict()
     for prefix, module in model.named_modules():

@@ -89,11 +89,11 @@ def _lay_out_frequency_tables(model: nn.Module, checkpoint: Checkpoint) -> None:
 
 
 def load_weights(
-    model: Model, config: Config, checkpoint: Checkpoint, *, head_is_spare: bool = False
+    model: Model, config: Config, checkpoint: Checkpoint, *, ignore_head: bool = False
 ) -> None:
     """Fill every tensor of `model` from a checkpoint.
 
-    The checkpoint may also hold a detector that the model does not run and, with `head_is_spare`,
+    The checkpoint may also hold a detector that the model does not run and, with `ignore_head`,
     a relation head.
 
     Raises:
@@ -109,7 +109,7 @@ def load_weights(
     wanted = {name: own[name] for name in own if not name.endswith("_mean.updates")}
 
     def is_unexpected(name: str) -> bool:
-        return model.needs_pixels if checkpoint.is_detector_tensor(name) else not head_is_spare
+        return model.needs_pixels if checkpoint.is_detector_tensor(name) else not ignore_head
 
     matched.require(
         wanted if checkpoint.is_original else own,

@@ -23,15 +23,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     parser.add_argument("baseline", metavar="PRED", help="the first model's predictions")
     parser.add_argument(
-        "others", metavar="PRED", nargs="+", help="each is compared with each before it"
+        "others",
+        metavar="PRED",
+        nargs="+",
+        help="the other models' predictions; all pairs are compared",
     )
     add_scoring_arguments(parser, list(STYLES))
     add = parser.add_argument_group("comparison").add_argument
-    add("--names", nargs="+", metavar="NAME", help="of the models (default: their paths)")
-    add("--table", choices=["differences", "scores"], default="differences", help="which to print")
-    add("--resamples", type=int, default=RESAMPLES, metavar="N", help="default: %(default)s")
-    add("--confidence", type=float, default=0.95, metavar="C", help="default: %(default)s")
-    add("--seed", type=int, default=0, help="of the resampling (default: %(default)s)")
+    add("--names", nargs="+", metavar="NAME", help="the models' names (default: their paths)")
+    add(
+        "--table",
+        choices=["differences", "scores"],
+        default="differences",
+        help="the table to print",
+    )
+    add(
+        "--resamples",
+        type=int,
+        default=RESAMPLES,
+        metavar="N",
+        help="bootstrap resamples (default: %(default)s)",
+    )
+    add(
+        "--confidence",
+        type=float,
+        default=0.95,
+        metavar="C",
+        help="the confidence level (default: %(default)s)",
+    )
+    add("--seed", type=int, default=0, help="the bootstrap's seed (default: %(default)s)")
 
 
 def run(args: argparse.Namespace) -> int:

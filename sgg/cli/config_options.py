@@ -6,7 +6,7 @@ import os
 
 import torch
 
-from sgg.cli.options import output_path
+from sgg.cli.options import DECIMAL_HELP, ENCODING_HELP, IMAGES_HELP, output_path
 from sgg.config.load import Config, check_settings, make_config, read_config_file, read_overrides
 from sgg.config.schema import Settings
 
@@ -15,13 +15,14 @@ logger = logging.getLogger(__name__)
 
 # The readers' errors name these flags, so they work here too.
 _DATA_FLAGS = {
-    "images": ("DIR", "the folder of the images"),
-    "encoding": ("NAME", "of text files, such as cp1252 (default: UTF-8)"),
-    "decimal": ("MARK", ". or , where a CSV's 1,234 may mean either"),
+    "images": ("DIR", IMAGES_HELP),
+    "encoding": ("NAME", ENCODING_HELP),
+    "decimal": ("MARK", DECIMAL_HELP),
 }
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the reading flags that have a key below DATASETS."""
     for flag, (value, meaning) in _DATA_FLAGS.items():
         parser.add_argument(f"--{flag}", metavar=value, help=meaning)
 
@@ -50,13 +51,14 @@ def overrides_of(args: argparse.Namespace) -> Settings:
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments that `config_of` reads."""
     add_data_arguments(parser)
     parser.add_argument("--config-file", metavar="YAML", help="a file, or a shipped config's name")
     parser.add_argument("--local_rank", "--local-rank", type=int, help=argparse.SUPPRESS)
     parser.add_argument(
         "settings", nargs="*", action="extend", metavar="KEY VALUE", help="config overrides"
     )
-    add_set_argument(parser, "one more override, which may stand anywhere")
+    add_set_argument(parser, "override a config key; unlike KEY VALUE, it can go anywhere")
 
 
 def config_of(args: argparse.Namespace) -> Config:

@@ -49,17 +49,21 @@ def _add_report_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def add_check_arguments(parser: argparse.ArgumentParser) -> None:
-    _add_report_arguments(parser)
-    parser.add_argument("--no-photos", action="store_true", help="check the annotations alone")
-
-
-def add_stats_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_check_arguments(parser: argparse.ArgumentParser) -> None:
     _add_report_arguments(parser)
     parser.add_argument(
-        "--plot", type=output_path, metavar="FILE", help="draw the long tail: PNG, SVG or PDF"
+        "--no-photos", action="store_true", help="check only the annotations, and open no image"
     )
-    parser.add_argument("--seed", type=int, default=0, help="for the images that are held out")
+
+
+def _add_stats_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_report_arguments(parser)
+    parser.add_argument(
+        "--plot", type=output_path, metavar="FILE", help="plot the class counts: PNG, SVG or PDF"
+    )
+    parser.add_argument(
+        "--seed", type=int, default=0, help="the seed that picks the held-out images"
+    )
 
 
 def _open_splits(args: argparse.Namespace) -> dict[str, GraphSource]:
@@ -81,6 +85,7 @@ def _notes(sources: Mapping[str, GraphSource]) -> dict[str, dict[str, int]]:
 
 
 def check(args: argparse.Namespace) -> int:
+    """Run `sgg data check`. The exit status is 1 if there are faults."""
     sources = _open_splits(args)
     vocabulary = next(iter(sources.values())).options.vocabulary
     found = full_check(sources, photos=not args.no_photos, vocabulary=vocabulary)
@@ -100,6 +105,7 @@ def check(args: argparse.Namespace) -> int:
 
 
 def stats(args: argparse.Namespace) -> int:
+    """Run `sgg data stats`."""
     sources = _open_splits(args)
     tables = {split: source.table() for split, source in sources.items()}
     for split, table in tables.items():
@@ -154,7 +160,7 @@ def _difficulty(summary: Mapping[str, Any]) -> str:
     )
 
 
-def add_convert_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_convert_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("out", metavar="OUT", help="a file; a folder for VG150 and for splits")
     parser.add_argument(
         "--to",
@@ -176,15 +182,28 @@ def add_convert_arguments(parser: argparse.ArgumentParser) -> None:
     splitting = parser.add_argument_group("splitting")
     for split in SPLITS[1:]:
         splitting.add_argument(
-            f"--{split}-fraction", type=float, default=0, metavar="F", help="from 0 to 1"
+            f"--{split}-fraction",
+            type=float,
+            default=0,
+            metavar="F",
+            help=f"the share of the images for {split}, from 0 to 1",
         )
-    splitting.add_argument("--seed", type=int, default=0, help="(default: 0)")
+    splitting.add_argument("--seed", type=int, default=0, help="the seed of the split (default: 0)")
     add = splitting.add_mutually_exclusive_group().add_argument
-    add("--group-by", metavar="REGEX", help="ids in which this matches the same text stay together")
-    add("--group-key", metavar="KEY", help="images with the same value of this key stay together")
+    add(
+        "--group-by",
+        metavar="REGEX",
+        help="keep images in one split if this matches the same text in their ids",
+    )
+    add(
+        "--group-key",
+        metavar="KEY",
+        help="keep images in one split if they have the same value of this key",
+    )
 
 
 def convert(args: argparse.Namespace) -> int:
+    """Run `sgg data convert`."""
     fractions = {"test": args.test_fraction, "val": args.val_fraction}
     dividing, out = any(fractions.values()), output_path(args.out)
     to_folder = dividing or os.path.isdir(out) or args.out.endswith(("/", os.sep))  # noqa: PTH112
@@ -264,7 +283,7 @@ def _divided(
 def _own_splits(table: GraphTable, source: GraphSource, *, own_ids: bool) -> dict[str, GraphTable]:
     """Return the table, which may have been edited, divided into its source's splits.
 
-    With `own_ids`, an id that several splits have is again as each split has it.
+    Joining the splits renamed the ids that several of them have. `own_ids` undoes that.
     """
     if source.options.split or not source.splits:
         return {source.options.split or "train": table}
@@ -281,26 +300,30 @@ def _own_splits(table: GraphTable, source: GraphSource, *, own_ids: bool) -> dic
     return parts
 
 
-_JOBS = (
-    (check, "list every fault, with its file and record", add_check_arguments),
-    (stats, "count the classes, and score a frequency table", add_stats_arguments),
-    (convert, "write it in another format; rename, trim or split it", add_convert_arguments),
+_SUBCOMMANDS = (
+    (check, "list every fault, with its file and record", _add_check_arguments),
+    (stats, "count the classes, and score a frequency baseline", _add_stats_arguments),
+    (
+        convert,
+        "write the data in another format; rename or drop classes; split it",
+        _add_convert_arguments,
+    ),
 )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    jobs = parser.add_subparsers(metavar="JOB", required=True)
-    for job, summary, add_options in _JOBS:
-        command = jobs.add_parser(
-            job.__name__, help=summary, description=f"{summary.capitalize()}."
+    subcommands = parser.add_subparsers(metavar="SUBCOMMAND", required=True)
+    for subcommand, summary, add_options in _SUBCOMMANDS:
+        command = subcommands.add_parser(
+            subcommand.__name__, help=summary, description=f"{summary.capitalize()}."
         )
         command.add_argument(
             "data", metavar="DATA", help="a path in any known format, or a catalog name"
         )
         add_options(command)
         add_reading_arguments(command)
-        command.set_defaults(job=job)
+        command.set_defaults(subcommand=subcommand)
 
 
 def run(args: argparse.Namespace) -> int:
-    return args.job(args)
+    return args.subcommand(args)

@@ -47,8 +47,19 @@ def draw_sample_photo(folder: Path) -> Path:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", type=output_path, default=Path("output/demo"), metavar="DIR")
-    parser.add_argument("--scenes", type=int, default=1000, help="how many to train on")
+    parser.add_argument(
+        "--out",
+        type=output_path,
+        default=Path("output/demo"),
+        metavar="DIR",
+        help="the output folder (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--scenes",
+        type=int,
+        default=1000,
+        help="the number of training scenes (default: %(default)s)",
+    )
     parser.add_argument(
         "--vague", action="store_true", help="often label a precise predicate as a common one"
     )

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "what",
         type=str.lower,
         choices=("vg150", *_HUB_MODELS),
-        help="Visual Genome, into $SGG_DATA_DIR/vg; or what a model needs, into the hub's cache",
+        help="Visual Genome (into $SGG_DATA_DIR/vg), or a model's weights (into the hub's cache)",
     )
     parser.add_argument(
         "--from",
@@ -31,10 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         default=[],
         metavar="PATH",
-        help="take these files, or those in these folders, and download nothing",
+        help="use these local files or folders, and download nothing",
     )
-    parser.add_argument("--verify", action="store_true", help="also SigLIP, for predict --verify")
-    parser.add_argument("--mirror", metavar="URL", help="an address that serves vg150's files")
+    parser.add_argument(
+        "--verify", action="store_true", help="also download SigLIP, for `sgg predict --verify`"
+    )
+    parser.add_argument("--mirror", metavar="URL", help="download vg150's files from this address")
     parser.add_argument(
         "--no-photos", action="store_true", help="leave out vg150's 14 GB of images"
     )
@@ -58,12 +60,12 @@ def _vg150(args: argparse.Namespace) -> int:
         raise ConfigError("--verify is for open-vocab and starter. Leave it out.")
     remotes = fetching.ANNOTATIONS + (() if args.no_photos else fetching.PHOTOS)
     for path in args.copies:
-        if not any(fetching.copy_at_hand(remote, [path]) for remote in remotes):
+        if not any(fetching.find_copy(remote, [path]) for remote in remotes):
             listed = ", ".join(remote.name for remote in remotes)
             raise ConfigError(f"{path}: is none of {listed}, and holds none. Check its name.")
     folder, outcomes = vg_folder(), []
     for remote in remotes:
-        copy = fetching.copy_at_hand(remote, args.copies)
+        copy = fetching.find_copy(remote, args.copies)
         if args.copies and not copy:
             if not (folder / (remote.unpacks_to or remote.name)).exists():
                 logger.warning("%s is still missing from %s", remote.name, folder)

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--hold-out",
         default="0.2",
         metavar="SHARE",
-        help="the share to test on, if DATA has no test split (default: 0.2)",
+        help="the share of the images to test on, if DATA has no test split (default: 0.2)",
     )
     objects = parser.add_mutually_exclusive_group()
     objects.add_argument(
@@ -37,8 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--detections", metavar="GRAPHS", help="train no detector, and use this file's objects"
     )
     parser.add_argument("--attributes", action="store_true", help="learn the objects' attributes")
-    parser.add_argument("--epochs", type=int, help="how many to train in each stage")
-    parser.add_argument("--device", default="auto", help="default: a GPU if there is one")
+    parser.add_argument(
+        "--epochs", type=int, help="the epochs of each stage (default: chosen from the data's size)"
+    )
+    parser.add_argument(
+        "--device", default="auto", help="cpu, cuda, cuda:1 or mps (default: CUDA if there is one)"
+    )
     add_set_argument(parser, "override a config key")
 
 

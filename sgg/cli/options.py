@@ -17,43 +17,48 @@ from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
+IMAGES_HELP = "the folder of the images"
+ENCODING_HELP = "the encoding of text files, such as cp1252 (default: UTF-8)"
+DECIMAL_HELP = "the decimal mark of a CSV file (. or ,), if a number such as 1,234 is ambiguous"
+
 
 def add_reading_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+    """Add the options that `open_data` reads, and return their group."""
     group = parser.add_argument_group("reading")
     add = group.add_argument
-    add("--split", choices=SPLITS, help="one split of a DATA that holds several")
-    add("--images", metavar="DIR", help="the folder of the images")
-    add("--encoding", default=UTF8, help="of text files, such as cp1252 (default: UTF-8)")
+    add("--split", choices=SPLITS, help="the split to read, if the data has several")
+    add("--images", metavar="DIR", help=IMAGES_HELP)
+    add("--encoding", default=UTF8, help=ENCODING_HELP)
     add(
         "--decimal",
         choices=(".", ","),
         metavar="MARK",
-        help=". or , where a CSV's 1,234 may mean either",
+        help=DECIMAL_HELP,
     )
     add(
         "--val-images",
         type=int,
         default=VG_VAL_IMAGES,
         metavar="N",
-        help="how many images of VG150 files are for validation (default: %(default)s)",
+        help="the number of validation images in VG150 files (default: %(default)s)",
     )
     add(
         "--assume-size",
         type=positive,
         nargs=2,
         metavar=("W", "H"),
-        help="read Open Images, or boxes in a frame, as if all images had this size",
+        help="the size to assume for all images, with Open Images files or --box-frame",
     )
     add(
         "--box-frame",
         type=positive,
         metavar="N",
-        help="a vision-language model's boxes run from 0 to N on both axes, often 1000",
+        help="a vision-language model's box coordinates run from 0 to N (often 1000)",
     )
     add(
         "--ids-from",
         metavar="FILE",
-        help="the annotations whose ids COCO's results or SGBench's predictions use",
+        help="the annotation file that defines the ids in COCO results or SGBench predictions",
     )
     add(
         "--test-size",
@@ -61,12 +66,12 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> argparse._Argument
         nargs=2,
         default=TEST_SIZE,
         metavar=("MIN", "MAX"),
-        help="how custom_prediction.json's images were resized (default: 600 1000; none: 0 0)",
+        help="the resizing behind custom_prediction.json (default: 600 1000; 0 0 is none)",
     )
     add(
         "--vocabulary",
         metavar="FILE",
-        help="all of the data's labels and predicates, or the word vg150 (default: its own)",
+        help="a file of all labels and predicates, or vg150 (default: the data's own)",
     )
     return group
 
@@ -145,6 +150,7 @@ def read_renames(args: argparse.Namespace) -> dict[str, str]:
 
 
 def output_path(text: str) -> Path:
+    """Return the path of an output argument. It is an argparse `type`."""
     if text in ("", "-"):
         raise OutputError(
             f"An output is named {text!r}, which is no file or folder, and does not mean standard "
@@ -154,6 +160,7 @@ def output_path(text: str) -> Path:
 
 
 def positive(text: str) -> int:
+    """Return a positive whole number. It is an argparse `type`."""
     if not (text.isdecimal() and 0 < int(text) <= MAX_SIDE):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {MAX_SIDE:,}")
     return int(text)

@@ -41,7 +41,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--table", choices=["scores", *score_tables.DETAILS, "videos"], help="print only this table"
     )
     details.add_argument(
-        "--report", type=output_path, metavar="FILE.html", help="also write one self-contained page"
+        "--report",
+        type=output_path,
+        metavar="FILE.html",
+        help="also write a self-contained HTML report",
     )
 
 

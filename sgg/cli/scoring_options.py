@@ -29,13 +29,14 @@ DATA_HELP = "the ground truth: a file in any known format, or a catalog name"
 def add_scoring_arguments(
     parser: argparse.ArgumentParser, formats: Sequence[str], *, tracking: bool = False
 ) -> None:
+    """Add the options that `open_scorer` reads, and those that choose among `formats`."""
     add = parser.add_argument_group("what is measured").add_argument
     add(
         "--protocol",
         required=True,
         type=str.lower,
         choices=[*map(str, Protocol), DETECTION, *[TRACKING] * tracking],
-        help=f"what the model was given; {DETECTION} scores objects alone"
+        help=f"the evaluation protocol; {DETECTION} scores objects alone"
         + f", and {TRACKING} a video's tracks and events" * tracking,
     )
     add(
@@ -52,7 +53,7 @@ def add_scoring_arguments(
         nargs="+",
         default=[DEFAULT_KS],
         metavar="K",
-        help="how many triplets count (default: 20 50 100)",
+        help="the K of R@K and mR@K (default: 20 50 100)",
     )
     add("--iou", type=float, default=0.5, metavar="T", help="minimum IoU of a match (default: 0.5)")
     add(
@@ -60,13 +61,18 @@ def add_scoring_arguments(
         metavar="DATA",
         help="the training set, which gives the seen triplets and the predicates' frequency",
     )
-    add("--zero-shot", type=Path, metavar="FILE", help="a fixed list of zero-shot triplets instead")
+    add(
+        "--zero-shot",
+        type=Path,
+        metavar="FILE",
+        help="a list of zero-shot triplets, in place of --train",
+    )
     add(
         "--rename",
         action="append",
         default=[],
         metavar="OLD=NEW",
-        help="DATA's name for a predicted class; or a JSON file of {old: new}. Repeatable",
+        help="rename a predicted class to DATA's name; or a JSON file of {old: new}. Repeatable",
     )
     add(
         "--unknown-names",
@@ -79,13 +85,15 @@ def add_scoring_arguments(
         add("--labels", nargs="+", metavar="NAME", help=f"in {TRACKING}, score only these labels")
 
     add_reading_arguments(parser).add_argument(
-        "--pred-encoding", metavar="ENCODING", help="of the predictions (default: --encoding)"
+        "--pred-encoding",
+        metavar="ENCODING",
+        help="the predictions' encoding (default: --encoding)",
     )
 
     output = parser.add_argument_group("output")
     style = output.add_mutually_exclusive_group()
-    style.add_argument("--json", action="store_true", help="print one JSON object of fractions")
-    style.add_argument("--format", choices=formats, default="text", help="of the printed tables")
+    style.add_argument("--json", action="store_true", help="print JSON, with metrics from 0 to 1")
+    style.add_argument("--format", choices=formats, default="text", help="the format of the tables")
     output.add_argument(
         "--metrics",
         nargs="+",
@@ -138,7 +146,7 @@ def open_scorer(args: argparse.Namespace, *predictions: GraphSource) -> Scorer:
 
 
 def print_notes(args: argparse.Namespace, notes: Iterable[str]) -> None:
-    """Print the notes on some scores below a text table, or log them beside any other format."""
+    """Print the notes on the scores below a text table, or log them beside any other format."""
     lines = [f"Ground truth: {args.data}{f', split {args.split}' if args.split else ''}.", *notes]
     if args.format == "text" and not args.json:
         print("", *lines, sep="\n")

@@ -1,4 +1,4 @@
-"""`sgg table`: train and test what an experiment lacks, and write its tables."""
+"""`sgg table`: run an experiment's unfinished trials, and write its tables."""
 
 import argparse
 import logging
@@ -22,7 +22,12 @@ _PROGRESS = (__name__, "sgg.experiments", "sgg.engine.logger")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("experiment", metavar="EXPERIMENT.yaml", help="a file, or a shipped experiment's name")
-    add("--out", type=output_path, metavar="DIR", help="default: output/ and the experiment's name")
+    add(
+        "--out",
+        type=output_path,
+        metavar="DIR",
+        help="the output folder (default: output/EXPERIMENT)",
+    )
     add("--data", metavar="DATA", help="data to use instead of the experiment's")
     add("--detector", metavar="MODEL", help="a trained detector to use instead of the experiment's")
     add_set_argument(parser, "override a config key in all rows")

@@ -18,7 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--model", help="open-vocab, starter, a checkpoint, a run folder or a hub id"
     )
     parser.add_argument(
-        "--out", type=output_path, metavar="DIR", help="with --model: the only folder written to"
+        "--out",
+        type=output_path,
+        metavar="DIR",
+        help="the folder for the results; required with --model",
     )
 
 

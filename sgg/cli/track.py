@@ -1,4 +1,4 @@
-"""`sgg track`: link anyone's detections into tracks."""
+"""`sgg track`: link any model's detections into tracks."""
 
 import argparse
 import logging
@@ -26,18 +26,34 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", metavar="GRAPHS", help="the detections of each frame, in any known format")
-    add("--out", type=output_path, required=True, metavar="TRACKED", help="for the tracked graphs")
-    add("--video", type=Path, help="the video or folder of frames that they were found in")
+    add("--out", type=output_path, required=True, metavar="TRACKED", help="the output graph file")
+    add("--video", type=Path, help="the video or folder of frames that the detections are from")
     add(
         "--min-object-score",
         type=float,
         metavar="X",
-        help="the score that starts a track (default: it follows from the file's scores)",
+        help="the minimum score that starts a track (default: chosen from the file's scores)",
     )
-    add_video_arguments(parser, "the rate of frames that have no time")
-    add("--device", default="auto", metavar="D", help="of the embedder (default: CUDA, or cpu)")
-    add("--draw", type=output_path, metavar="FILE.mp4", help="an annotated video, or their folder")
-    add("--draw-top", type=positive, default=LISTED, metavar="K", help="triplets per frame")
+    add_video_arguments(parser, "the frame rate, for frames that have no time")
+    add(
+        "--device",
+        default="auto",
+        metavar="D",
+        help="the embedder's device (default: CUDA if there is one)",
+    )
+    add(
+        "--draw",
+        type=output_path,
+        metavar="FILE.mp4",
+        help="write an annotated video; a folder for several",
+    )
+    add(
+        "--draw-top",
+        type=positive,
+        default=LISTED,
+        metavar="K",
+        help="triplets drawn on each frame",
+    )
     add_reading_arguments(parser)
 
 

@@ -1,4 +1,4 @@
-"""`sgg train`: train a relation model, a detector or an embedder, or resume a run."""
+"""`sgg train`: train the model of any task, or resume a run."""
 
 import argparse
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def print_reports(reports: Iterable[Report]) -> None:
-    """Print the reports that have a text, which only the first process's do."""
+    """Print the reports' texts. Only the first process has any."""
     failure = None
     for report in reports:
         try:

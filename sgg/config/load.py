@@ -114,7 +114,7 @@ def find_config(name: str | Path, folder: str = "") -> Path:
 def read_config_file(name: str | Path, _children: Sequence[Path] = ()) -> Settings:
     """Return the checked settings of a YAML file, or of the shipped config of that name.
 
-    A file's `_BASE_` names another, beside it or shipped, whose settings it starts from.
+    A file inherits the settings of its `_BASE_`, which is a file beside it or a shipped config.
 
     Raises:
         ConfigError: if the file is missing or malformed, or has a bad key or value.

@@ -17,7 +17,8 @@ METHOD, METHOD_OPTIONS = f"{HEAD}.DEBIAS.METHOD", f"{HEAD}.DEBIAS.OPTIONS"
 EFFECT = f"{HEAD}.CAUSAL.EFFECT_TYPE"
 SMALLEST_DETECTOR_SIZE = 32
 RESNET_DEPTHS = (10, 18, 34, 50, 101, 152)  # not imported from the backbone, which loads torch
-# Any key may lie below these nodes. Each belongs to the part that another key names.
+# Any key may lie below these nodes. Each holds the options of the head, method or detector that
+# the other key names.
 OPEN_NODES = {
     OPTIONS: PREDICTOR,
     METHOD_OPTIONS: METHOD,
@@ -73,7 +74,8 @@ CHOICES: dict[str, tuple[str | None, ...]] = {
     "SOLVER.SCHEDULE.TYPE": ("WarmupMultiStepLR", "WarmupReduceLROnPlateau", "WarmupCosineLR"),
 }
 
-# The first row with a pattern that fits a key bounds it. Other numbers may not be negative.
+# A key takes the bounds of the first row that has a matching pattern.
+# Other numbers may not be negative.
 _BOUNDS: list[tuple[float, float, str]] = [
     (-math.inf, math.inf, "*.PIXEL_MEAN *.STRADDLE_THRESH *_AT *_PER_IMG *_TOPN"),
     (0, 0.5, "INPUT.HUE"),
@@ -101,7 +103,7 @@ _LENGTHS = {"INPUT.PIXEL_MEAN": 3, "INPUT.PIXEL_STD": 3, "MODEL.ROI_HEADS.BBOX_R
 
 
 def convert(key: str, given: Any) -> Any:
-    """Return `given` as the type of `key`, or raise a ValueError that says what the key takes."""
+    """Return `given` as the type of `key`, or raise a ValueError that says what is allowed."""
     default = DEFAULTS[key]
     # Most of a checkpoint's values are defaults. Unlike ==, repr tells 1 from True.
     if repr(given) == repr(default):

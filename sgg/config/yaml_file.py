@@ -37,7 +37,7 @@ def read_yaml(path: Path, *, as_yacs: bool = False) -> dict[Any, Any]:
 
     Args:
         path: the file.
-        as_yacs: take an empty file, and the last of a repeated key, each with a warning.
+        as_yacs: accept an empty file and repeated keys with a warning, as yacs accepts them.
 
     Raises:
         ConfigError: the file is malformed or too large, or holds no mapping.
@@ -72,7 +72,7 @@ def read_yaml(path: Path, *, as_yacs: bool = False) -> dict[Any, Any]:
 
 
 def _measure(node: yaml.Node, sizes: dict[yaml.Node, int], path: Path) -> int:
-    """Return the least bytes that a node takes with its aliases written out, or refuse it."""
+    """Return a lower bound on the size of a node with its aliases expanded. Raise if too large."""
     if node not in sizes:
         if isinstance(node, yaml.ScalarNode):
             size = len(node.value)

@@ -28,7 +28,7 @@ from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-_SLACK = 0.5  # pixels by which a box may pass the photo's edge, for rounding
+_TOLERANCE = 0.5  # pixels by which a box may pass the photo's edge, for rounding
 _MAX_GIVEN_BOXES = 500  # the limit of `sgg predict --boxes`, whose package this one may not import
 
 
@@ -38,7 +38,7 @@ def box_faults(table: GraphTable, file: str) -> Iterator[Fault]:
     finite = np.isfinite(boxes).all(axis=1)
     inverted = (boxes[:, 2:] < boxes[:, :2]).any(axis=1)
     empty = is_empty(np.clip(boxes, 0, sizes - 1))
-    outside = ((boxes < -_SLACK) | (boxes > sizes + _SLACK)).any(axis=1)
+    outside = ((boxes < -_TOLERANCE) | (boxes > sizes + _TOLERANCE)).any(axis=1)
     unreported = np.ones(len(boxes), bool)
     for kind, found, cause in (
         ("non-finite-box", ~finite, "is not finite. Give four numbers."),
@@ -59,8 +59,8 @@ def convention_faults(table: GraphTable, file: str) -> Iterator[Fault]:
     if not len(boxes):
         return
 
-    def misfits(corners: NDArray[np.float32]) -> float:
-        inside = ((corners >= -_SLACK) & (corners <= sizes + _SLACK)).all(axis=1)
+    def invalid_share(corners: NDArray[np.float32]) -> float:
+        inside = ((corners >= -_TOLERANCE) & (corners <= sizes + _TOLERANCE)).all(axis=1)
         return 1 - (inside & (corners[:, 2:] >= corners[:, :2]).all(axis=1)).mean()
 
     start, side = boxes[:, :2], boxes[:, 2:]
@@ -72,10 +72,13 @@ def convention_faults(table: GraphTable, file: str) -> Iterator[Fault]:
             "x1, x2, y1, y2": boxes[:, [0, 2, 1, 3]],
             "y1, y2, x1, x2": boxes[:, [2, 0, 3, 1]],
         }
-    likeliest = min(readings, key=lambda name: misfits(readings[name]))
+    likeliest = min(readings, key=lambda name: invalid_share(readings[name]))
     if (abs(boxes) <= 1.01).all():
         kind, likeliest = "boxes-in-fractions", "fractions of the photo's size"
-    elif misfits(boxes) >= 0.1 and misfits(readings[likeliest]) <= misfits(boxes) / 4:
+    elif (
+        invalid_share(boxes) >= 0.1
+        and invalid_share(readings[likeliest]) <= invalid_share(boxes) / 4
+    ):
         kind = "box-convention"
     else:
         return
@@ -141,7 +144,7 @@ def _records(
         yield at, f"image {image_id}, {noun} {row}"
 
 
-KINDS = {"labels": "label", "predicates": "predicate"}
+_NOUNS = {"labels": "label", "predicates": "predicate"}
 _MERGE_HINT = "Merge them with `sgg data convert --rename`"
 _TYPO_LENGTHS = range(5, 40)  # shorter words are one letter apart by chance
 
@@ -166,7 +169,7 @@ def near_identical(counts: Mapping[str, int], noun: str, file: str) -> Iterator[
 
 def warn_of_spellings(table: GraphTable, name: str) -> None:
     """Warn of names that differ only in case, accents or spacing, as each is a class."""
-    for column, noun in KINDS.items():
+    for column, noun in _NOUNS.items():
         groups = _spellings(table.name_counts(column)).values()
         if found := [" and ".join(map(repr, group)) for group in groups if group[1:]]:
             listed = list_some(found, separator="; ")
@@ -200,7 +203,7 @@ def unseen_in_training(
     train: GraphTable, table: GraphTable, file: str, split: str
 ) -> Iterator[Fault]:
     """Yield a fault for each label and predicate of a split that training lacks."""
-    for column, noun in KINDS.items():
+    for column, noun in _NOUNS.items():
         seen, counts = train.name_counts(column), table.name_counts(column)
         listed = table.vocabulary.names_of(column)
         positions, first_rows = np.unique(table.column(column), return_index=True)
@@ -374,7 +377,7 @@ def full_check(
         if len(tables.get("train", ())):
             found += unseen_in_training(tables["train"], table, file, split)
         tables[split] = table
-    for column, noun in KINDS.items():
+    for column, noun in _NOUNS.items():
         counts = sum((table.name_counts(column) for table in tables.values()), Counter[str]())
         found += near_identical(counts, noun, str(first.path))
     found = list(dict.fromkeys(found))  # a file of several splits is read for each of them

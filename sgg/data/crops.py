@@ -25,13 +25,13 @@ logger = logging.getLogger(__name__)
 
 _MARKET_NAME = re.compile(r"(-1|\d+)_c(\d+)[s_.]")  # 0002_c1s1_000451_03.jpg: person 2, camera 1
 _JUNK, _DISTRACTOR = "-1", "0000"
-_PARTS = {
+_SPLIT_FOLDERS = {
     "train": ("bounding_box_train", "train"),
     "val": ("val",),
     "query": ("query",),
     "gallery": ("bounding_box_test", "gallery", "test"),
 }
-_PART_NAMES = {name for names in _PARTS.values() for name in names}
+_SPLIT_FOLDER_NAMES = {name for names in _SPLIT_FOLDERS.values() for name in names}
 
 
 class Crop(NamedTuple):
@@ -40,7 +40,7 @@ class Crop(NamedTuple):
     id: str  # the same wherever the data lies
     file: str
     box: tuple[float, ...] | None  # None is the whole file
-    name: str  # of its identity; "" is none
+    name: str  # the name of its identity, or "" for none
     camera: float  # two crops have the same camera if these differ by less than 1
     is_query: bool = True
     in_gallery: bool = True
@@ -98,34 +98,34 @@ class Crops:
         return [getattr(self, each.name) for each in fields(self)]
 
 
-def part_folder(folder: Path, part: str) -> Path | None:
+def split_folder(folder: Path, split: str) -> Path | None:
     """Return the subfolder of the train, val, query or gallery crops, if there is one."""
-    return next(filter(Path.is_dir, (folder / name for name in _PARTS[part])), None)
+    return next(filter(Path.is_dir, (folder / name for name in _SPLIT_FOLDERS[split])), None)
 
 
-def is_divided(source: Path) -> bool:
+def has_split_folders(source: Path) -> bool:
     """Return whether a source has its own subfolders for training and testing."""
-    return any(part_folder(source, part) for part in _PARTS)
+    return any(split_folder(source, split) for split in _SPLIT_FOLDERS)
 
 
 def read_crop_folder(folder: Path, split: str) -> Crops:
-    """Return the crops of a folder or, if it `is_divided`, those of the split train, val or test.
+    """Return the crops of the split train, val or test, or all if the folder has no splits.
 
     Raises:
         DataError: if it lacks that split, or holds no image.
     """
     # A crop whose name tells no camera gets one of its own.
     crops_below = partial(_crops_below, training=split == "train", new_cameras=count(-1, -1))
-    if not is_divided(folder):
+    if not has_split_folders(folder):
         return Crops.of(crops_below(folder))
-    part = "gallery" if split == "test" else split
-    if not (own := part_folder(folder, part)):
+    wanted = "gallery" if split == "test" else split
+    if not (own := split_folder(folder, wanted)):
         raise DataError(
-            f"{folder}: has no {' or '.join(_PARTS[part])} folder for its {split} split. Add one, "
-            "or name the folder of the crops itself."
+            f"{folder}: has no {' or '.join(_SPLIT_FOLDERS[wanted])} folder for its {split} split. "
+            "Add one, or name the folder of the crops itself."
         )
     gallery = crops_below(own)
-    if split != "test" or not (queries := part_folder(folder, "query")):
+    if split != "test" or not (queries := split_folder(folder, "query")):
         return Crops.of(gallery)
     asked = [crop._replace(in_gallery=False) for crop in crops_below(queries)]
     return Crops.of([*asked, *(crop._replace(is_query=False) for crop in gallery)])
@@ -143,7 +143,7 @@ def _crops_below(folder: Path, training: bool, new_cameras: Iterator[int]) -> It
         raise DataError(f"{folder}: holds no images. Name a folder of crops, or a graph file.")
     for crop_id, file in found.photos.items():
         *parents, base = crop_id.split("/")
-        if len(parents) > 1 and parents[1] in _PART_NAMES:
+        if len(parents) > 1 and parents[1] in _SPLIT_FOLDER_NAMES:
             raise DataError(f"{folder}: holds a whole data set. Name {folder / parents[0]}.")
         market = _MARKET_NAME.match(base)
         person = market[1] if market else ""

@@ -40,9 +40,9 @@ def identity_batches(
     A group is passed over if its identity is in the batch already, unless there are too few others.
 
     Args:
-        identities: of each crop, numbered from 0 with no gap.
+        identities: each crop's identity, numbered from 0 with no gap.
         groups, size: P and K.
-        seed: with the step, it decides a batch.
+        seed: seeds the order of every epoch.
     """
     counts = np.bincount(identities)
     cuts = np.maximum((counts + size // 2) // size, 1)

@@ -17,7 +17,7 @@ from sgg.structures.graph import Integers, SceneGraph
 from sgg.structures.packed import Mask
 from sgg.structures.vocabulary import Vocabulary
 
-_FOLD_AT = 2**22  # rows that wait to be counted
+_MAX_PENDING = 2**22  # rows that wait to be counted
 
 
 class TripletCounts:
@@ -26,8 +26,8 @@ class TripletCounts:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.shape = (vocabulary.num_classes, vocabulary.num_classes, vocabulary.num_predicates)
         self._cells, self._counts = np.zeros((2, 0), np.int64)
-        self._waiting: list[Integers] = []
-        self._waiting_rows = 0
+        self._pending: list[Integers] = []
+        self._pending_rows = 0
 
     def add_image(
         self, labels: Integers, pairs: Integers, predicates: Integers, background: Mask
@@ -35,23 +35,23 @@ class TripletCounts:
         """Count an image's relations, and the (N, N) pairs that stand for having none."""
         _, classes, slots = self.shape
         cells = (labels[:, None] * classes + labels) * slots
-        self._waiting += [cells[pairs[:, 0], pairs[:, 1]] + predicates, cells[background]]
-        self._waiting_rows += len(pairs) + len(self._waiting[-1])
-        if self._waiting_rows > max(_FOLD_AT, len(self._cells)):
-            self._fold()
+        self._pending += [cells[pairs[:, 0], pairs[:, 1]] + predicates, cells[background]]
+        self._pending_rows += len(pairs) + len(self._pending[-1])
+        if self._pending_rows > max(_MAX_PENDING, len(self._cells)):
+            self._count_pending()
 
     def nonzero(self) -> tuple[Integers, Integers]:
         """Return the (3, n) ids that were counted, in ascending order, and their (n,) counts."""
-        self._fold()
+        self._count_pending()
         return np.stack(np.unravel_index(self._cells, self.shape)), self._counts
 
-    def _fold(self) -> None:
+    def _count_pending(self) -> None:
         new, counts = np.unique(
-            np.concatenate([self._cells[:0], *self._waiting]), return_counts=True
+            np.concatenate([self._cells[:0], *self._pending]), return_counts=True
         )
         self._cells, cell = np.unique(np.r_[self._cells, new], return_inverse=True)
         self._counts = np.bincount(cell, np.r_[self._counts, counts]).astype(np.int64)
-        self._waiting, self._waiting_rows = [], 0
+        self._pending, self._pending_rows = [], 0
 
 
 def count_triplets(counts: TripletCounts, table: GraphTable, vocabulary: Vocabulary) -> None:
@@ -70,7 +70,7 @@ def unrelated_pairs(graph: SceneGraph) -> Mask:
 
 
 def predicate_counts(table: GraphTable, vocabulary: Vocabulary) -> NDArray[np.float64]:
-    """Return (K,) the ordered pairs that each predicate joins, by id.
+    """Return (K,) the number of ordered pairs with each predicate, by id.
 
     Training samples one of a pair's relations, so a pair that has three gives each a third.
     """
@@ -81,7 +81,7 @@ def predicate_counts(table: GraphTable, vocabulary: Vocabulary) -> NDArray[np.fl
 
 
 def label_counts(table: GraphTable, vocabulary: Vocabulary) -> NDArray[np.int64]:
-    """Return (2, labels): each label's objects, and the relations that it is an end of."""
+    """Return (2, labels): each label's uses as an object, and as a relation's subject or object."""
     ids = _ids(table.vocabulary.objects, vocabulary.object_ids)
     columns = (table.column("labels"), table.triplet_positions()[:, ::2].ravel())
     return np.stack([np.bincount(ids[c], minlength=vocabulary.num_classes)[1:] for c in columns])

@@ -1,10 +1,10 @@
 """Synthetic scenes of coloured shapes: a small data set that needs no download.
 
-A scene is five or six couples of shapes, well apart from one another. In each, a small shape is
+A scene is five or six pairs of shapes, well apart from one another. In each, a small shape is
 related to a large one. Some predicates show in the boxes; others share their boxes and differ
 only in the pixels. None tells left from right, so flipping is safe.
 
-In vague scenes, as in Visual Genome, a precise predicate is often written down as a common one.
+In vague scenes, as in Visual Genome, a precise predicate is often annotated as a common one.
 """
 
 import math
@@ -62,8 +62,8 @@ class Shape:
 
 
 SIZE = (192, 160)
-_APART = 14  # the minimum gap between couples
-_NEAR = 7  # the gap within a couple that does not touch
+_APART = 14  # the minimum gap between pairs
+_NEAR = 7  # the gap within a pair that does not touch
 
 # Each predicate's share of the relations, and the shape that is most often its subject.
 _PREDICATES = {
@@ -78,17 +78,17 @@ _PREDICATES = {
     "glued to": (0.025, "triangle"),  # the boxes of "next to", with a blob where they meet
 }
 # What a vague scene says in place of a precise predicate, and how often.
-_STAND_INS = {"tied to": "near", "glued to": "next to", "behind": "near", "inside": "on"}
+_VAGUE_NAMES = {"tied to": "near", "glued to": "next to", "behind": "near", "inside": "on"}
 _VAGUE_SHARE = 0.6
 VOCABULARY = Vocabulary(tuple(sorted(OUTLINES)), tuple(sorted(_PREDICATES)))
 
 
-class _Couple(NamedTuple):
+class _Pair(NamedTuple):
     small: Shape
     predicate: str
     large: Shape
 
-    def moved(self, x: int, y: int) -> "_Couple":
+    def moved(self, x: int, y: int) -> "_Pair":
         return self._replace(small=self.small.moved(x, y), large=self.large.moved(x, y))
 
     @property
@@ -106,7 +106,7 @@ def write_scenes(
         folder: where the annotations and the photos go.
         train: the number of training images, from which validation images are taken too.
         test: the number of test images.
-        seed: decides every scene.
+        seed: seeds every scene.
         vague: whether precise predicates are often annotated as common ones.
 
     Raises:
@@ -123,18 +123,18 @@ def write_scenes(
 
 def draw_scene(path: Path, random: Generator, *, vague: bool = False) -> SceneGraph:
     """Save a scene's picture as `path`, and return its graph."""
-    couples = _arrange([_couple(random) for _ in range(random.integers(5, 7))], random)
-    picture = _paint(couples, random)
+    pairs = _arrange([_pair(random) for _ in range(random.integers(5, 7))], random)
+    picture = _paint(pairs, random)
     with atomic_path(path) as partial:
         picture.save(partial, "JPEG", quality=95, subsampling=0)
 
     # Shuffled, so that an object's position in the list gives nothing away.
-    shapes = [shape for couple in couples for shape in (couple.small, couple.large)]
+    shapes = [shape for pair in pairs for shape in (pair.small, pair.large)]
     order = random.permutation(len(shapes))
-    predicates = [couple.predicate for couple in couples]
+    predicates = [pair.predicate for pair in pairs]
     if vague:
         predicates = [
-            _STAND_INS.get(name, name) if random.random() < _VAGUE_SHARE else name
+            _VAGUE_NAMES.get(name, name) if random.random() < _VAGUE_SHARE else name
             for name in predicates
         ]
     return SceneGraph(
@@ -149,7 +149,7 @@ def draw_scene(path: Path, random: Generator, *, vague: bool = False) -> SceneGr
     )
 
 
-def _couple(random: Generator) -> _Couple:
+def _pair(random: Generator) -> _Pair:
     predicate = str(random.choice([*_PREDICATES], p=[share for share, _ in _PREDICATES.values()]))
     kinds = [str(kind) for kind in random.choice([*OUTLINES], 2)]
     if random.random() < 0.5:
@@ -168,35 +168,35 @@ def _couple(random: Generator) -> _Couple:
     }.get(predicate, (large + gap if side > 0 else -small - gap, centred))
     x, y = random.integers(-1, 2, 2) + np.array([x, y])
     colours = random.choice(len(COLOURS), 2, replace=False)
-    return _Couple(
+    return _Pair(
         Shape(kinds[0], COLOURS[colours[0]], int(x), int(y), small),
         predicate,
         Shape(kinds[1], COLOURS[colours[1]], 0, 0, large),
     )
 
 
-def _arrange(couples: list[_Couple], random: Generator) -> list[_Couple]:
+def _arrange(pairs: list[_Pair], random: Generator) -> list[_Pair]:
     while True:
-        placed: list[_Couple] = []
-        for couple in couples:
-            box = couple.box
+        placed: list[_Pair] = []
+        for pair in pairs:
+            box = pair.box
             shifts = random.integers(2 - box[:2], np.array(SIZE) - 2 - box[2:], (50, 2))
             for other in (each.box for each in placed):
                 gaps = np.maximum(box[:2] + shifts - other[2:], other[:2] - box[2:] - shifts)
                 shifts = shifts[gaps.max(1) > _APART]
             if not len(shifts):
                 break
-            placed.append(couple.moved(*shifts[0].tolist()))
+            placed.append(pair.moved(*shifts[0].tolist()))
         else:
             return placed
 
 
-def _paint(couples: Sequence[_Couple], random: Generator) -> Image.Image:
+def _paint(pairs: Sequence[_Pair], random: Generator) -> Image.Image:
     """Return a picture of the shapes, over the ropes and under the blobs that join some."""
     paper = tuple(random.integers(205, 250, 3).tolist())
     canvas = Image.new("RGB", (SIZE[0] * _SUPERSAMPLING, SIZE[1] * _SUPERSAMPLING), paper)
     pen = ImageDraw.Draw(canvas)
-    for small, predicate, large in couples:
+    for small, predicate, large in pairs:
         if predicate == "tied to":
             pen.line([small.point(0.5, 0.5), large.point(0.5, 0.5)], _INK, 3 * _SUPERSAMPLING)
         for shape in (small, large) if predicate == "behind" else (large, small):

@@ -30,7 +30,7 @@ def read_track_crops(source: GraphSource, size: Size, window: float) -> Crops:
 
     Args:
         source: the graphs of frames. A frame that names no photo is taken from its video.
-        size: of the crops that are cut from a video, and kept in the cache folder.
+        size: the width and height at which crops from a video are kept in the cache folder.
         window: frames less than this many seconds apart count as one camera; with 0, none do.
 
     Raises:
@@ -84,7 +84,7 @@ def _crop_file(folder: Path, graph: SceneGraph, row: int) -> Path:
 
 
 def _cut_from_videos(graphs: list[SceneGraph], source: GraphSource, size: Size) -> dict[str, Path]:
-    """Return the folder of each video's crops. Training takes them in random order."""
+    """Cut each video's crops to files, which allow random access, and return their folders."""
     frames_of: dict[str, dict[int, SceneGraph]] = defaultdict(dict)
     for graph in (graph for graph in graphs if not graph.image and len(graph.boxes)):
         if graph.video is None or graph.frame is None:

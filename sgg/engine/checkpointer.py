@@ -48,7 +48,7 @@ class Progress:
 class Checkpointer:
     """Saves and restores the weights, the optimizer, the schedule and the progress of a run.
 
-    Every process calls every method. Each writes its part of the sharded modules to a new folder,
+    Every process calls every method. Each writes its shard of the sharded modules to a new folder,
     and the checkpoint that names those files is written last, so a kill never mixes two saves.
     """
 
@@ -60,7 +60,7 @@ class Checkpointer:
     keep: int  # how many numbered checkpoints; 0 keeps all
     progress: Progress = field(default_factory=Progress)
     saved_step: int = 0
-    _finished_step: int | None = None  # at which the folder needs no new final checkpoint
+    _finished_step: int | None = None  # the step of the final checkpoint, if one was resumed
 
     def resume(self, checkpoint: Checkpoint) -> None:
         """Restore all but the replicated weights, which the task has loaded."""
@@ -80,7 +80,7 @@ class Checkpointer:
         logger.info("Resuming from %s, after step %d.", checkpoint.path, self.progress.step)
 
     def note_good_step(self) -> None:
-        """Record a finite step. Old checkpoints are deleted only after one from the newest."""
+        """Record a finite step. Old checkpoints are deleted once the newest has given one."""
         self.progress.bad_in_a_row = 0
         self.progress.proven = self.progress.step - 1
         if self.progress.proven == self.saved_step:
@@ -102,7 +102,7 @@ class Checkpointer:
             self._prune()
 
     def roll_back(self) -> Path | None:
-        """Set aside the checkpoints after the last proven one, and return that one."""
+        """Rename the checkpoints after the last that gave a finite loss, and return that one."""
         if not self.world.is_main:
             return None
         for path in numbered_checkpoints(self.folder):
@@ -215,7 +215,7 @@ def mark_newest(path: Path) -> None:
     logger.info("Saved %s.", path)
 
 
-def keep_originals(folder: Path) -> None:
+def back_up_original_files(folder: Path) -> None:
     """Copy the two files of the original's run that resuming it will replace."""
     for path in (folder / "config.yml", folder / FINAL):
         copy = path.with_suffix(f".original{path.suffix}")

@@ -31,13 +31,13 @@ log_file_only.propagate = False
 METRICS = "metrics.jsonl"
 PLOT = "training.png"
 _FIRST_LINE_SECONDS = 3.0
-_LINE_SECONDS = 20.0  # a line waits for the step in hand, so the gaps are somewhat longer
+_LINE_SECONDS = 20.0  # a line waits for the current step, so the gaps are somewhat longer
 _RECENT_STEPS = 50
 _BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}<%s, {rate_fmt}{postfix}]"
 
 
 class Heartbeat:
-    """The timer of the progress lines, which keep a log without a bar from falling silent."""
+    """A timer for the periodic progress lines that a log gets in place of a progress bar."""
 
     def __init__(self, activity: str = "Testing") -> None:
         self.activity = activity  # what the evaluation loop is called in the log
@@ -50,7 +50,7 @@ class Heartbeat:
     def postpone(self) -> None:
         self._due = time.monotonic() + _LINE_SECONDS
 
-    def say(self, line: str, bar: tqdm) -> None:
+    def log(self, line: str, bar: tqdm) -> None:
         (logger if bar.disable else log_file_only).info("%s", line)
         self.postpone()
 
@@ -70,7 +70,7 @@ def counting_images(
             # The first batch also starts the workers.
             then, before = marks[1 if len(marks) > 2 else 0]
             left = _duration((now - then) / (done - before) * (total - done))
-            heartbeat.say(f"{heartbeat.activity}: {done}/{total} images, about {left} left.", bar)
+            heartbeat.log(f"{heartbeat.activity}: {done}/{total} images, about {left} left.", bar)
 
     options = {"leave": False, "unit": "image", "disable": not shown or None}
     with tqdm(desc=heartbeat.activity, total=total, **options) as bar:
@@ -81,7 +81,7 @@ def counting_images(
 class TimeLeft:
     """An estimate of the seconds until step `last`, from recent steps and validations.
 
-    Up to step `filled` the detector cache is filling, and steps say nothing of those to come.
+    Up to step `filled` the detector cache is filling, and steps are slower than later ones.
     """
 
     last: int
@@ -130,10 +130,10 @@ class TrainLogger:
     """Shows and records the steps and validations of a run.
 
     Args:
-        folder: The run folder, or None to write nothing, as in every process but the first.
-        done: The steps that earlier runs took.
-        left: The estimate of the time left.
-        period: The steps between two records.
+        folder: the run folder, or None to write nothing, as in every process but the first.
+        done: the steps that earlier runs took.
+        left: the estimate of the time left.
+        period: the steps between two records.
     """
 
     def __init__(self, folder: Path | None, done: int, left: TimeLeft, period: int) -> None:
@@ -195,7 +195,7 @@ class TrainLogger:
         is_due = self._left.is_filling if logged else self.heartbeat.is_due
         if is_due and self._folder is not None:
             line = f"Training: step {step}/{self._last}{loss}, {self._outlook(left)}."
-            self.heartbeat.say(line, self._bar)
+            self.heartbeat.log(line, self._bar)
 
     def _update_bar(self, loss: str, left: float) -> None:
         shown = tqdm.format_interval(left) if self._left.is_known else "?"

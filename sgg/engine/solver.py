@@ -29,9 +29,9 @@ def build_optimizer(
     """Return SGD or AdamW over the trainable parameters.
 
     Args:
-        model: The model.
-        solver: The `SOLVER` settings.
-        lr_factor: Gives the multiple of the learning rate that a named parameter is trained with.
+        model: the model.
+        solver: the `SOLVER` settings.
+        lr_factor: gives the multiple of the learning rate that a named parameter is trained with.
     """
     # As in the original, "bias" anywhere in a name counts, which includes the frequency table.
     trained = [
@@ -70,7 +70,7 @@ class Schedule:
     """Warm-up, followed by step, cosine or reduce-on-plateau decay.
 
     Args:
-        solver: The `SOLVER` settings.
+        solver: the `SOLVER` settings.
         lag: 1, or 0 to run a step ahead, as the original does when it trains a detector.
     """
 

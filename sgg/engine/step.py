@@ -30,7 +30,7 @@ class StepResult:
 
     @property
     def non_finite(self) -> list[str]:
-        """What made this step be skipped; empty if it was taken."""
+        """The names of what was not finite. If there are any, the step was skipped."""
         names = [name for name, value in self.losses.items() if not math.isfinite(value)]
         return names or ([] if math.isfinite(self.gradient_norm) else [_GRADIENT])
 
@@ -42,11 +42,11 @@ class TrainStep:
     after a skipped step, and those outside sharded modules are averaged over the processes.
 
     Args:
-        model: Returns named losses for a batch. Their sum is minimised.
-        optimizer: A parameter group's `lr_factor`, if it has one, multiplies its learning rate.
-        precision: The device, and the type for autocast.
-        world: The processes.
-        clip: The largest gradient norm; 0 is no limit.
+        model: returns named losses for a batch. Their sum is minimised.
+        optimizer: a parameter group's `lr_factor`, if it has one, multiplies its learning rate.
+        precision: the device, and the type for autocast.
+        world: the processes.
+        clip: the largest gradient norm; 0 is no limit.
     """
 
     def __init__(
@@ -72,11 +72,13 @@ class TrainStep:
             for owner, _, name in [key.rpartition(".")]
         ]
 
-    def __call__(self, parts: Sequence[Any], lr: float, *, stop: bool = False) -> StepResult:
-        """Take one step on the accumulated `parts`, unless a loss or gradient is not finite."""
+    def __call__(
+        self, micro_batches: Sequence[Any], lr: float, *, stop: bool = False
+    ) -> StepResult:
+        """Take one step on the summed gradients, unless a loss or a gradient is not finite."""
         live = [(m, name, m.get_buffer(name)) for m, name, _ in self._buffers if m.training]
         before = [buffer.clone() for _, _, buffer in live]
-        losses = self._backward(parts)
+        losses = self._backward(micro_batches)
         norm = self._unscale_gradients()
         *values, norm_value, stops = self._average([*losses.values(), norm, norm.new_tensor(stop)])
         result = StepResult(dict(zip(losses, values, strict=True)), norm_value, stops > 0)
@@ -100,17 +102,17 @@ class TrainStep:
         can_shrink = self.scaler.is_enabled() and self.scaler.get_scale() >= 1
         return can_shrink and result.non_finite == [_GRADIENT]
 
-    def _backward(self, parts: Sequence[Any]) -> dict[str, Tensor]:
+    def _backward(self, micro_batches: Sequence[Any]) -> dict[str, Tensor]:
         means: dict[str, Tensor] = {}
-        for number, part in enumerate(parts, start=1):
-            accumulates = self._world.size > 1 and number < len(parts)
+        for number, batch in enumerate(micro_batches, start=1):
+            accumulates = self._world.size > 1 and number < len(micro_batches)
             with self._parallel.no_sync() if accumulates else nullcontext():  # type: ignore[operator]
                 with self._precision.autocast():
-                    losses = self._parallel(part)
-                total = torch.stack(list(losses.values())).sum() / len(parts)
+                    losses = self._parallel(batch)
+                total = torch.stack(list(losses.values())).sum() / len(micro_batches)
                 self.scaler.scale(total).backward()
             for name, loss in losses.items():
-                means[name] = means.get(name, 0) + loss.detach() / len(parts)
+                means[name] = means.get(name, 0) + loss.detach() / len(micro_batches)
         return means
 
     def _unscale_gradients(self) -> Tensor:
@@ -129,7 +131,7 @@ class TrainStep:
         )
         squared = self._world.sum_(own.to(self._precision.device).square())
         if not squared.isfinite():
-            # Every process's scaler must see one shard's overflow, or their scales would part.
+            # Every process's scaler must see one shard's overflow, or their scales would differ.
             for gradient in replicated + sharded:
                 gradient.mul_(math.nan)
         self.scaler.unscale_(self.optimizer)

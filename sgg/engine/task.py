@@ -23,7 +23,7 @@ class StepInput(NamedTuple, Generic[BatchT]):
     """The input of one training step."""
 
     image_ids: list[str]  # named in the warning if the step is skipped
-    parts: list[BatchT]  # this process's share, one part for each accumulation step
+    micro_batches: list[BatchT]  # this process's share: a micro-batch for each accumulation step
 
 
 class Report(NamedTuple):
@@ -40,8 +40,8 @@ class Task(ABC, Generic[BatchT]):
     Layers that are split among the processes derive from `ShardedModule`.
 
     Args:
-        config: The settings. The constructor refuses bad ones, before any folder is written.
-        test: Whether `test` follows training.
+        config: the settings. The constructor refuses bad ones, before any folder is written.
+        test: whether `test` follows training.
     """
 
     best_metric: str  # a score from 0 up, which picks the best checkpoint and drives the schedule
@@ -116,7 +116,7 @@ class Task(ABC, Generic[BatchT]):
         """Return the same metrics in every process, or None in all if one saw `should_stop()`.
 
         Raises:
-            CheckpointError: If the model's output is not finite, which counts as divergence.
+            CheckpointError: if the model's output is not finite, which counts as divergence.
         """
 
     def test(self) -> list[Report]:
@@ -124,7 +124,7 @@ class Task(ABC, Generic[BatchT]):
         return []
 
     def test_checkpoint(self, checkpoint: Checkpoint) -> list[Report]:
-        """Do as `test` with the model of one of this task's checkpoints, for `sgg test`."""
+        """Load one of this task's checkpoints and test it, for `sgg test`."""
         raise CheckpointError(
             f"{checkpoint.path}: was trained for the task {self.config.TASK}. When TASK is "
             f"{self.config.TASK}, only `sgg train` tests. Run that command again."

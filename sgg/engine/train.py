@@ -17,8 +17,8 @@ from sgg.config.load import Config
 from sgg.config.roles import INIT_WEIGHTS
 from sgg.engine.checkpointer import (
     BEST,
+    back_up_original_files,
     claim_checkpoints,
-    keep_originals,
     mark_newest,
     newest_checkpoint,
 )
@@ -68,7 +68,7 @@ def train(task: Task[Any]) -> list[Report]:
             raise OutputError(f"{folder}: is not the same on all machines. Use a shared folder.")
         model, template = _prepare(task, resumed)
         if world.is_main:
-            _take_over(folder, resumed)
+            _claim_outputs(folder, resumed)
         _describe(task, template)
         world.barrier()  # every process has chosen its checkpoint before the folder changes
         if any(tensor.requires_grad for tensor in model.parameters()):
@@ -86,7 +86,8 @@ def _check_batch_size(task: Task[Any]) -> None:
     if task.loss_spans_batch and solver.ACCUMULATION_STEPS > 1:
         raise ConfigError(
             f"SOLVER.ACCUMULATION_STEPS is {solver.ACCUMULATION_STEPS}, but this task's loss "
-            "compares the samples of a batch, so parts of one would give another loss. Set it to 1."
+            "compares the samples of a batch, so micro-batches would give another loss. "
+            "Set it to 1."
         )
     if solver.IMS_PER_BATCH % (processes * solver.ACCUMULATION_STEPS):
         raise ConfigError(
@@ -118,14 +119,14 @@ def _prepare(task: Task[Any], resumed: Checkpoint | None) -> tuple[nn.Module, Ch
     return model, template
 
 
-def _take_over(folder: Path, resumed: Checkpoint | None) -> None:
-    """Refuse now what the guard would refuse after training, and claim a resumed run's files."""
+def _claim_outputs(folder: Path, resumed: Checkpoint | None) -> None:
+    """Check before training that the outputs may be written, and claim a resumed run's files."""
     for name in (FINAL, BEST, POINTER, METRICS, PLOT):
         require_writable(folder / name)
     if resumed is None:
         return
     if resumed.is_original:
-        keep_originals(folder)
+        back_up_original_files(folder)
     claim_checkpoints(folder)
     claim_records(folder, resumed.settings)
 

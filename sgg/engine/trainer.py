@@ -26,8 +26,8 @@ from sgg.structures.errors import CheckpointError, PhotoError, ResourceError, St
 
 logger = logging.getLogger(__name__)
 
-_MAX_BAD_STEPS = 10
-_MAX_BAD_LAST_STEPS = 3
+_MAX_SKIPPED_STEPS = 10
+_MAX_SKIPPED_LAST_STEPS = 3
 
 
 class Trainer:
@@ -59,7 +59,7 @@ class Trainer:
         done, val_steps = self._progress.step, task.val_images / solver.IMS_PER_BATCH
         left = TimeLeft(solver.MAX_ITER, task.cache_filling_steps, solver.VAL_PERIOD, val_steps)
         self._log = TrainLogger(folder if world.is_main else None, done, left, solver.LOG_PERIOD)
-        # Otherwise all that is left is the test, on the same images.
+        # A finished run would only validate on the images that it is about to test on.
         is_useful = done < solver.MAX_ITER or not task.validates_on_test_set
         self._validates = task.val_images > 0 and is_useful
 
@@ -67,8 +67,8 @@ class Trainer:
         """Train, and save the final checkpoint.
 
         Raises:
-            Stopped: On SIGTERM or Ctrl-C, after saving.
-            TrainingError: If training diverges, or validation lacks the task's `best_metric`.
+            Stopped: on SIGTERM or Ctrl-C, after saving.
+            TrainingError: if training diverges, or validation lacks the task's `best_metric`.
         """
         progress = self._progress
         if self._validates and self.task.validates_on_test_set:
@@ -83,7 +83,7 @@ class Trainer:
             with self._deferring_signals():
                 with friendly_oom(self.task.memory_hint):
                     self._train()
-                if progress.bad_in_a_row >= _MAX_BAD_LAST_STEPS:
+                if progress.bad_in_a_row >= _MAX_SKIPPED_LAST_STEPS:
                     raise self._diverged(f"the last {progress.bad_in_a_row} steps were skipped.")
                 self.checkpointer.save_final()
                 if any(self._world.gather(self._signal)):
@@ -98,19 +98,19 @@ class Trainer:
             while progress.step < self._solver.MAX_ITER and not self.schedule.is_exhausted:
                 started = time.monotonic()
                 with self._saving_on_failure():
-                    image_ids, parts = next(inputs)
+                    image_ids, micro_batches = next(inputs)
                 waited, lr = time.monotonic() - started, self.schedule.lr(progress.step + 1)
-                result = self._step(image_ids, parts, lr)
+                result = self._step(image_ids, micro_batches, lr)
                 self._log.step(progress.step, result, lr, waited, progress.skipped)
                 self._between_steps(stop=result.stop)
         if self.schedule.is_exhausted:
             logger.info("Stopping at step %d: validation no longer improves.", progress.step)
 
-    def _step(self, image_ids: list[str], parts: list[Any], lr: float) -> StepResult:
+    def _step(self, image_ids: list[str], micro_batches: list[Any], lr: float) -> StepResult:
         progress = self._progress
         torch.manual_seed(derive_seed(self.task.config.SEED, progress.step + 1, self._world.rank))
         self.train_step.model.train()
-        result = self.train_step(parts, lr, stop=bool(self._signal))
+        result = self.train_step(micro_batches, lr, stop=bool(self._signal))
         progress.step += 1
         if not result.non_finite:
             self.checkpointer.note_good_step()
@@ -120,9 +120,9 @@ class Trainer:
         if not self.train_step.is_scaler_overflow(result):
             progress.bad_in_a_row += 1
         cause = f"{', '.join(result.non_finite)} not finite on images {', '.join(image_ids)}"
-        if progress.bad_in_a_row >= _MAX_BAD_STEPS:
+        if progress.bad_in_a_row >= _MAX_SKIPPED_STEPS:
             raise self._diverged(
-                f"{_MAX_BAD_STEPS} steps in a row were skipped. Step {progress.step}: {cause}."
+                f"{_MAX_SKIPPED_STEPS} steps in a row were skipped. Step {progress.step}: {cause}."
             )
         logger.warning("Skipped step %d: %s.", progress.step, cause)
         return result
@@ -177,7 +177,7 @@ class Trainer:
         try:
             yield
         except (PhotoError, ResourceError, TrainingError):
-            if self._world.size == 1:  # otherwise the others are elsewhere, and cannot join in
+            if self._world.size == 1:  # saving is collective, and the others have not failed
                 self.checkpointer.save_numbered()
             raise
 

@@ -47,7 +47,7 @@ _RULE_KEYS = select_keys("data", "TEST.RELATION.IOU_THRESHOLD", "TEST.ZERO_SHOT_
 _COMMON_KEYS = _RULE_KEYS | NOT_IN_TABLE_RUN | {"DTYPE"}  # never taken from a checkpoint
 _MAPS_GB = 2.0  # of the table's own detector cache
 # What the table itself sets in each trial, and where an experiment says it instead.
-_DECIDED = {
+_SET_BY_TABLE = {
     select_keys("SEED"): "List the seeds under `seeds`.",
     select_keys("OUTPUT_DIR"): "Give the folder with --out.",
     select_keys(f"{HEAD}.USE_GT_*", "*.RELATION_ON", "TASK"): "List the tasks under `protocols`.",
@@ -70,11 +70,11 @@ class Trial:
     debias: str
     protocol: Protocol
     testing: Settings  # these override the model's own
-    seed: int = 0  # of a given checkpoint, its place in the list
+    seed: int = 0  # for a given checkpoint, its position in the list
     needs_detector: bool = True
     training: Config | None = None
     checkpoint: Path | None = None
-    vocabulary: Vocabulary | None = None  # of `checkpoint`
+    vocabulary: Vocabulary | None = None  # the checkpoint's classes
 
     @property
     def trains_on_detector(self) -> bool:
@@ -91,13 +91,14 @@ class Trial:
 
 
 def row_name(head: str, debias: str) -> str:
+    """Return the name of a table's row."""
     return head if debias == NO_METHOD else f"{head} + {debias}"
 
 
-def own_settings(tree: Tree, where: str, *, of_row: bool) -> Settings:
+def _checked_settings(tree: Tree, where: str, *, of_row: bool) -> Settings:
     """Return the checked settings of an experiment or a row, refusing those it may not set."""
     settings = check_settings(dict(flatten(tree)), where)
-    for keys, hint in (_DECIDED | (_SAME_FOR_ALL if of_row else {})).items():
+    for keys, hint in (_SET_BY_TABLE | (_SAME_FOR_ALL if of_row else {})).items():
         for key in only(settings, keys):
             raise ConfigError(f"{where}: {key} cannot be set here. {hint}")
     return settings
@@ -110,7 +111,7 @@ class Plan:
         file: the experiment's file, which its relative paths start from.
         experiment: its content.
         out: the output folder.
-        overrides: the settings of the command line, which outrank every row's.
+        overrides: the settings of the command line, which override every row's.
 
     Attributes:
         base: the settings that all rows start from.
@@ -130,8 +131,8 @@ class Plan:
         named = experiment.config
         config = read_config_file(resolve_relative(file, named)) if named else {}
         config.pop("MODEL.DEVICE", None)  # that of the machine which wrote the config
-        shared = own_settings(experiment.settings, f"{file}: settings", of_row=False)
-        so_far = config | shared | own_settings(overrides, "The command line", of_row=False)
+        shared = _checked_settings(experiment.settings, f"{file}: settings", of_row=False)
+        so_far = config | shared | _checked_settings(overrides, "The command line", of_row=False)
         resolve_device(make_config(so_far).MODEL.DEVICE)
         for key in (METHOD, EFFECT):
             if key in overrides or so_far.get(key, "none") != "none":
@@ -171,7 +172,7 @@ class Plan:
 
     @property
     def starts_from_backbone(self) -> bool:
-        """Whether the rows' detector has layers that no file gives values to."""
+        """Whether the rows' detector is untrained: random, or with ImageNet weights only."""
         config = make_config(self.base)
         source = config.MODEL.PRETRAINED_DETECTOR_CKPT or config.MODEL.WEIGHT
         is_bare = not source or is_imagenet_source(source)
@@ -244,7 +245,7 @@ class Plan:
             taken = select_keys("*") if checkpoint.saved_settings() is None else _TEST_TIME_KEYS
             shared = only(self.base, taken) | only(DEFAULTS | self.base, _COMMON_KEYS)
             shared |= start.testing | only(self._overrides, taken)
-            testing = whole_settings(checkpoint, shared)
+            testing = checkpoint_test_settings(checkpoint, shared)
             validate_config(config := make_config(testing))
             if head_protocol(config) not in checkpoint.tasks:
                 raise ConfigError(f"{checkpoint.path}: was not trained for {start.protocol}.")
@@ -286,7 +287,7 @@ class Plan:
 def _row_settings(head: HeadEntry, debias: DebiasEntry, protocol: Protocol) -> Settings:
     own: Settings = {EFFECT: "none"}
     for tree in (head.settings, head.protocol_settings.get(protocol, {}), debias.settings):
-        own |= own_settings(tree, "settings", of_row=True)
+        own |= _checked_settings(tree, "settings", of_row=True)
     options = {OPTIONS: head.options, f"{HEAD}.DEBIAS.OPTIONS": debias.options}
     own |= check_settings(dict(flatten(options)), "options")
     method = _method_of(debias)
@@ -310,7 +311,7 @@ def _method_of(debias: DebiasEntry) -> str:
     return debias.method
 
 
-def whole_settings(checkpoint: Checkpoint, testing: Settings) -> Settings:
+def checkpoint_test_settings(checkpoint: Checkpoint, testing: Settings) -> Settings:
     """Return the settings that a checkpoint is tested with."""
     stored = {} if checkpoint.saved_settings() is None else stored_settings(checkpoint)
     return without(stored, _METHOD_KEYS) | testing

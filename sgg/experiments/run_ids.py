@@ -22,7 +22,7 @@ from sgg.io.text import read_json
 from sgg.structures.errors import OutputError, SggError
 
 _DIGITS = 12
-# Files count by their content, so that they may move.
+# Data is identified by its content and not by these paths, so that it may move.
 _DATA_PATHS = select_keys(
     *(f"DATASETS.{k}" for k in ("TRAIN", "VAL", "TEST", "IMAGES", "VOCABULARY"))
 )
@@ -30,8 +30,9 @@ _MAY_NAME_FILES = select_keys("*.OPTIONS", "*.TEXT_MODEL")
 _CODE_FILE = "code.json"
 _MODEL_CODE = ("models", "debias", "ops", "structures", "config.build", "checkpoints", "compat")
 _TRAINING_CODE = ("data", "engine", "runtime", "tasks")
-_PARTS = ("sgg.models.heads.", "sgg.debias.")  # a run depends only on those that it uses
-_RELATION_CODE = (*_PARTS, "sgg.models.contexts.", "sgg.models.relation.")
+# A run depends only on the head and the method that it uses.
+_OPTIONAL_CODE = ("sgg.models.heads.", "sgg.debias.")
+_RELATION_CODE = (*_OPTIONAL_CODE, "sgg.models.contexts.", "sgg.models.relation.")
 
 
 def digest(value: object) -> str:
@@ -89,7 +90,9 @@ def record_code(folder: Path, settings: Settings) -> None:
     code = _code_digests()
     if settings["MODEL.RELATION_ON"]:
         used = {cls.__module__ for part in named_parts(settings).values() for cls in part.__mro__}
-        own = {name: code[name] for name in code if name in used or not name.startswith(_PARTS)}
+        own = {
+            name: code[name] for name in code if name in used or not name.startswith(_OPTIONAL_CODE)
+        }
     else:
         own = {name: code[name] for name in code if not name.startswith(_RELATION_CODE)}
     write_text(folder / _CODE_FILE, json.dumps(own, indent=1) + "\n")

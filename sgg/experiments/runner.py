@@ -32,7 +32,7 @@ from sgg.config.roles import LATE_NMS, select_keys, without
 from sgg.config.schema import EFFECT, HEAD, METHOD, PREDICTOR, Settings
 from sgg.engine.run_folder import lock_run_folder
 from sgg.experiments.data import Benchmark
-from sgg.experiments.grid import Plan, Trial, whole_settings
+from sgg.experiments.grid import Plan, Trial, checkpoint_test_settings
 from sgg.experiments.run_ids import (
     changed_code,
     content_digest,
@@ -59,7 +59,7 @@ _VALIDATION_KEYS = select_keys("TEST.*", "INPUT.*_TEST", "SOLVER.VAL_PERIOD", "S
 
 
 class FolderNames(NamedTuple):
-    """The parts of `runs/{run}-{run_digest}/tests/{test}`, before the detector's digest joins."""
+    """The parts of `runs/{run}-{run_digest}/tests/{test}`, without the detector's digest."""
 
     run: str
     run_digest: str
@@ -271,7 +271,7 @@ class Runner:
         """Run what is missing. A trial that fails is recorded, and the others still run."""
         dependent = [trial for trial in self._plan.trials if trial.trains_on_detector]
         if dependent and self._detector.folder:
-            with self._noting_failure("The detector", dependent), locked(self._detector.folder):
+            with self._recording_failure("The detector", dependent), locked(self._detector.folder):
                 self._detector.make()
         runs: dict[Path, list[Trial]] = {}
         for trial in self._plan.trials:
@@ -322,20 +322,20 @@ class Runner:
         first = trials[0]
         if first.training and not (run / FINAL).is_file() and not all(map(self._is_done, trials)):
             logger.info("%s Training %s.", progress, first.title)
-            with self._noting_failure(first.title, trials):
+            with self._recording_failure(first.title, trials):
                 detector = self._detector.settings if first.needs_detector else {}
                 _train(first.training.updated(detector, {"OUTPUT_DIR": str(run)}))
         for trial in trials:
             if trial not in self._failures and not self._is_done(trial):
                 logger.info("%s Testing %s.", progress, trial.title)
-                with self._noting_failure(trial.title, [trial]):
+                with self._recording_failure(trial.title, [trial]):
                     self._test(trial, trial.checkpoint or run / FINAL)
 
     def _test(self, trial: Trial, weights: Path) -> None:
         folder, checkpoint = self._test_folder(trial), open_checkpoint(weights)
         assert folder is not None
         outputs = {"OUTPUT_DIR": str(folder), "TEST.SAVE_PREDICTIONS": True}
-        config = make_config(whole_settings(checkpoint, trial.testing), outputs)
+        config = make_config(checkpoint_test_settings(checkpoint, trial.testing), outputs)
         task, test = RelationTask(config), self._benchmark.test
         with lock_run_folder(folder):  # the report is in the folder's log
             record_code(folder, config.settings)
@@ -349,7 +349,7 @@ class Runner:
         write_text(folder / _RECORD, msgspec.json.format(msgspec.json.encode(record).decode()))
 
     @contextmanager
-    def _noting_failure(self, what: str, trials: list[Trial]) -> Iterator[None]:
+    def _recording_failure(self, what: str, trials: list[Trial]) -> Iterator[None]:
         try:
             yield
         except Stopped:

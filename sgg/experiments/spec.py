@@ -27,6 +27,8 @@ class _Spec(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class ScenesSpec(_Spec):
+    """`data.scenes`: the synthetic scenes to generate."""
+
     train: Count = 1000
     test: Count = 200
     seed: Seed = 0
@@ -34,6 +36,8 @@ class ScenesSpec(_Spec):
 
 
 class Data(_Spec):
+    """`data`: the files of each split, or synthetic scenes."""
+
     train: Paths | None = None
     val: Paths | None = None
     test: Name | None = None
@@ -42,10 +46,14 @@ class Data(_Spec):
 
 
 class DetectorToTrain(_Spec):
+    """`detector`, when it is trained here with these settings."""
+
     train: Tree
 
 
 class HeadEntry(_Spec):
+    """An entry of `heads`: a head to train, or checkpoints to test."""
+
     name: Name | None = None
     head: Name | None = None
     checkpoints: dict[Protocol, Paths] = {}
@@ -60,6 +68,8 @@ class HeadEntry(_Spec):
 
 
 class DebiasEntry(_Spec):
+    """An entry of `debias`: a method or a causal effect, with its options."""
+
     name: Name | None = None
     method: Name | None = None
     options: Tree = {}
@@ -71,12 +81,16 @@ class DebiasEntry(_Spec):
 
 
 class Published(_Spec):
+    """`published`: results from papers, which the table shows beside its own."""
+
     source: Name
     metrics: list[Name]
     figures: dict[str, dict[Protocol, list[Annotated[float, Meta(ge=0, le=100)] | None]]]
 
 
 class Experiment(_Spec):
+    """The content of an experiment file."""
+
     heads: Annotated[list[Name | HeadEntry], Meta(min_length=1)]
     version: Annotated[int, Meta(ge=1, le=VERSION)] = VERSION
     plugins: list[Name] = []
@@ -154,6 +168,7 @@ def resolve_relative(file: Path, named: str) -> str:
 
 
 def as_list(paths: str | list[str] | None) -> list[str]:
+    """Return one path, several or none as a list."""
     return [paths] if isinstance(paths, str) else paths or []
 
 

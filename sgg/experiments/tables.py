@@ -26,7 +26,7 @@ _BOOTSTRAP = Bootstrap()
 _NOT_COMPARED = (
     NOT_IN_TABLE_RUN | INIT_WEIGHTS | select_keys("data", "SEED", "GLOVE_DIR", "*.DEBIAS.*")
 )
-_OF_A_DETECTOR = select_keys("INPUT.*", "*.BACKBONE.*", "*.RESNETS.*", "*.GROUP_NORM.*", "*.FPN.*")
+_DETECTOR_KEYS = select_keys("INPUT.*", "*.BACKBONE.*", "*.RESNETS.*", "*.GROUP_NORM.*", "*.FPN.*")
 _PLOT = "recall"
 _LATEX_HINT = r"% For \input. With \usepackage{graphicx}, wide tables shrink to the page."
 _NOTHING = FormattedCell("–", "")
@@ -150,7 +150,7 @@ def _changes(record: TrialRecord, reference: TrialRecord) -> Iterator[tuple[str,
     )
     ignored = _NOT_COMPARED
     if (record.profile.detector is None) != (reference.profile.detector is None):
-        ignored |= _OF_A_DETECTOR  # one of the two runs none
+        ignored |= _DETECTOR_KEYS  # one of the two runs none
     for key in sorted(without(own | usual, ignored)):
         if own.get(key) != usual.get(key):
             yield key.removeprefix(f"{HEAD}."), str(own.get(key, "")), str(usual.get(key, ""))
@@ -204,9 +204,13 @@ def write_tables(
 ) -> str:
     """Write every file, and return the main tables as text. `warnings` end the notes."""
     plan = aggregator.plan
-    parts = [TableBuilder(plan, aggregator, protocol, own) for protocol, own in rows.items()]
-    main = [table for part in parts for table in (part.scores(), part.differences()) if table.rows]
-    more = [table for part in parts for table in (part.settings(), part.predicates()) if table.rows]
+    builders = [TableBuilder(plan, aggregator, protocol, own) for protocol, own in rows.items()]
+    main = [
+        table for each in builders for table in (each.scores(), each.differences()) if table.rows
+    ]
+    more = [
+        table for each in builders for table in (each.settings(), each.predicates()) if table.rows
+    ]
     remarks = [*_remarks(aggregator, [*chain(*rows.values())]), *warnings]
 
     panels = {str(protocol): _points(own, aggregator.k) for protocol, own in rows.items()}
@@ -223,7 +227,7 @@ def write_tables(
     latex += map(render.as_latex, more)
     write_text(plan.out / "table.tex", "\n\n".join(latex) + "\n")
     for name, make in _CSV_FILES.items():
-        write_text(plan.out / f"{name}.csv", render.as_csv(*map(make, parts)) + "\n")
+        write_text(plan.out / f"{name}.csv", render.as_csv(*map(make, builders)) + "\n")
     return "\n\n".join([*map(render.as_text, main), "\n".join(remarks)])
 
 

@@ -1,4 +1,4 @@
-"""What the engine trains: one package a task."""
+"""The tasks that the engine trains, one package for each, and the entry points that run them."""
 
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ def run_training(config: Config, **options: Any) -> list[Report]:
 
     Args:
         config: the settings. Without a `TASK`, `MODEL.RELATION_ON` chooses.
-        options: for the task's constructor, such as `test=False`.
+        options: arguments of the task's constructor, such as `test=False`.
 
     Returns:
         The test's reports.

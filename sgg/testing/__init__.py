@@ -1,4 +1,9 @@
-"""Contract checks for parts of your own. Each raises an AssertionError that says what is wrong."""
+"""Contract checks for plug-ins, to call from your own tests.
+
+Each check takes the registered name of a head, debiasing method, detector, metric or format, so
+import or load the plug-in first. It runs on the CPU, and raises an `AssertionError` that says
+which rule is broken.
+"""
 
 from sgg.testing.debias import check_debias
 from sgg.testing.detectors import check_detector

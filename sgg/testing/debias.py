@@ -24,18 +24,26 @@ _SAMPLER = PairSampler(BalancedSampler(32, 0.5), 2, 0.5, overlapping_negatives=F
 
 
 def check_debias(name: str, options: Mapping[str, Any] | None = None) -> None:
-    """Check that a registered debiasing method keeps its contract.
+    """Check that a registered debiasing method keeps the contract of `Debias`.
+
+    The method runs on synthetic predicate counts, images and logits. The check covers:
+
+    - the shapes and ranges that `repeats`, `sample_pairs`, `loss` and `adjust` return, also for
+      an image with no pair and a predicate with no training example;
+    - finite losses and gradients under autocast;
+    - results that depend neither on torch's global generator nor on how pairs are chunked;
+    - tensors being buffers or parameters, so that they reach the GPU and the checkpoint.
 
     Args:
-        name: its registered name.
-        options: values for its `Options`.
+        name: the method's registered name.
+        options: values for the fields of its `Options`.
 
     Raises:
-        AssertionError: if it breaks the contract. The message says how.
+        AssertionError: if the method breaks the contract. The message says how.
         SggError: if the name or an option is wrong.
     """
     cls = DEBIAS_METHODS[name]
-    chosen = read_options(cls.Options, options or {}, key="options", part=name)
+    chosen = read_options(cls.Options, options or {}, key="options", owner=name)
 
     def build(seed: int = 0) -> Debias:
         torch.manual_seed(seed)
@@ -149,7 +157,7 @@ def _check_state(build: Callable[[int], Debias]) -> None:
 
 
 def _behaviour(method: Debias, torch_seed: int) -> list[Any]:
-    """Return what each hook answers. Only a loss may draw from torch, which each step reseeds."""
+    """Return each hook's output. Only `loss` may use torch's generator, which steps reseed."""
     torch.manual_seed(0)
     loss = method.train().loss(_logits(_PREDICATES), torch.arange(_PREDICATES))
     torch.manual_seed(torch_seed)

@@ -34,16 +34,24 @@ def check_detector(
     labels: Sequence[str] = (),
     settings: Mapping[str, Any] | None = None,
 ) -> None:
-    """Check that a registered detector keeps its contract, alone and under a small head.
+    """Check that a registered detector keeps the contract of `Detector`.
+
+    The detector runs on random images, alone and under a small relation head. The check covers:
+
+    - feature maps that match `strides` and `channels`, and do not change in training mode;
+    - well-formed objects inside the image in each protocol, with given boxes returned unchanged;
+    - results that depend neither on the rest of the batch nor on annotations that the protocol
+      hides, and that are the same after reloading the `state_dict`;
+    - finite losses and scores of the head under autocast.
 
     Args:
-        name: its registered name.
-        options: values for its `Options`.
-        labels: names to add to the classes of the model around it.
-        settings: config keys with their values.
+        name: the detector's registered name.
+        options: values for the fields of its `Options`.
+        labels: class names to add to the test model's vocabulary, such as those it detects.
+        settings: config overrides, by dotted key.
 
     Raises:
-        AssertionError: if it breaks the contract. The message says how.
+        AssertionError: if the detector breaks the contract. The message says how.
         SggError: if the name, an option or a setting is wrong.
     """
     chosen = {f"MODEL.DETECTOR.OPTIONS.{key}": value for key, value in (options or {}).items()}
@@ -91,8 +99,8 @@ def _check_maps(detector: Detector) -> None:
     before = {name: tensor.clone() for name, tensor in detector.state_dict().items()}
     _, in_training = detector.train().detect(batch, Protocol.PREDCLS)
     require(
-        _alike(maps, in_training) and _alike([*before.values()], [*detector.state_dict().values()]),
-        "A frozen detector must neither act otherwise nor change in training.",
+        _close(maps, in_training) and _close([*before.values()], [*detector.state_dict().values()]),
+        "A frozen detector must give the same maps in training, and must not change.",
     )
 
 
@@ -138,19 +146,19 @@ def _check_repeatable(detector: Detector, reloaded: Detector, protocol: Protocol
     batch = _batch(4)
     expected, truth = last_photo(detector, batch), batch.annotations[0]
     require(
-        _alike(last_photo(reloaded, batch), expected),
+        _close(last_photo(reloaded, batch), expected),
         "What a detector depends on must be in its options or its state_dict. It gave another "
         "result when it was built again and loaded.",
     )
     require(
-        _alike(last_photo(detector, _batch(2, 4)), expected),
+        _close(last_photo(detector, _batch(2, 4)), expected),
         "An image's result must not depend on the other images of its batch.",
     )
     hidden = replace(truth, labels=truth.labels % 3 + 1, relations=truth.relations[:0])
     hidden = hidden if protocol.gives_boxes else replace(hidden, boxes=truth.boxes / 2)
     require(
         protocol.gives_labels
-        or _alike(last_photo(detector, replace(batch, annotations=(hidden,))), expected),
+        or _close(last_photo(detector, replace(batch, annotations=(hidden,))), expected),
         f"In {protocol}, the result must not depend on annotations that are not given.",
     )
 
@@ -167,7 +175,7 @@ def _check_under_a_head(model: Model) -> None:
     )
 
 
-def _alike(first: list[Tensor], second: list[Tensor]) -> bool:
+def _close(first: list[Tensor], second: list[Tensor]) -> bool:
     return len(first) == len(second) and all(
         a.shape == b.shape and torch.allclose(a.float(), b.float(), rtol=1e-3, atol=1e-3)
         for a, b in zip(first, second, strict=True)

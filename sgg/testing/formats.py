@@ -1,4 +1,4 @@
-"""What every format promises."""
+"""The contract of a file format, checked on a sample file."""
 
 import tempfile
 from collections.abc import Iterable
@@ -17,14 +17,20 @@ _ROUNDING = 1.0  # pixels, for a format that stores whole numbers or shares
 
 
 def check_format(name: str, sample: str | Path) -> None:
-    """Check that a registered format keeps its contract.
+    """Check that a registered format keeps the contract of `Format`.
+
+    The check covers:
+
+    - recognising `sample`, and neither claiming nor failing on other kinds of file;
+    - reading the same graphs each time, directly and through the cache, with absolute image paths;
+    - for a format that writes, reading back what it wrote, with boxes within one pixel.
 
     Args:
-        name: its registered name.
+        name: the format's registered name.
         sample: a valid file in that format, with at least one graph.
 
     Raises:
-        AssertionError: if it breaks the contract. The message says how.
+        AssertionError: if the format breaks the contract. The message says how.
         SggError: if the name is unknown, or the sample cannot be read.
     """
     cls, source = FORMATS[name], read(sample)

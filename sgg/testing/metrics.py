@@ -1,4 +1,4 @@
-"""What every metric promises."""
+"""The contract of a metric, checked on synthetic graphs."""
 
 import json
 import pickle
@@ -27,13 +27,21 @@ _DIGITS = 12  # a plug-in may add up floats, whose sum depends on the order
 
 
 def check_metric(name: str) -> None:
-    """Check that a registered metric keeps the contract of `Metric`, on synthetic graphs.
+    """Check that a registered metric keeps the contract of `Metric`.
+
+    The metric scores synthetic graphs under each protocol and rule set that it applies to. The
+    check covers:
+
+    - a result that converts to JSON, with floats from 0 to 1, no NaN, and no float before the
+      first image;
+    - the same result however the images are split among `update` and `merge`, also after pickling;
+    - `compute` changing nothing, and `merge` not changing its argument.
 
     Args:
-        name: its registered name.
+        name: the metric's registered name.
 
     Raises:
-        AssertionError: if it breaks the contract. The message says how.
+        AssertionError: if the metric breaks the contract. The message says how.
         SggError: if the name is unknown.
     """
     cls, random = METRICS[name], np.random.default_rng(0)
@@ -72,7 +80,7 @@ def _check(name: str, setup: Setup, images: Sequence[Example]) -> None:
     merged.update(_matched(setup, images[1:3]))
     require(result(merged) == whole, f"{name} must give one result however the images are split.")
     require(result(merged) == whole, f"{name} must give the same result when it is asked twice.")
-    require(result(other) == before, f"{name} must leave as it is the metric that it merges.")
+    require(result(other) == before, f"{name} must not change the metric that it merges.")
 
 
 def _matched(setup: Setup, images: Sequence[Example]) -> Matches:
@@ -84,7 +92,7 @@ def _matched(setup: Setup, images: Sequence[Example]) -> Matches:
 
 
 def _image(image_id: str, random: np.random.Generator) -> Example:
-    """The prediction has the ground-truth objects, and guesses every predicate for every pair."""
+    """Return a random graph, and a prediction of its objects with every predicate for each pair."""
     count, predicates = int(random.integers(3, 8)), _VOCABULARY.predicates
     corners = random.uniform(0, 200, (count, 2))
     pairs = np.argwhere(~np.eye(count, dtype=bool))

@@ -40,7 +40,7 @@ def test_every_relation_counts_and_the_other_pairs_are_background(tmp_path):
 
 
 def test_counts_add_up_across_images(tmp_path, monkeypatch):
-    monkeypatch.setattr(statistics, "_FOLD_AT", 0)
+    monkeypatch.setattr(statistics, "_MAX_PENDING", 0)
     scenes = [([("a", BOX), (other, FAR)], [(0, "on", 1)]) for other in "bcbbcb"]
     expected = {(A, B, ON): 4, (B, A, 0): 4, (A, C, ON): 2, (C, A, 0): 2}
     assert counted(count_triplets, table_of(tmp_path, scenes)) == expected

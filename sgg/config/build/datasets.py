@@ -46,7 +46,7 @@ class Dataset:
     table: GraphTable
     as_original: bool  # whether it is in Visual Genome's files
     is_held_out: bool = False  # whether it is the share of a training set that is tested on
-    declared: Vocabulary | None = None  # by its files, before any predicate is left out
+    declared: Vocabulary | None = None  # the classes that its files declare, if they do
 
     def check(self, *, need_photos: bool) -> None:
         """Raise a `DataError` if the data cannot be trained or tested on."""
@@ -111,7 +111,7 @@ class Datasets:
         return counts
 
     def predicate_counts(self, vocabulary: Vocabulary) -> tuple[float, ...] | None:
-        """Return the training pairs of each of `vocabulary.predicates`; None for a detector."""
+        """Return the number of training pairs with each predicate, or None for a detector."""
         if not self._config.MODEL.RELATION_ON:
             return None
         counts = np.sum([predicate_counts(each.table, vocabulary) for each in self.train], axis=0)
@@ -127,7 +127,7 @@ class Datasets:
         if not self._config.MODEL.RELATION_ON:
             return None
         if listed := self._config.TEST.ZERO_SHOT_TRIPLETS or zero_shot_file(dataset.source):
-            # Its numbers are the data's. A model may order the names otherwise, or lack some.
+            # The list has the data's class ids. A model may order its names otherwise.
             left_out = self._section.WITHOUT_PREDICATES
             if dataset.declared and (dataset.as_original or left_out):
                 vocabulary = dataset.declared.union(vocabulary)
@@ -223,7 +223,7 @@ def _with_empty_boxes(graph: SceneGraph) -> SceneGraph:
 def require_known_names(
     dataset: Dataset, vocabulary: Vocabulary, *, owner: str, predicates: bool = True
 ) -> None:
-    """Raise a `DataError` if `dataset` uses a name that `vocabulary`, that of `owner`, lacks."""
+    """Raise a `DataError` if `dataset` uses a name outside `vocabulary`, which is `owner`'s."""
     declared = vocabulary.union(dataset.table.vocabulary)
     if (declared.objects, declared.predicates) == (vocabulary.objects, vocabulary.predicates):
         return

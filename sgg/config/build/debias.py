@@ -30,8 +30,8 @@ class _Choice:
         return DEBIAS_METHODS[self.name].acts_in_training
 
     def options(self, inherited: dict[str, Any] | None = None) -> Any:
-        cls, part = DEBIAS_METHODS[self.name].Options, f"the METHOD {self.name}"
-        return read_options(cls, self.given, key=METHOD_OPTIONS, part=part, inherited=inherited)
+        cls, owner = DEBIAS_METHODS[self.name].Options, f"the METHOD {self.name}"
+        return read_options(cls, self.given, key=METHOD_OPTIONS, owner=owner, inherited=inherited)
 
     def build(self, setup: DebiasSetup) -> Debias:
         return DEBIAS_METHODS[self.name](setup, self.options())
@@ -67,7 +67,7 @@ def build_debiasing(
     Args:
         config: the settings.
         head: the relation head.
-        counts: the training pairs of each of the vocabulary's predicates, if they are known.
+        counts: the number of training pairs with each predicate, if it is known.
         trained_with: the settings of the checkpoint to test, or None for a model to train.
     """
     asked, vocabulary = _asked(config), head.setup.vocabulary

@@ -45,7 +45,7 @@ def is_external(config: Config) -> bool:
 
 
 def head_protocol(config: Config) -> Protocol | None:
-    """Return the protocol as the head sees it. To a head, external detections are given boxes."""
+    """Return the protocol that the head runs in. It treats external detections as given boxes."""
     protocol = protocol_of(config)
     if protocol and _classifies_boxes(config):
         return Protocol.PREDCLS
@@ -64,14 +64,18 @@ def needs_detector(config: Config) -> bool:
         return _reads_appearance(config)
     if head_protocol(config) is not Protocol.PREDCLS or config.MODEL.ATTRIBUTE_ON:
         return True
-    return _reads_appearance(config) or not (protocol is Protocol.PREDCLS or _is_listed(config))
+    return _reads_appearance(config) or not (
+        protocol is Protocol.PREDCLS or _is_precomputed(config)
+    )
 
 
 def detector_options(config: Config) -> Any:
     """Return the detector's checked `Options`."""
     model, chosen = config.MODEL, config.MODEL.DETECTOR
     cls = DETECTORS[chosen.NAME]
-    options = read_options(cls.Options, chosen.OPTIONS, key=f"{DETECTOR}.OPTIONS", part=chosen.NAME)
+    options = read_options(
+        cls.Options, chosen.OPTIONS, key=f"{DETECTOR}.OPTIONS", owner=chosen.NAME
+    )
     if chosen.RELABEL and model.RELATION_ON and not _reads_appearance(config):
         raise ConfigError(
             f"{DETECTOR}.RELABEL is True, but {model.ROI_RELATION_HEAD.PREDICTOR} reads no "
@@ -129,10 +133,12 @@ def _setup(config: Config, vocabulary: Vocabulary) -> DetectorSetup:
         needs_maps=not is_external(config) or (model.RELATION_ON and _reads_appearance(config)),
         detects=_detects(config),
     )
-    if not _is_listed(config):
+    if not _is_precomputed(config):
         return setup
-    listed = PrecomputedDetections(setup, datasets.DETECTIONS, datasets.ENCODING, datasets.DECIMAL)
-    return replace(setup, precomputed=listed)
+    precomputed = PrecomputedDetections(
+        setup, datasets.DETECTIONS, datasets.ENCODING, datasets.DECIMAL
+    )
+    return replace(setup, precomputed=precomputed)
 
 
 def _renames(config: Config, vocabulary: Vocabulary) -> dict[str, str]:
@@ -155,7 +161,7 @@ def _detects(config: Config) -> bool:
     return protocol_of(config) in (None, Protocol.SGDET)
 
 
-def _is_listed(config: Config) -> bool:
+def _is_precomputed(config: Config) -> bool:
     return bool(config.DATASETS.DETECTIONS) and _detects(config)
 
 

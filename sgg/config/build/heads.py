@@ -49,7 +49,7 @@ _OPTION_KEYS = {
         "separate_layout": "CAUSAL.SEPARATE_SPATIAL",
     },
 }
-_NEEDED_BRANCHES = {
+_REQUIRED_BRANCHES = {
     "IMPPredictor": ["PREDICT_USE_VISION"],
     "PENetPredictor": ["PREDICT_USE_VISION"],
     _CAUSAL: ["PREDICT_USE_VISION", "PREDICT_USE_BIAS"],
@@ -104,7 +104,7 @@ def head_options(config: Config) -> Any:
                 )
     inherited = _inherited_options(config.MODEL)
     options = read_options(
-        options_type, head.OPTIONS, key=OPTIONS, part=head.PREDICTOR, inherited=inherited
+        options_type, head.OPTIONS, key=OPTIONS, owner=head.PREDICTOR, inherited=inherited
     )
     if is_causal and options.as_original is not None and options.context != "vctree":
         raise ConfigError(
@@ -119,15 +119,15 @@ def unread_head_keys(config: Config) -> frozenset[str]:
     replaced = {name.lower() for name in head.OPTIONS}
     own = {k for name, k in _OPTION_KEYS.get(head.PREDICTOR, {}).items() if name not in replaced}
     # Any head accepts the effect none, and a branch that it cannot do without.
-    own.update(["CAUSAL.EFFECT_TYPE"], _NEEDED_BRANCHES.get(head.PREDICTOR, ()))
+    own.update(["CAUSAL.EFFECT_TYPE"], _REQUIRED_BRANCHES.get(head.PREDICTOR, ()))
     every = {key for keys in _OPTION_KEYS.values() for key in keys.values()}
     return frozenset(f"{HEAD}.{key}" for key in every - own)
 
 
 def _inherited_options(model: Section) -> dict[str, Any]:
-    """Return the options that the original's heads take from the keys that they have there."""
+    """Return the options that the original's heads take from the original's config keys."""
     head, attributes = model.ROI_RELATION_HEAD, model.ROI_ATTRIBUTE_HEAD
-    for key in _NEEDED_BRANCHES.get(head.PREDICTOR, ()):
+    for key in _REQUIRED_BRANCHES.get(head.PREDICTOR, ()):
         if not head[key]:
             raise ConfigError(
                 f"{HEAD}.{key} is False, but {head.PREDICTOR} needs that branch. "

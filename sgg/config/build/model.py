@@ -31,7 +31,7 @@ def validate_config(config: Config) -> None:
     """Check the settings of the head, the debiasing method and the detector, reading no data.
 
     Raises:
-        ConfigError: if a part is unknown, or its options or the other settings do not suit it.
+        ConfigError: if one of them is unknown, or does not accept its options or other settings.
     """
     if config.TASK:
         raise ConfigError(
@@ -60,8 +60,8 @@ def build_model(
     Args:
         config: the settings.
         vocabulary: the model's classes.
-        on_meta: whether the large parts hold no values until a checkpoint's tensors are assigned.
-        predicate_counts: the training pairs of each predicate, which debiasing methods need.
+        on_meta: build the large modules on the meta device, for a checkpoint to fill.
+        predicate_counts: the number of training pairs with each predicate, for debiasing.
         trained_with: the settings of the checkpoint to test, or None for a model to train.
 
     Raises:
@@ -105,7 +105,7 @@ def head_predicts_attributes(config: Config) -> bool:
     return HEADS[config.MODEL.ROI_RELATION_HEAD.PREDICTOR].predicts_attributes
 
 
-def needs_detectors_attributes(config: Config) -> bool:
+def needs_detector_attributes(config: Config) -> bool:
     """Return whether attributes must come from the detector."""
     are_given = protocol_of(config) is Protocol.PREDCLS
     return config.MODEL.ATTRIBUTE_ON and not are_given and not head_predicts_attributes(config)
@@ -124,7 +124,7 @@ def _check_attributes(config: Config, detector: Detector) -> None:
         raise ConfigError(
             "With MODEL.ATTRIBUTE_ON, MODEL.ROI_BOX_HEAD.MLP_HEAD_DIM is halved. Make it even."
         )
-    if not detector.predicts_attributes and needs_detectors_attributes(config):
+    if not detector.predicts_attributes and needs_detector_attributes(config):
         raise ConfigError(
             f"MODEL.ATTRIBUTE_ON is True, but the detector {detector.setup.name} predicts no "
             f"attributes, so the head must: set {HEAD}.PREDICTOR MotifPredictor and, for SGDet, "

@@ -14,16 +14,16 @@ def read_options(
     node: Mapping[str, Any],
     *,
     key: str,
-    part: str,
+    owner: str,
     inherited: Mapping[str, Any] | None = None,
 ) -> Any:
     """Return an instance of the dataclass `options_type`.
 
     Args:
-        options_type: the `Options` of a part.
+        options_type: the `Options` of a head, a debiasing method or a detector.
         node: the values that the user gave, by names in any case.
         key: the dotted key of `node`, for messages.
-        part: the name of the part, for messages.
+        owner: the name of that head, method or detector, for messages.
         inherited: values that `node` overrides.
 
     Raises:
@@ -33,7 +33,7 @@ def read_options(
     given = {name.lower(): value for name, value in node.items()}
     for name in given.keys() - set(known):
         raise ConfigError(
-            f"{key}.{name} is not an option of {part}.{suggest(name, known)} "
+            f"{key}.{name} is not an option of {owner}.{suggest(name, known)} "
             f"It has {', '.join(known) or 'none'}."
         )
     for name, hint in get_type_hints(options_type).items():
@@ -46,4 +46,4 @@ def read_options(
     try:
         return msgspec.convert({**(inherited or {}), **given}, options_type)
     except msgspec.ValidationError as error:
-        raise ConfigError(f"{key} does not suit {part}: {error}.") from error
+        raise ConfigError(f"{key} does not suit {owner}: {error}.") from error

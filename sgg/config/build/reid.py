@@ -16,6 +16,7 @@ REID = "reid"  # the task's name
 
 
 def crop_size(config: Config) -> Size:
+    """Return the width and the height that crops are resized to."""
     return config.REID.CROP_WIDTH, config.REID.CROP_HEIGHT
 
 

@@ -13,11 +13,11 @@ from sgg.structures.protocol import Protocol
 
 logger = logging.getLogger(__name__)
 
-_FASTER_RCNN = select_keys(
+_FASTER_RCNN_KEYS = select_keys(
     *("MODEL.BACKBONE.*", "MODEL.RESNETS.*", "MODEL.VGG.*", "MODEL.FPN.*", "MODEL.RPN.*")
 )
-_OF_REID = select_keys("REID.*", "DATASETS.UNLABELLED")
-_OF_SCENE_GRAPHS = select_keys(
+_REID_KEYS = select_keys("REID.*", "DATASETS.UNLABELLED")
+_SCENE_GRAPH_KEYS = select_keys(
     *("MODEL.R[OP]*", "MODEL.DETECTOR.*", "*_DETECTOR_CKPT", "INPUT.M*_SIZE_*", "CACHE.*"),
     *("*.BACKBONE.NORM", "*.FREEZE_CONV_BODY_AT", "TEST.RELATION.*", "TEST.CUSTUM_*"),
 )
@@ -36,15 +36,15 @@ def warn_of_unused_settings(config: Config) -> None:
 
 def _unused(config: Config) -> Iterator[tuple[Keys, str]]:
     if config.TASK == REID:
-        yield _OF_SCENE_GRAPHS, "the task is re-identification"
+        yield _SCENE_GRAPH_KEYS, "the task is re-identification"
         if config.REID.CLASSIFIER == "linear":
             yield select_keys("REID.PARTIAL_FC.*"), "REID.CLASSIFIER is linear"
         return
-    yield _OF_REID, "TASK is not reid"
+    yield _REID_KEYS, "TASK is not reid"
     protocol, head = protocol_of(config), config.MODEL.ROI_RELATION_HEAD.PREDICTOR
     if protocol:
         yield unread_head_keys(config), f"the head {head} does not read that"
     if is_external(config):
-        yield _FASTER_RCNN, f"the detector is {config.MODEL.DETECTOR.NAME}, not FasterRCNN"
+        yield _FASTER_RCNN_KEYS, f"the detector is {config.MODEL.DETECTOR.NAME}, not FasterRCNN"
     if protocol not in (None, Protocol.SGDET) and config.DATASETS.DETECTIONS:
         yield select_keys("DATASETS.DETECTIONS"), f"{protocol} takes the ground truth's boxes"

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 class Edits:
     """Changes to the classes, applied in this order. A new name is not renamed again."""
 
-    renames: Mapping[str, str] = field(default_factory=dict)  # of labels and predicates alike
+    renames: Mapping[str, str] = field(default_factory=dict)  # for both labels and predicates
     lowercase: bool = False
     keep: Vocabulary | None = None  # only these classes, which become the declared ones
     top_objects: int | None = None

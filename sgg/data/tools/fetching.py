@@ -112,17 +112,17 @@ def fetch(remote: Remote, folder: Path, *, copy: Path | None, mirror: str | None
         path.unlink()
         return done
     if copy and not (path.exists() and path.samefile(copy)):
-        verdict = _verdict(remote, copy)
+        outcome = _check_copy(remote, copy)
         with atomic_path(path) as partial:
             shutil.copyfile(copy, partial)
-        return f"copied from {copy}; {verdict}"
+        return f"copied from {copy}; {outcome}"
     if path.exists():
-        return f"is there; {_verdict(remote, path)}"
+        return f"is there; {_check_copy(remote, path)}"
     _download(remote, path, mirror)
     return "downloaded; " + ("its checksum matches" if remote.sha256 else "no checksum is known")
 
 
-def copy_at_hand(remote: Remote, given: Sequence[Path]) -> Path | None:
+def find_copy(remote: Remote, given: Sequence[Path]) -> Path | None:
     """Return the file among the files and folders that the user gave, if it is there."""
     paths = (path / remote.name if path.is_dir() else path for path in given)
     return next((path for path in paths if path.name == remote.name and path.is_file()), None)
@@ -140,10 +140,10 @@ def _verify(remote: Remote, path: Path) -> None:
         raise ValueError("it is cut short, or another kind of file") from error
 
 
-def _verdict(remote: Remote, path: Path) -> str:
+def _check_copy(remote: Remote, path: Path) -> str:
     """Verify a file that the user supplied, and describe the result.
 
-    Another checksum only warns.
+    A different checksum only gives a warning.
     """
     try:
         _verify(remote, path)

@@ -21,9 +21,9 @@ def hold_out(table: GraphTable, fraction: float, seed: int) -> tuple[GraphTable,
 def divide(
     table: GraphTable, fractions: Sequence[float], seed: int, groups: Sequence[str] | None = None
 ) -> list[GraphTable]:
-    """Return what remains, then a part for each fraction, all in the table's order.
+    """Return the remaining images, then a split for each fraction, all in the table's order.
 
-    Images with the same entry in `groups` stay together, so the sizes are then only near.
+    Images with the same entry in `groups` stay together, so the sizes are then approximate.
     """
     if not (all(0 <= fraction <= 1 for fraction in fractions) and sum(fractions) <= 1):
         given = " and ".join(f"{fraction:g}" for fraction in fractions if fraction)
@@ -32,17 +32,17 @@ def divide(
     for position, group in enumerate(table.ids if groups is None else groups):
         members[group].append(position)
     waiting = in_seeded_order(members, seed)
-    parts = np.zeros(len(table), np.int64)
-    for part, fraction in enumerate(fractions, start=1):
+    splits = np.zeros(len(table), np.int64)
+    for split, fraction in enumerate(fractions, start=1):
         wanted, passed_over = round(fraction * len(table)), []
         for group in waiting:
             if len(members[group]) < 2 * wanted:  # taking it brings the size nearer
-                parts[members[group]] = part
+                splits[members[group]] = split
                 wanted -= len(members[group])
             else:
                 passed_over.append(group)
         waiting = passed_over
-    return [table.select(parts == part) for part in range(len(fractions) + 1)]
+    return [table.select(splits == split) for split in range(len(fractions) + 1)]
 
 
 def in_seeded_order(ids: Iterable[str], seed: int) -> list[str]:

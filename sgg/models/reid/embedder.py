@@ -1,4 +1,4 @@
-"""The network that turns a crop into a vector, which is near for crops of one identity."""
+"""The network that embeds a crop. Crops of one identity get similar embeddings."""
 
 from collections.abc import Sequence
 
@@ -14,11 +14,11 @@ class Embedder(nn.Module):
     """A ResNet, average pooling, an optional linear layer, and a batch norm with no shift.
 
     Args:
-        shape: the ResNet.
-        last_stride: of its last stage. 1 keeps the detail that small crops would lose.
+        shape: the ResNet's depth and widths.
+        last_stride: the stride of its last stage. 1 keeps the detail that small crops would lose.
         projection: the width of the linear layer, or 0 for none.
-        mean, std: normalise each channel.
-        bgr255: whether those are of blue, green and red up to 255, and not of RGB up to 1.
+        mean, std: the normalisation of each channel.
+        bgr255: whether `mean` and `std` are for BGR from 0 to 255, and not RGB from 0 to 1.
     """
 
     mean: Tensor
@@ -49,7 +49,7 @@ class Embedder(nn.Module):
         self.body.to(memory_format=torch.channels_last)
 
     def forward(self, crops: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the (B, width) features before and after the norm, of (B, H, W, 3) RGB bytes."""
+        """Return the (B, width) features before and after the norm, for (B, H, W, 3) RGB bytes."""
         values = crops.flip(3).float() if self._bgr255 else crops / 255
         maps = self.body(((values - self.mean) / self.std).permute(0, 3, 1, 2))[-1]
         features = self.project(maps.mean((2, 3), dtype=torch.float32)).float()

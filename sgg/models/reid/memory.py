@@ -16,13 +16,13 @@ class ExemplarMemory(ShardedRows):
     """A running embedding of each exemplar, among which a crop has to pick out its own.
 
     Args:
-        exemplars: their number. One is a crop, or all crops of a track.
-        width: of an embedding.
+        exemplars: the number of rows. An exemplar is a crop, or all crops of a track.
+        width: the width of an embedding.
         world: the processes, each of which holds a block of the rows.
         temperature: divides the cosines.
-        momentum_per_epoch: times the epoch, the share of a row that an update keeps.
-        neighbours: how many of the nearest rows are targets too, each with 1 / `neighbours`.
-        neighbours_from: the first epoch in which they are, counted from 0.
+        momentum_per_epoch: the momentum of the row updates is this times the epoch.
+        neighbours: how many nearest rows are targets too, each weighted 1 / `neighbours`.
+        neighbours_from: the first epoch that uses neighbours, counted from 0.
     """
 
     rows: Tensor

@@ -50,11 +50,11 @@ class ReidModel(nn.Module):
     """Embeds this process's crops, and gives the losses of the whole batch.
 
     Args:
-        embedder: the only part that is used after training.
+        embedder: the only module that is used after training.
         classifier: gives the identity loss. It is None if no crop has an identity.
-        memory: is None if all have one.
+        memory: gives the loss of the crops with no identity. It is None if there are none.
         world: the processes.
-        triplet_margin, triplet_weight: of the triplet loss, which a weight of 0 leaves out.
+        triplet_margin, triplet_weight: the triplet loss's margin and weight. 0 turns it off.
         triplet_normalised: whether that loss compares unit embeddings, which cannot lower it by
             shrinking, or the features before the last norm.
         memory_weight: the memory's share of the loss, where there are both kinds of crop.
@@ -82,7 +82,7 @@ class ReidModel(nn.Module):
         both = gather_rows(torch.cat(self.embedder(batch.crops), 1), self._world)
         features, embeddings = both.chunk(2, 1)
         labelled, share, losses = len(batch.identities), 1 - self._memory_weight, {}
-        # The cosines are scaled by 20 or more, which half precision would not bear.
+        # The cosines are scaled by 20 or more, which is too coarse in half precision.
         with torch.autocast(both.device.type, enabled=False):
             if self.classifier is not None:
                 losses["loss_id"] = share * self.classifier(embeddings[:labelled], batch.identities)

@@ -11,21 +11,22 @@ from sgg.models.reid.sharded_rows import ShardedRows
 from sgg.ops.permutation import derive_seed, seeded, take_at_random
 from sgg.runtime.world import DistContext
 
-_DRAWN_TOGETHER = 4096  # centres
+_INIT_BLOCK = 4096  # centres that are initialised from one seed
 
 
 class PartialFC(ShardedRows):
     """A centre for each identity, and the CosFace or ArcFace loss over a sample of them.
 
     Args:
-        identities: their number.
-        width: of an embedding.
+        identities: the number of classes.
+        width: the width of an embedding.
         world: the processes, each of which holds a block of the centres.
-        seed: of the first centres, which are the same on any number of processes.
+        seed: seeds the initial centres, which are the same on any number of processes.
         sample_rate: the share of its centres that a process uses in a step. Those of the batch's
             identities are always among them.
         scale: multiplies the cosines.
-        margin: is taken from the true centre's cosine or, if `angular`, added to its angle.
+        margin: subtracted from the target centre's cosine (CosFace).
+        angular: add the margin to the angle instead (ArcFace).
     """
 
     def __init__(
@@ -43,8 +44,8 @@ class PartialFC(ShardedRows):
         super().__init__(identities, world)
         self._rate, self._scale, self._margin, self._angular = sample_rate, scale, margin, angular
         self.centres = nn.Parameter(torch.empty(len(self.ids), width))
-        for first in range(self.start - self.start % _DRAWN_TOGETHER, self.stop, _DRAWN_TOGETHER):
-            drawn = torch.randn(_DRAWN_TOGETHER, width, generator=seeded(derive_seed(seed, first)))
+        for first in range(self.start - self.start % _INIT_BLOCK, self.stop, _INIT_BLOCK):
+            drawn = torch.randn(_INIT_BLOCK, width, generator=seeded(derive_seed(seed, first)))
             own = drawn[max(self.start - first, 0) : self.stop - first]
             self.centres.data[max(first - self.start, 0) :][: len(own)] = 0.01 * own
 
@@ -94,26 +95,26 @@ class _RowUpdate:
         assert self._table.grad is not None
         gradient, self._table.grad = self._table.grad.coalesce(), None
         self._rows = gradient.indices()[0]
-        self._part = self._table.detach()[self._rows]
-        self._part.grad = gradient.values()
-        optimizer.state[self._part] = {
+        self._slice = self._table.detach()[self._rows]
+        self._slice.grad = gradient.values()
+        optimizer.state[self._slice] = {
             name: value[self._rows] if value.ndim else value
             for name, value in optimizer.state[self._table].items()
         }
-        _replace_parameter(optimizer, self._table, self._part)
+        _replace_parameter(optimizer, self._table, self._slice)
 
     def write_back(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
-        _replace_parameter(optimizer, self._part, self._table)
-        self._table.data[self._rows] = self._part
+        _replace_parameter(optimizer, self._slice, self._table)
+        self._table.data[self._rows] = self._slice
         state = optimizer.state[self._table]
-        for name, value in optimizer.state.pop(self._part).items():
+        for name, value in optimizer.state.pop(self._slice).items():
             if not value.ndim:
                 state[name] = value
                 continue
             if name not in state:
                 state[name] = torch.zeros_like(self._table)
             state[name][self._rows] = value
-        del self._part
+        del self._slice
 
 
 def _replace_parameter(optimizer: torch.optim.Optimizer, old: Tensor, new: Tensor) -> None:

@@ -57,8 +57,8 @@ class ShardedRows(ShardedModule):
         """Return each sample's log-sum-exp over all processes, and the logit of its target.
 
         Args:
-            logits: (B, rows here) of the whole batch.
-            samples, columns: where in them the targets are that this process holds.
+            logits: (B, rows) the whole batch against this process's rows.
+            samples, columns: the positions in `logits` of the targets that this process holds.
         """
         totals = gather_rows(logits.logsumexp(1)[None], self.world).logsumexp(0)
         own = logits.new_zeros(len(logits)).index_put((samples,), logits[samples, columns])

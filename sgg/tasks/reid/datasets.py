@@ -9,7 +9,7 @@ import numpy as np
 
 from sgg.config.build.reid import crop_size
 from sgg.config.load import Config
-from sgg.data.crops import Crops, is_divided, part_folder, read_crop_folder
+from sgg.data.crops import Crops, has_split_folders, read_crop_folder, split_folder
 from sgg.data.tools.splitting import in_seeded_order
 from sgg.data.track_crops import read_track_crops
 from sgg.evaluation.reid import count_matches
@@ -19,7 +19,7 @@ from sgg.structures.graph import Integers
 
 logger = logging.getLogger(__name__)
 
-_DEFAULT_HOLD_OUT = 0.2  # of a source that is named both for training and for scoring
+_DEFAULT_HOLD_OUT = 0.2  # for a source that is named both for training and for scoring
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class ScoredCrops:
     name: str  # usable as a folder's name
     split: str  # train, val, test or held_out
     crops: Crops
-    queries: int  # that have a match
+    queries: int  # the number of queries that have a match
 
 
 class CropDatasets:
@@ -110,9 +110,9 @@ class CropDatasets:
         return [self._scored(s, self._split_of(s, split), n) for n, s in enumerate(sources)]
 
     def _split_of(self, source: Path, asked: str) -> str:
-        if asked != "train" and source in self._trained and not is_divided(source):
+        if asked != "train" and source in self._trained and not has_split_folders(source):
             return "held_out"
-        return "test" if asked == "val" and not part_folder(source, "val") else asked
+        return "test" if asked == "val" and not split_folder(source, "val") else asked
 
     def _scored(self, source: Path, split: str, position: int) -> ScoredCrops:
         if split == "held_out":
@@ -142,7 +142,9 @@ class CropDatasets:
     def _is_held_out(self, source: Path) -> np.ndarray:
         """Return which crops have one of the identities that are scored, and not trained on."""
         section, crops = self._section, self._read(source, "train")
-        is_scored = source in map(_path, (*section.VAL, *section.TEST)) and not is_divided(source)
+        is_scored = source in map(_path, (*section.VAL, *section.TEST)) and not has_split_folders(
+            source
+        )
         if not is_scored and (section.TEST or not section.HOLD_OUT):
             return np.zeros(len(crops), bool)
         names = in_seeded_order(crops.identity_names, self._config.SEED)

@@ -23,7 +23,7 @@ from sgg.tasks.reid.datasets import Targets
 class CropLoader:
     """Loads this process's share of each batch: P identities × K crops, then unlabelled crops.
 
-    The two kinds share a batch as they share the data. A batch depends on the seed and the step,
+    Their proportion in a batch is that in the data. A batch depends on the seed and the step,
     and not on the number of processes.
 
     Raises:

@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """An image, as the search sees it and as the model does."""
+    """An image: its whole graph for the search, its captions, and the model's input graph."""
 
     graph: SceneGraph
     captions: list[Caption]
@@ -43,7 +43,7 @@ class Sample:
             first = len(joined.entities)
             joined.entities.extend(entities)
             joined.relations.extend((first + s, first + o, name) for s, o, name in relations)
-        return _of_side("text", joined)
+        return _prefixed("text", joined)
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,8 @@ def image_graph(graph: SceneGraph, min_object: float, min_relation: float | None
     return LabelGraph(graph.labels.tolist(), list(dict.fromkeys(relations)))
 
 
-def _of_side(side: str, graph: LabelGraph) -> LabelGraph:
-    """Mark the names, since the images' "man" and the captions' have embeddings of their own."""
+def _prefixed(side: str, graph: LabelGraph) -> LabelGraph:
+    """Prefix the names with their side, since images and captions have separate embeddings."""
     relations = [(s, o, f"{side}/{name}") for s, o, name in graph.relations]
     return LabelGraph([f"{side}/{name}" for name in graph.entities], relations)
 
@@ -144,7 +144,7 @@ class SampleReader:
                 graph = graph.without_predicates(unwanted)
             entities, relations = image_graph(graph, self._rules.MIN_OBJECT_SCORE, min_relation)
             relations = [(s, o, captions.renamed.get(name, name)) for s, o, name in relations]
-            samples.append(Sample(graph, own, _of_side("image", LabelGraph(entities, relations))))
+            samples.append(Sample(graph, own, _prefixed("image", LabelGraph(entities, relations))))
         if not samples:
             raise DataError(
                 f"{source}: no image has a caption in {captions.path}. The graphs' ids are "
@@ -180,7 +180,9 @@ class SampleReader:
             fmean(len(each.image.relations) for each in samples),
         )
         if is_catalog_name(source):
-            logger.warning("%s: holds true graphs. To test a model, name its predictions.", source)
+            logger.warning(
+                "%s: holds ground-truth graphs. To test a model, name its predictions.", source
+            )
         emptied = sum(len(each.graph.pairs) > 0 and not each.image.relations for each in samples)
         if 2 * emptied > len(samples) and self._rules.RANK_BY != "search":
             logger.warning(

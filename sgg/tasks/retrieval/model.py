@@ -1,4 +1,4 @@
-"""The retrieval model, which maps an image's graph and its captions' graph to nearby codes."""
+"""The retrieval model, which embeds an image's graph and its captions' graph as nearby codes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -71,11 +71,11 @@ class BilinearAttention(nn.Module):
 
 
 class RetrievalModel(nn.Module):
-    """The encoder of both sides (Tang et al., CVPR 2020).
+    """The encoder of image graphs and caption graphs (Tang et al., CVPR 2020).
 
     Args:
-        vocabulary: the names of both sides. They have none in common, so no embedding is shared.
-        width: of the embeddings. A code is twice as wide.
+        vocabulary: the prefixed names of image and caption graphs, which share no embedding.
+        width: the width of the name embeddings. A graph's code is twice as wide.
         loss: "triplet" or "contrastive".
     """
 

@@ -90,7 +90,7 @@ class RetrievalTask(Task[GraphBatch]):
 
     @property
     def solver(self) -> Section:
-        """The original counts this task's schedule in epochs."""
+        """The `SOLVER` settings in steps. As in the original, the config gives them in epochs."""
         given = self.config.SOLVER
         lengths = {key: given[key] * self._epoch for key in _IN_EPOCHS}
         milestones = tuple(epoch * self._epoch for epoch in given.STEPS)
@@ -135,8 +135,8 @@ class RetrievalTask(Task[GraphBatch]):
     def restore_model(self, checkpoint: Checkpoint) -> RetrievalModel:
         if RETRIEVAL not in checkpoint.tasks or checkpoint.vocabulary is None:
             raise CheckpointError(
-                f"{checkpoint.path}: holds no retrieval model of sgg's. Give one, or train afresh "
-                "without it. Those of the original cannot be used, as their names are not known."
+                f"{checkpoint.path}: holds no retrieval model of sgg's. Give one, or train "
+                "without it. The original's cannot be used, as their class names are not known."
             )
         width = (checkpoint.settings or {})[_WIDTH]
         if self._is_chosen(_WIDTH) and width != self.config.RETRIEVAL.EMBED_DIM:
@@ -173,7 +173,7 @@ class RetrievalTask(Task[GraphBatch]):
             *(f"{n:,}" for n in (self.config.SOLVER.MAX_ITER, self.solver.MAX_ITER)),
             *(f"{n:,}" for n in (len(splits.train), self.val_images, len(splits.test))),
         )
-        _warn_of_unread(splits.train)
+        _warn_of_unparsed(splits.train)
 
     def batches(self, done: int) -> Generator[StepInput[GraphBatch], None, None]:
         assert self.model is not None
@@ -218,7 +218,7 @@ class RetrievalTask(Task[GraphBatch]):
         return F.normalize(codes).numpy()
 
     def test_checkpoint(self, checkpoint: Checkpoint) -> list[Report]:
-        # With the run's own cuts and thresholds, the gallery is the one that it kept out.
+        # With the run's own split sizes and thresholds, the gallery is the one that it held out.
         stored = only(checkpoint.settings or {}, select_keys("RETRIEVAL.*", "DATASETS.CAPTIONS"))
         stored.pop("RETRIEVAL.RANK_BY", None)
         self.config = self.config.updated({k: stored[k] for k in stored if not self._is_chosen(k)})
@@ -227,7 +227,7 @@ class RetrievalTask(Task[GraphBatch]):
         return self.test()
 
     def _galleries(self) -> tuple[list[Sample], list[int]]:
-        """Return the largest gallery, and the sizes of all. Each is a front part of it."""
+        """Return the largest gallery, and the sizes of all. Each is a prefix of the largest."""
         samples, asked = getattr(self._splits, self._tested), self.config.RETRIEVAL.GALLERY_SIZES
         if not samples:
             key = f"DATASETS.{self._tested.upper()}"
@@ -248,7 +248,7 @@ class RetrievalTask(Task[GraphBatch]):
         ids, method = [each.graph.id for each in samples], self.config.RETRIEVAL.RANK_BY
         if self._tested != "train" and (seen := self._trained_on.intersection(ids)):
             logger.warning("The model was trained on %s of the gallery's images.", f"{len(seen):,}")
-        _warn_of_unread(samples)
+        _warn_of_unparsed(samples)
         scores: dict[str, Matrix] = {}
         codes: dict[str, Any] = {}
         if method != "search":
@@ -291,12 +291,12 @@ class RetrievalTask(Task[GraphBatch]):
         logger.info("Wrote %s.", folder / "metrics.json")
 
 
-def _warn_of_unread(samples: Sequence[Sample]) -> None:
-    if unread := [each.graph.id for each in samples if not each.text.entities]:
+def _warn_of_unparsed(samples: Sequence[Sample]) -> None:
+    if unparsed := [each.graph.id for each in samples if not each.text.entities]:
         logger.warning(
             "Image %s: no object was understood in its captions, but it still counts (images like "
             "this: %s).",
-            *(unread[0], f"{len(unread):,}"),
+            *(unparsed[0], f"{len(unparsed):,}"),
         )
 
 

@@ -89,12 +89,14 @@ class LimitedTensorStore(TensorStore):
     def __init__(self, root: Path, owner: str, limit: int) -> None:
         super().__init__(root, owner)
         self._limit, self._is_full = limit, False
-        self._tally = root / "bytes"  # of all processes' entries
+        self._total_file = root / "bytes"  # the total size of all processes' entries
         self._lock = FileLock(root / "lock")
         with self._lock:
             found = {path: path.stat() for path in root.glob(f"*/*{_SUFFIX}")}
             write_text(
-                self._tally, str(sum(status.st_size for status in found.values())), scratch=True
+                self._total_file,
+                str(sum(status.st_size for status in found.values())),
+                scratch=True,
             )
         order = sorted(found, key=lambda path: (path.parent == self._folder, found[path].st_mtime))
         self._unused = [(path, found[path]) for path in reversed(order)]
@@ -104,7 +106,7 @@ class LimitedTensorStore(TensorStore):
         if self._is_full:
             return False
         with self._lock:
-            used = int(self._tally.read_text(encoding="utf-8")) + size
+            used = int(self._total_file.read_text(encoding="utf-8")) + size
             while used > self._limit and self._unused:
                 path, before = self._unused.pop()
                 with suppress(OSError):  # gone already, or open on Windows
@@ -112,7 +114,7 @@ class LimitedTensorStore(TensorStore):
                         path.unlink()
                         used -= before.st_size
             self._is_full = used > self._limit
-            write_text(self._tally, str(used - size if self._is_full else used), scratch=True)
+            write_text(self._total_file, str(used - size if self._is_full else used), scratch=True)
         if self._is_full:
             logger.warning(
                 "%s is full at %g GB, so the remaining images' feature maps are computed at every "

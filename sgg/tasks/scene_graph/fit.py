@@ -52,7 +52,7 @@ def scaled_schedule(
 ) -> Settings:
     """Return the length and the periods of a stage.
 
-    Without `epochs`, a tiny data set still gets enough steps, and a huge one at most a day's.
+    Without `epochs`, a tiny data set still gets enough steps, and a huge one at most 30,000.
     """
     default_epochs, min_steps = default
     steps = math.ceil(images * (epochs or default_epochs) / batch)
@@ -87,7 +87,7 @@ def fit(
         data: annotations in any known format.
         out: the run folder.
         overrides: the user's settings, which win over those chosen here, in both stages.
-        epochs: of each stage. The default depends on the size of the data.
+        epochs: the length of each stage. The default depends on the size of the data.
         model: an open-vocabulary model to fine-tune, in place of training a new one.
 
     Yields:
@@ -139,7 +139,7 @@ def _check_training_data(datasets: Datasets) -> None:
 
 
 def _own_splits(data: str, config: Config) -> Settings:
-    """Return the settings that name the data's splits, less those with no images of their own."""
+    """Return the settings that name the data's splits, except those with no images of their own."""
     splits = read(data, encoding=config.DATASETS.ENCODING).splits
     named: Settings = {"DATASETS.TRAIN": (data,)}
     named |= {f"DATASETS.{split.upper()}": (data,) for split in ("val", "test") if split in splits}
@@ -155,15 +155,17 @@ def _own_splits(data: str, config: Config) -> Settings:
 
 
 def _recipe(overrides: Settings) -> Settings:
-    is_listed = bool(overrides.get("DATASETS.DETECTIONS"))
+    has_detections = bool(overrides.get("DATASETS.DETECTIONS"))
     has_options = any(key.startswith(f"{DETECTOR}.OPTIONS.") for key in overrides)
-    name = overrides.get(f"{DETECTOR}.NAME", "Hub" if is_listed or has_options else "FasterRCNN")
+    name = overrides.get(
+        f"{DETECTOR}.NAME", "Hub" if has_detections or has_options else "FasterRCNN"
+    )
     if not DETECTORS[name].is_external:
         return read_shipped_config("fit_small.yaml")
     recipe = read_shipped_config("fit_hub.yaml")
     if name != "Hub":
         recipe = {k: v for k, v in recipe.items() if not k.startswith(f"{DETECTOR}.")}
-    elif is_listed:
+    elif has_detections:
         # The user's own detector knows the user's names. Only the head can learn attributes.
         recipe[f"{DETECTOR}.RELABEL"] = bool(overrides.get("MODEL.ATTRIBUTE_ON"))
     elif overrides.get(f"{DETECTOR}.OPTIONS.detector", STARTER_DETECTOR) != STARTER_DETECTOR:
@@ -209,9 +211,9 @@ def _fine_tune(start: Checkpoint, config: Config, datasets: Datasets, out: Path)
 
 
 def _head_learning_rate(config: Config, new_share: float) -> Settings:
-    """Return the learning rates for data with this share of relations that the head cannot name.
+    """Return the learning rates, given the share of relations whose predicate is new to the head.
 
-    A new predicate needs a high one, at which the head would overfit those that it knows. The
+    New predicates need a high learning rate, at which the head would overfit the known ones. The
     detector's learning rates stay as they are.
     """
     if "SOLVER.BASE_LR" in config.overrides:
@@ -246,7 +248,7 @@ def _fit_head(config: Config, out: Path, untuned: Untuned | None = None) -> list
     """Train on frozen networks. They are most of a step, so their outputs are cached meanwhile."""
     logger.info("Loading the frozen networks, to train for %d steps.", config.SOLVER.MAX_ITER)
     config = _with_cache(config, out).updated({"OUTPUT_DIR": str(out)})
-    reports = run_training(config, watch=True, conclude=partial(write_verdict, untuned=untuned))
+    reports = run_training(config, monitor=True, after_test=partial(write_verdict, untuned=untuned))
     shutil.rmtree(out / _CACHE, ignore_errors=True)
     return reports
 
@@ -265,9 +267,9 @@ def _fit_both(config: Config, datasets: Datasets, out: Path) -> Iterator[Report]
             config.SOLVER.MAX_ITER,
         )
         yield from run_training(
-            config.updated({"MODEL.RELATION_ON": False, "OUTPUT_DIR": detector}), watch=True
+            config.updated({"MODEL.RELATION_ON": False, "OUTPUT_DIR": detector}), monitor=True
         )
     logger.info("[2/2] Training the relation head on its detections.")
     on_detector = {"MODEL.WEIGHT": "", "MODEL.PRETRAINED_DETECTOR_CKPT": detector}
     config = config.updated(on_detector, {"OUTPUT_DIR": str(out)})
-    yield from run_training(config, watch=True, conclude=write_verdict)
+    yield from run_training(config, monitor=True, after_test=write_verdict)

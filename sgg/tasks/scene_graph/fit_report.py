@@ -1,4 +1,4 @@
-"""The verdict of `sgg fit`: a model beside its baselines on the test set, with intervals."""
+"""The report of `sgg fit` (verdict.txt): the model against its baselines, with intervals."""
 
 import json
 import logging
@@ -120,7 +120,7 @@ Rows = dict[str, dict[str, Estimate]]  # by model, then by metric
 class Verdict:
     """The metrics of a model and its baselines on one test set, and what they show."""
 
-    photos: int  # the test images, by their key in verdict.json
+    photos: int  # the number of test images; verdict.json has this key
     sentences: list[str]
     scores: Rows = field(default_factory=dict)
     differences: Rows = field(default_factory=dict)  # this model minus each baseline
@@ -148,7 +148,7 @@ def write_verdict(
     for dataset, path in zip(datasets.test, predictions, strict=True):
         logger.info("Comparing the model with its baselines on %s.", dataset.name)
         train, iou = [each.table for each in datasets.train], config.TEST.RELATION.IOU_THRESHOLD
-        verdict = judge(dataset.table, train, path, untuned, iou_threshold=iou)
+        verdict = compare_with_baselines(dataset.table, train, path, untuned, iou_threshold=iou)
         texts.append(verdict.to_text(dataset.name))
         records[dataset.name] = asdict(verdict)
     text = "\n\n".join(texts) or (
@@ -163,7 +163,7 @@ def write_verdict(
     return f"\n{text}"
 
 
-def judge(
+def compare_with_baselines(
     truth: GraphTable,
     train: Sequence[GraphTable],
     predictions: Graphs,

@@ -52,7 +52,7 @@ from sgg.tasks.scene_graph.train_loader import TrainLoader
 
 logger = logging.getLogger(__name__)
 
-_MAX_WATCHED_IMAGES = 500  # of a test set
+_MAX_MONITORED_IMAGES = 500  # of a test set
 _BRIEF_METRICS = ("R@20", "R@50", "mAP50")
 
 
@@ -77,9 +77,9 @@ class SceneGraphTask(Task[Batch]):
         config: the settings.
         test: whether the test follows training.
         tested_later: whether the model learns the test set's class names even without `test`.
-        watch: log each validation in one line, and use the test set if there is no validation set.
-        conclude: after the test, the first process calls it with the config, the data and each
-            test set's file of predictions. The text that it returns is the last report.
+        monitor: log each validation in one line. With no validation set, use the test set.
+        after_test: called in the first process with the config, the data and each test set's
+            file of predictions. The text that it returns is the last report.
     """
 
     memory_hint = (
@@ -96,14 +96,18 @@ class SceneGraphTask(Task[Batch]):
         *,
         test: bool = True,
         tested_later: bool = False,
-        watch: bool = False,
-        conclude: Callable[[Config, Datasets, Sequence[Path]], str] | None = None,
+        monitor: bool = False,
+        after_test: Callable[[Config, Datasets, Sequence[Path]], str] | None = None,
     ) -> None:
         validate_config(config)
         warn_of_unused_settings(config)
         super().__init__(config, test=test)
         self.datasets = Datasets(config)
-        self._uses_test_set, self._watch, self._conclude = test or tested_later, watch, conclude
+        self._uses_test_set, self._monitor, self._after_test = (
+            test or tested_later,
+            monitor,
+            after_test,
+        )
 
     @property
     def detector_source(self) -> str:
@@ -154,10 +158,10 @@ class SceneGraphTask(Task[Batch]):
 
     def _detections_digest(self, model: Model) -> str:
         """Return a digest of the precomputed detections that training reads, or "" for none."""
-        listed = model.detector.setup.precomputed
-        if not isinstance(listed, PrecomputedDetections) or model.protocol is None:
+        precomputed = model.detector.setup.precomputed
+        if not isinstance(precomputed, PrecomputedDetections) or model.protocol is None:
             return ""
-        return listed.digest(each.table for each in self.datasets.train)
+        return precomputed.digest(each.table for each in self.datasets.train)
 
     def _open_data(self) -> list[Dataset]:
         """Check the training sets, choose the validation sets, and return all that are scored."""
@@ -166,9 +170,9 @@ class SceneGraphTask(Task[Batch]):
         evaluated = [*self._val, *(datasets.test if self._uses_test_set else [])]
         for dataset in datasets.train:
             dataset.check(need_photos=needs_detector(self.config))
-        self.validates_on_test_set = self._watch and validates and not self._val
+        self.validates_on_test_set = self._monitor and validates and not self._val
         if self.validates_on_test_set:
-            self._val = [replace(d, table=d.table[:_MAX_WATCHED_IMAGES]) for d in datasets.test]
+            self._val = [replace(d, table=d.table[:_MAX_MONITORED_IMAGES]) for d in datasets.test]
         self.val_images = sum(len(dataset.table) for dataset in self._val)
         return evaluated
 
@@ -210,7 +214,7 @@ class SceneGraphTask(Task[Batch]):
             sum(len(dataset.table) for dataset in self.datasets.train),
             *(len(objects), len(predicates), self.world.size, device),
             str(self.precision.dtype).removeprefix("torch."),
-            "native" if use_native(device) else "plain",
+            "native" if use_native(device) else "reference",
         )
         path = Path(self.config.OUTPUT_DIR, "labels.json")
         if self.world.is_main and not is_input(path):  # the checkpoints hold the names too
@@ -233,11 +237,11 @@ class SceneGraphTask(Task[Batch]):
             if scores is None:
                 return None
             if not self.validates_on_test_set:
-                (log_file_only if self._watch else logger).info(
+                (log_file_only if self._monitor else logger).info(
                     "Validation on %s after step %d:%s",
                     *(dataset.source, step, original_report(scores)),
                 )
-            if self._watch:
+            if self._monitor:
                 shown = ", ".join(f"{k} {scores[k]:.1%}" for k in _BRIEF_METRICS if k in scores)
                 logger.info(
                     "Validation at step %d/%d on %s: %s.",
@@ -249,10 +253,10 @@ class SceneGraphTask(Task[Batch]):
 
     def test(self) -> list[Report]:
         reports = [self.test_on(dataset) for dataset in self.datasets.test]
-        if self._conclude is not None and self.world.is_main:
+        if self._after_test is not None and self.world.is_main:
             files = [self._predictions_file(dataset) for dataset in self.datasets.test]
             try:
-                reports.append(Report({}, self._conclude(self.config, self.datasets, files)))
+                reports.append(Report({}, self._after_test(self.config, self.datasets, files)))
             finally:
                 for path in [] if self.config.TEST.SAVE_PREDICTIONS else files:
                     path.unlink()
@@ -261,7 +265,7 @@ class SceneGraphTask(Task[Batch]):
     def test_on(self, dataset: Dataset) -> Report:
         """Score the model on one data set, and write the results to `inference/<its name>`."""
         saves, predictions = self.config.TEST.SAVE_PREDICTIONS, self._predictions_file(dataset)
-        folder, out = predictions.parent, predictions if saves or self._conclude else None
+        folder, out = predictions.parent, predictions if saves or self._after_test else None
         zero_shot = self.datasets.zero_shot(dataset, self.eval_loop.model.vocabulary)
         logger.info("Testing on %s (%d images).", dataset.source, len(dataset.table))
         scores = self.eval_loop.score(dataset, zero_shot, out=out)
@@ -286,7 +290,7 @@ class SceneGraphTask(Task[Batch]):
         return Report(scores, text)
 
     def caveats(self) -> list[str]:
-        """Return what keeps this model's scores from being compared with just any other's."""
+        """Return notes on what limits a comparison of this model's scores with others'."""
         model = self.eval_loop.model
         source = model.detector.setup.detects and model.detector.external_source
         return [*model.notes(), *([f"External detections were used: {source}."] if source else [])]

@@ -179,7 +179,7 @@ def test_a_batch_is_the_same_on_any_number_of_processes(market, tmp_path):
 
     def batch(done, *place):
         loader = CropLoader(settings, data.labelled, data.unlabelled, DistContext(*place))
-        return list(loader.steps(done, 16))[-1].parts[0]
+        return list(loader.steps(done, 16))[-1].micro_batches[0]
 
     whole = batch(0)
     assert (len(whole.identities), len(whole.exemplars), whole.epoch) == (10, 2, 1)

@@ -31,7 +31,7 @@ from sgg.tasks.scene_graph.fit_report import (
     UNTUNED,
     Estimate,
     FrequencyTable,
-    judge,
+    compare_with_baselines,
 )
 from tests import tiny
 from tests.models.detectors.conftest import save_backbone
@@ -88,7 +88,7 @@ def test_a_large_vocabulary_takes_little_memory():
 
 def test_rows_intervals_and_paired_differences():
     untuned = photos(*["under"] * 40)
-    verdict = judge(TRUTH, TRAIN, list(TRUTH), lambda truth: iter(untuned))
+    verdict = compare_with_baselines(TRUTH, TRAIN, list(TRUTH), lambda truth: iter(untuned))
     assert list(verdict.scores) == [MODEL, UNTUNED, FREQUENCY]
     values = [[each.value for each in row.values()] for row in verdict.scores.values()]
     assert values == [[1, 1, 1, 1], [0.25, 0.25, 0.5, 1], [0.75, 0.75, 0.5, 1]]
@@ -112,7 +112,7 @@ def test_rows_intervals_and_paired_differences():
     ],
 )
 def test_the_sentences(predictions, finding, advice, caplog):
-    verdict = judge(TRUTH, TRAIN, predictions)
+    verdict = compare_with_baselines(TRUTH, TRAIN, predictions)
     assert finding in verdict.sentences[0] and advice in verdict.sentences[1]
     assert "untuned" not in verdict.to_text("test") and not caplog.records
 
@@ -120,7 +120,7 @@ def test_the_sentences(predictions, finding, advice, caplog):
 @pytest.mark.parametrize("count", [1, 3])
 def test_a_few_photos_prove_nothing(count):
     truth = photos(*["under"] * count)
-    verdict = judge(table(truth), TRAIN, truth)
+    verdict = compare_with_baselines(table(truth), TRAIN, truth)
     assert verdict.differences[FREQUENCY]["R@50"].value == 1
     text = verdict.to_text("test")
     assert "not shown to be better" in text and f"only {count} test image" in text
@@ -129,13 +129,15 @@ def test_a_few_photos_prove_nothing(count):
 
 @pytest.mark.parametrize("count", [1, 3])
 def test_without_true_relations_only_the_objects_are_scored(count):
-    verdict = judge(table(map(photo, range(count))), TRAIN, photos(*["on"] * count))
+    verdict = compare_with_baselines(
+        table(map(photo, range(count))), TRAIN, photos(*["on"] * count)
+    )
     assert [*verdict.scores[MODEL]] == ["mAP50"]
     assert "No test image has a relation" in verdict.to_text("test")
 
 
 def test_without_true_objects_nothing_is_scored():
-    verdict = judge(table([SceneGraph.empty("0")]), TRAIN, photos("on"))
+    verdict = compare_with_baselines(table([SceneGraph.empty("0")]), TRAIN, photos("on"))
     assert verdict.to_text("test").startswith("No test image has an object")
 
 
