@@ -9,7 +9,8 @@ import pytest
 
 import sgg
 from sgg.cli.main import COMMANDS
-from tests.manual import PUBLIC_MODULES, ROOT
+from tests.manual import PUBLIC_MODULES
+from tools import api_reference
 
 EXPORTS = {
     "sgg": "SceneGraph SggError draw events_of load open_index read score search write",
@@ -56,8 +57,12 @@ def test_the_commands():
     assert sorted(COMMANDS) == kept.split()
 
 
-def test_the_manual_describes_all_of_it():
-    page = (ROOT / "docs/python.md").read_text(encoding="utf-8")
-    assert set(re.findall(r"\bsgg\.(\w+)", page)) == {*sgg.__all__, "plugins", "testing"}
-    for name in (*GRAPH_FIELDS.split(), *GRAPH_METHODS.split()):
-        assert re.search(rf"[`.]{name}[`(]", page), name
+def test_the_api_reference_is_current():
+    stored = api_reference.PAGE.read_text(encoding="utf-8")
+    assert stored == api_reference.page(), "Run: python tools/api_reference.py"
+
+
+def test_the_api_reference_has_every_public_name():
+    page = api_reference.PAGE.read_text(encoding="utf-8")
+    for name in " ".join([*EXPORTS.values(), GRAPH_FIELDS, GRAPH_METHODS]).split():
+        assert re.search(rf"^(#+|-) .*[`.]{name}[` ]", page, re.MULTILINE), name

@@ -85,7 +85,7 @@ def run(args: argparse.Namespace) -> int:
     rows = _train_and_test(base, overrides, out)
     print(tabulate(rows, ["Model", "Task", *_COLUMNS], floatfmt=".3f"))
     if not args.vague and base[PREDICTOR] == _CAUSAL:
-        print("These labels are never vague, so TDE has no bias to remove; see docs/tables.md.")
+        print("These labels are never vague, so TDE has no bias to remove; see docs/results.md.")
     (predictions,) = (out / "tests/sgdet_none").glob("inference/*/predictions.jsonl")
     draw(next(iter(read(predictions))), out / "scene.png", top=6)
     print(f"\nA predicted graph: {out / 'scene.png'}\n")
