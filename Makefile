@@ -5,7 +5,7 @@ BIN := .venv/bin
 STATE := { pwd; command -v c++ nvcc; echo "$$CXX $$CUDA_HOME"; cksum pyproject.toml setup.py; \
 	find csrc sgg/native -type f \( -path 'csrc/*' -o -name '*.so' \) -exec cksum {} + | LC_ALL=C sort; }
 
-.PHONY: install reinstall browser demo test test-slow test-bounds
+.PHONY: install reinstall browser demo docs test test-slow test-bounds
 
 install:
 	@$(STATE) | cmp -s - .venv/installed || $(MAKE) --no-print-directory reinstall
@@ -22,7 +22,10 @@ browser: install
 demo: install
 	$(BIN)/sgg demo --out output/demo
 
-test: browser
+docs: install
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
+test: browser docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/python -m mypy
