@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,11 +17,13 @@ PUBLIC_MODULES = ("sgg", "sgg.plugins", "sgg.testing")
 FENCED = re.compile(r"^( *)```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 # Such a line tells the reader, and the tests, why the rest of its block is not for right now.
 MARK = re.compile(r"# (Needs (Visual Genome|a GPU|the network)|Takes (minutes|hours))\b")
+SAVED = re.compile(r"Save this as `([^`]+)`[^\n]*\n\n```\w*\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 class Command(NamedTuple):
     words: list[str]
-    marked: bool
+    mark: str | None
+    variables: dict[str, str]  # of the environment, as in `NAME=value command`
 
 
 def blocks(page, *languages):
@@ -33,11 +36,14 @@ def blocks(page, *languages):
 
 
 def commands_in(block):
-    marked = False
+    mark = None
     for line in block.replace("\\\n", " ").splitlines():
-        marked = marked or bool(MARK.match(line))
+        if found := MARK.match(line):
+            mark = found[1]
         if words := shlex.split(line, comments=True):
-            yield Command(words, marked)
+            assigned = list(takewhile(re.compile(r"[A-Z_]+=").match, words))
+            variables = dict(word.split("=", 1) for word in assigned)
+            yield Command(words[len(assigned) :], mark, variables)
 
 
 def commands(page):

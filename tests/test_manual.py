@@ -5,12 +5,15 @@ import contextlib
 import importlib
 import io
 import json
+import os
 import re
 import shutil
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from PIL import Image
 
 import sgg
 from sgg.cli import main as cli
@@ -21,6 +24,8 @@ from sgg.models.detectors.base import FunctionDetector
 from tests import manual, tiny
 from tests.installing import run
 from tests.manual import PAGES, ROOT
+from tests.tasks.reid import people
+from tests.tracking.clips import save_video
 from tools import config_reference
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -30,6 +35,10 @@ QUICK = {
     "INPUT.MAX_SIZE_TRAIN": 64,
     "INPUT.MAX_SIZE_TEST": 64,
     "DATALOADER.NUM_WORKERS": 0,
+}
+QUICK_ON_PAGE = {
+    "reid.md": {"DTYPE": "float32"},
+    "retrieval.md": {"RETRIEVAL.TEST_IMAGES": 3, "RETRIEVAL.VAL_IMAGES": 3},
 }
 RUN_ELSEWHERE = {"own-data.md"}  # by tests/cli/test_own_data.py
 
@@ -50,9 +59,11 @@ def readers_files(tmp_path_factory):
     (folder / "gt.txt").write_text("1,1,5,5,20,40,1\n2,1,7,5,20,40,1\n")
     sgg.write(folder / "tracks.jsonl", sgg.read(folder / "gt.txt"))
     sgg.write(folder / "tracks.txt", sgg.read(folder / "gt.txt"), to="mot")
-    for name in ("photo.jpg", "photos/0.jpg", "new-photos/0.jpg"):
+    for name in ("photo.jpg", "photos/0.jpg", "new-photos/0.jpg", "frames/0.jpg"):
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copy(folder / "scenes/0.jpg", folder / name)
+    with Image.open(folder / "photo.jpg") as photo:
+        save_video(folder / "clip.mp4", [photo] * 3)
     data = {"DATASETS.TRAIN": truth, "DATASETS.TEST": truth, "SOLVER.MAX_ITER": 1}
     assert tiny.train(folder / "detector", data, "detector") == 0
     start = {"MODEL.PRETRAINED_DETECTOR_CKPT": folder / "detector"}
@@ -109,41 +120,84 @@ def check_without_running(words):
                     assert f'"{flag}"' in (ROOT / path).read_text(encoding="utf-8"), flag
 
 
-def run_quickly(words):
+def run_quickly(words, quick):
     arguments = sgg_arguments(words)
-    if words[0] == "cp" or (words[0] == "python" and words[1].startswith("examples/")):
-        run([sys.executable, *words[1:]] if words[0] == "python" else words, Path())
+    if arguments is None:
+        is_script = words[0] == "python" and words[1].startswith(("examples/", "tools/"))
+        assert is_script or words[0] == "cp", f"Put {words} below a comment like `# Takes minutes`."
+        if "tools/train_open_vocab.py" in words:
+            words = [*words, *settings(quick, "--set"), *settings(quick, "--set-head")]
+        run([sys.executable, *words[1:]] if is_script else words, Path())
         return
-    is_quick = arguments is not None and arguments[0] not in ("demo", "fetch", "table")
-    assert is_quick, f"Put {words} below a comment such as `# Takes minutes`."
-    for key, value in QUICK.items():
-        setting = {"train": [key, str(value)], "fit": ["--set", key, str(value)]}
-        arguments += setting.get(arguments[0], [])
-    if "--plugin" in arguments:  # which would stay registered in this process
+    if arguments[0] == "train":
+        arguments += settings(quick)
+    elif arguments[0] in ("fit", "table"):
+        arguments += settings(quick, "--set")
+    if "--plugin" in arguments or arguments[0] == "table":  # plug-ins would stay registered
         run([sys.executable, "-m", "sgg", *arguments], Path())
     else:
         assert cli.main(arguments) == 0, words
 
 
+def settings(values, *flag):
+    return [word for key, value in values.items() for word in (*flag, key, str(value))]
+
+
+def run_command(command, quick=QUICK):
+    with mock.patch.dict(os.environ, command.variables):
+        run_quickly(command.words, quick)
+
+
+def save_listings(page):
+    for name, text in manual.SAVED.findall(page.read_text(encoding="utf-8")):
+        Path(name).write_text(text, encoding="utf-8")
+
+
 @every_page
 def test_the_examples_run(page, readers_folder):
+    save_listings(page)
     variables, registering = {}, []
     for language, block in manual.blocks(page, "sh", "bash", "python"):
         if language == "python":
             tree = ast.parse(block)
             public_imports_only(tree)
-            if re.search(r"sgg\.(plugins|testing)", block):
+            if re.search(r"sgg\.(plugins|testing)|from sgg import", block):
                 registering.append(block)
-            elif block.startswith("import sgg\n"):
+            elif variables or block.startswith("import sgg\n"):  # or it continues such a block
                 exec(compile(tree, str(page), "exec"), variables)
             continue
-        for words, marked in manual.commands_in(block):
-            check_without_running(words)
-            if not marked and page.name not in RUN_ELSEWHERE:
-                run_quickly(words)
+        for command in manual.commands_in(block):
+            check_without_running(command.words)
+            if not command.mark and page.name not in RUN_ELSEWHERE:
+                run_command(command)
     if registering:  # what they register would stay in this process
         Path("on_the_page.py").write_text("\n".join(registering), encoding="utf-8")
         run([sys.executable, "on_the_page.py"], Path())
+
+
+def long_commands(page):
+    """Return the commands that need only time, but for `make` and those that measure results."""
+    return [
+        command
+        for command in manual.commands(page)
+        if command.mark == "Takes minutes" and page.name != "results.md"
+        if sgg_arguments(command.words) or "tools/train_open_vocab.py" in command.words
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [*filter(long_commands, PAGES)], ids=lambda page: page.name)
+def test_the_examples_that_take_minutes_run_for_two_steps(page, readers_folder):
+    save_listings(page)
+    for name in ("market1501", "other-people"):
+        people.write_market(Path(name))
+    shutil.copytree("market1501/bounding_box_train", "my-crops")
+    shutil.copytree("scenes", "gqa/images")
+    sgg.write("gqa/train_sceneGraphs.json", sgg.read("truth.jsonl"), to="gqa")
+    captions = (f"{g.id}\ta {' '.join(g.triplets()[0])}\n" for g in sgg.read("graphs.jsonl"))
+    Path("captions.tsv").write_text("".join(captions))
+    for command in long_commands(page):
+        run_command(command, QUICK | QUICK_ON_PAGE.get(page.name, {}))
 
 
 def public_imports_only(tree):
@@ -166,9 +220,11 @@ def prose(page):
     return manual.FENCED.sub("", page.read_text(encoding="utf-8"))
 
 
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+def sections(page):
+    """Return the text below each heading, up to the next one, by the heading's anchor."""
+    _, *parts = re.split(r"^#+ (.*)", prose(page), flags=re.MULTILINE)
+    anchors = (re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in parts[::2])
+    return dict(zip(anchors, parts[1::2], strict=True))
 
 
 @every_page
@@ -177,12 +233,51 @@ def test_links_lead_somewhere(page):
         name, _, anchor = link.partition("#")
         target = page.parent / name if name else page
         assert target.exists(), link
-        assert not anchor or anchor in anchors(target), link
+        assert not anchor or anchor in sections(target), link
 
 
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\]\(([^)#]+\.md)", prose(ROOT / "README.md")))
     assert listed == {page.relative_to(ROOT).as_posix() for page in PAGES} - {"README.md"}
+
+
+def numbers(text):
+    """Return each number with its `%`, but none that is part of a name, such as R@50 or x86-64."""
+    return set(re.findall(r"(?<![\w@.,-])\d+(?:[.,]\d+)*(?![\w-])%?", text))
+
+
+def unsupported_numbers(line):
+    """Return the numbers of a README line that are not where the line's links lead."""
+    sources = []
+    for name, anchor in re.findall(r"\]\((docs/[\w-]+\.md)#?([^)]*)\)", line):
+        sources.append(sections(ROOT / name)[anchor] if anchor else prose(ROOT / name))
+    return numbers(re.sub(r"\]\([^)]*\)", "]", line)) - numbers(" ".join(sources))
+
+
+def test_each_number_in_the_readme_is_in_the_section_that_its_line_links_to():
+    parts = sections(ROOT / "README.md")
+    del parts["licence-and-credit"]  # whose numbers are years
+    lines = "".join(parts.values()).splitlines()
+    assert not {line: wrong for line in lines if (wrong := unsupported_numbers(line))}
+    results = [line for line in parts["headline-results"].splitlines() if numbers(line)]
+    assert results
+    for line in results:
+        links = re.findall(r"\]\(([^)]*)\)", line)
+        assert len(links) == 1 and links[0].startswith("docs/results.md#"), line
+        assert not re.search(r"\b(half|twice|a (third|quarter|\w+th))\b", line), "Use digits."
+
+
+def test_a_number_from_another_section_or_from_nowhere_is_noticed():
+    line = "[R@50](docs/results.md#the-demo) is 0.994, not 0.231 or 99.4%."
+    assert unsupported_numbers(line) == {"0.231", "99.4%"}
+
+
+def test_the_pages_that_the_source_names_exist():
+    sources = (*ROOT.glob("sgg/**/*.py"), *ROOT.glob("configs/**/*.yaml"), *ROOT.glob("tools/*.py"))
+    text = " ".join(path.read_text(encoding="utf-8") for path in sources)
+    for name, anchor in set(re.findall(r"\b((?:docs|datasets)/[\w-]+\.md)#?([\w-]*)", text)):
+        assert (ROOT / name).is_file(), name
+        assert not anchor or anchor in sections(ROOT / name), anchor
 
 
 @every_page
