@@ -1,5 +1,5 @@
 # Re-identification from unlabelled crops, with only the exemplar memory.
-# It helps on 1,920 crops of Market-1501, and harms on all 12,936. See docs/reid.md.
+# It helps on 1,920 crops of Market-1501, and harms on all 12,936. See docs/results.md.
 _BASE_: reid_r18.yaml
 OUTPUT_DIR: output/reid_memory
 INPUT:  # with no second view of a person, only augmentation teaches what to ignore
