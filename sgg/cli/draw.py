@@ -9,16 +9,8 @@ from typing import Any
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from sgg.cli.options import (
-    add_reading_arguments,
-    open_data,
-    output_path,
-    positive,
-    warn_of_unused_options,
-)
+from sgg.cli.options import add_reading_arguments, open_input, output_path, positive
 from sgg.formats.image_files import composed
-from sgg.io.guard import note_input
-from sgg.io.image_paths import DRAWING_MARK
 from sgg.structures.errors import ConfigError, DataError, list_some, suggest
 from sgg.structures.graph import SceneGraph
 from sgg.visualize.gallery import PAGE_NAME, open_gallery
@@ -35,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=output_path,
         required=True,
         metavar="DIR",
-        help=f"for the pictures and {PAGE_NAME}",
+        help=f"the folder for the pictures and {PAGE_NAME}",
     )
     add("--format", type=str.lower, choices=("png", "svg"), default="png", help="(default: png)")
     add("--top", type=positive, default=10, metavar="K", help="triplets per picture (default: 10)")
@@ -44,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=0.0,
         metavar="X",
-        help="the minimum score of a triplet that is drawn (default: 0)",
+        help="draw only triplets with at least this score (default: 0)",
     )
     many: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
     add("--without", **many, metavar="PREDICATE", help="leave out these predicates")
@@ -56,20 +48,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not 0 <= args.show_from <= 1:
         raise ConfigError(f"--show-from is {args.show_from}. Give a number from 0 to 1.")
-    source = open_data(args, args.data, args.split)
-    warn_of_unused_options(args, source)
-    graphs: Iterable[SceneGraph] = _only(source, args.id, args.data) if args.id else source
-    if any(args.out.glob(f"*{DRAWING_MARK}.*")):  # one of these may be the image of a later graph
-        first = list(itertools.islice(graphs, args.limit)) if args.limit or args.id else None
-        graphs = source.table() if first is None else first
-        for image in filter(None, (graph.image for graph in graphs)):
-            note_input(image)
+    graphs: Iterable[SceneGraph] = open_input(args)
+    if args.id:
+        graphs = _only(graphs, args.id, args.data)
+    if args.limit:
+        graphs = itertools.islice(graphs, args.limit)
     predicates: set[str] = set()
     with (
         open_gallery(args.out, top=args.top, format=args.format) as gallery,
         logging_redirect_tqdm([logging.getLogger("sgg")]),
     ):
-        for graph in tqdm(itertools.islice(graphs, args.limit), unit=" graphs", disable=None):
+        for graph in tqdm(gallery.protect(graphs), unit=" graphs", disable=None):
             predicates.update(graph.predicates)
             if args.show_from:
                 graph = above_score(graph, args.show_from)
@@ -80,12 +69,7 @@ def run(args: argparse.Namespace) -> int:
         )
     logger.info("Graphs drawn: %d. To browse them, open:", gallery.count)
     print(args.out / PAGE_NAME)
-    if gallery.photo_errors:
-        logger.warning(
-            "The images of %d graphs are missing, unreadable or of another shape. "
-            "If they lie elsewhere, name their folder with --images.",
-            gallery.photo_errors,
-        )
+    gallery.warn_of_photo_errors()
     return 1 if gallery.photo_errors else 0
 
 

@@ -6,14 +6,7 @@ import logging
 from itertools import islice
 from pathlib import Path
 
-from sgg.cli.options import (
-    add_reading_arguments,
-    open_data,
-    output_path,
-    positive,
-    warn_of_unused_options,
-)
-from sgg.io.guard import note_input
+from sgg.cli.options import add_reading_arguments, open_input, output_path, positive
 from sgg.query.api import TOP, Hit, hits
 from sgg.query.index import Index, open_index
 from sgg.query.parser import EXAMPLE, Query, parse
@@ -27,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", metavar="GRAPHS", help="a file in any known format, or a catalog name")
     add("query", nargs="+", metavar="QUERY", help='such as "a man riding a horse"')
-    add("--top", type=positive, default=TOP, metavar="K", help=f"hits to give (default: {TOP})")
-    add("--exact", action="store_true", help="give only graphs that have all of the query")
+    add("--top", type=positive, default=TOP, metavar="K", help=f"hits to print (default: {TOP})")
+    add("--exact", action="store_true", help="print only graphs that match the whole query")
     add(
         "--gap",
         type=float,
@@ -37,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="in a video, join spans that are at most this far apart (default: 0)",
     )
     add("--json", action="store_true", help="print one JSON list of the hits")
-    add("--draw", type=output_path, metavar="DIR", help="for the hits' pictures, and their page")
+    add("--draw", type=output_path, metavar="DIR", help="draw the hits into this folder")
     add_reading_arguments(parser)
 
 
@@ -45,14 +38,12 @@ def run(args: argparse.Namespace) -> int:
     if not args.gap >= 0:
         raise ConfigError(f"--gap is {args.gap}. Give a number of seconds, 0 or more.")
     text = " ".join(args.query)
-    source = open_data(args, args.data, args.split)
-    index = open_index(source)
-    warn_of_unused_options(args, source)
+    index = open_index(open_input(args))
     query = parse(text, index.tagger)
     _warn_of_unknown_words(index, query)
     found = list(islice(hits(index, query, exact_only=args.exact, gap=args.gap), args.top + 1))
     shown = [hit for hit, _ in found[: args.top]]
-    # The pictures come first, so that they are written even if the output's reader leaves.
+    # The pictures come first, so that they are written even if standard output is closed early.
     status = _draw(args.draw, text, found[: args.top]) if args.draw else 0
 
     understood = f"Understood as: {query}"
@@ -67,18 +58,19 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _warn_of_unknown_words(index: Index, query: Query) -> None:
-    """Name the words that nothing matches exactly, since they rule out every exact hit."""
+    """Warn of query words that match no name exactly, since they rule out every exact hit."""
     names, pattern = index.names, index.names.pattern(query).exact()
     unknown = [
         ("label", each.label, names.labels)
         for each, labels in zip(query.objects, pattern.labels, strict=True)
         if not labels
     ]
-    for part in pattern.parts:
-        if not (part.is_object or part.names or part.swapped):
-            is_relation = len(part.rows) == 2
+    for constraint in pattern.constraints:
+        if not (constraint.is_object or constraint.names or constraint.swapped):
+            is_relation = len(constraint.rows) == 2
             kind = "predicate" if is_relation else "attribute"
-            unknown.append((kind, part.word, names.predicates if is_relation else names.attributes))
+            known = names.predicates if is_relation else names.attributes
+            unknown.append((kind, constraint.word, known))
     for kind, word, known in {entry[:2]: entry for entry in unknown}.values():
         logger.warning("No graph has the %s %r.%s", kind, word, suggest(word, known))
     if not any(pattern.labels):
@@ -110,16 +102,10 @@ def _draw(folder: Path, text: str, found: list[tuple[Hit, SceneGraph]]) -> int:
     """Draw the hits, and return the exit status."""
     from sgg.visualize.gallery import PAGE_NAME, open_gallery  # a plain search starts faster
 
-    for image in filter(None, (graph.image for _, graph in found)):
-        note_input(image)
     with open_gallery(folder, query=text) as gallery:
+        gallery.protect(graph for _, graph in found)
         for hit, graph in found:
             gallery.add(graph, first=[m["relation"] for m in hit["matches"] if "relation" in m])
     logger.info("To browse the hits, open %s", folder / PAGE_NAME)
-    if gallery.photo_errors:
-        logger.warning(
-            "The images of %d graphs are missing, unreadable or of another shape. "
-            "If they lie elsewhere, name their folder with --images.",
-            gallery.photo_errors,
-        )
+    gallery.warn_of_photo_errors()
     return 1 if gallery.photo_errors else 0

@@ -44,19 +44,38 @@ Choice = TypeVar("Choice", bound=StrEnum)
 
 
 def score(truth: Graphs, predictions: Graphs, protocol: str, **options: Any) -> Scores:
-    """Score predictions against the ground truth. Images are joined by id, and videos by frame.
+    """Evaluate predictions against the ground truth.
+
+    Images are joined by id. The protocol "tracking" joins them by video and frame, and takes only
+    the options `iou_threshold`, `labels`, `rename` and `pred_encoding`.
 
     Args:
-        truth: a path, what `sgg.read` returns, its table, or any iterable of graphs.
-        predictions: likewise. They may come in any order, and are read once.
+        truth: the ground truth: a path, the result of `sgg.read`, or any iterable of graphs.
+        predictions: the predictions, in any of those forms. They may come in any order, and are
+            iterated once.
         protocol: "predcls", "sgcls", "sgdet", "detection" for objects alone, or "tracking".
-        **options: those of `Scorer`: `rules`, `ks`, `train`, `zero_shot`, `vocabulary`,
-            `iou_threshold`, `without`, `test_size`, `rename`, `unknown_names` and
-            `pred_encoding`. "tracking" takes `iou_threshold`, `labels`, `rename` and
-            `pred_encoding`.
+
+    Keyword Args:
+        rules (str): the matching rules: "vg150" (the default), "strict", "vrd" or "openimages".
+        ks (Iterable[int]): the values of K in R@K. The default is 20, 50 and 100.
+        train (str | Path | Iterable[SceneGraph]): the training set. It defines the zero-shot
+            triplets, and which predicates are head, body and tail.
+        zero_shot (str | Path): a file of zero-shot triplets, to use in place of those from `train`.
+        vocabulary (Vocabulary | str | Path): the class names, or their file. The default is the
+            names that the ground truth declares, or else those that it uses.
+        iou_threshold (float): the minimum IoU of a match. The default is 0.5.
+        without (Iterable[str]): the registered names of metrics to skip, such as "mAP50".
+        test_size (tuple[int, int]): the shorter side and the maximum side to which the images of
+            a custom_prediction.json were resized. The default is 600 and 1000.
+        rename (Mapping[str, str]): maps predicted labels and predicates to the ground truth's.
+        unknown_names (str): whether a predicted name outside a declared vocabulary is an "error"
+            (the default), or counts as "wrong".
+        pred_encoding (str): the text encoding of the predictions' file.
+        labels (Iterable[str]): for "tracking", the only labels to score.
 
     Returns:
-        The metrics as fractions by name, such as `scores["R@50"]`, and tables of details.
+        A mapping from names to metrics as fractions, such as `scores["R@50"]`, and to tables of
+            details, such as `scores["per_predicate"]`.
 
     Raises:
         ConfigError: the protocol or an option is invalid.
@@ -71,27 +90,7 @@ def score(truth: Graphs, predictions: Graphs, protocol: str, **options: Any) -> 
 
 
 class Scorer:
-    """Scores any number of models against one ground truth, under one set of rules.
-
-    Args:
-        truth, protocol: as in `score`.
-        rules: the matching rules: "vg150", "strict", "vrd" or "openimages".
-        ks: the values of K in R@K.
-        train: the training set, which gives the seen triplets and the predicates' frequencies.
-        zero_shot: a fixed list of zero-shot triplets, or its file, in place of those from `train`.
-        vocabulary: the class names, or their file; by default, those that `truth` declares or uses.
-        iou_threshold: the minimum IoU of a match.
-        without: the registered names of metrics to leave out.
-        test_size: the short and longest side of the images in the original's
-            custom_prediction.json; by default those of its reader, 600 and 1000.
-        rename: maps predicted labels and predicates to the ground truth's.
-        unknown_names: "wrong" counts a predicted name outside the vocabulary as a wrong answer,
-            in place of an "error".
-        pred_encoding: the encoding of the predictions' file.
-
-    Raises:
-        ConfigError, DataError: as in `score`.
-    """
+    """Scores any number of models against one ground truth. `score` explains the arguments."""
 
     def __init__(
         self,
@@ -119,17 +118,17 @@ class Scorer:
             "rules": _chosen(Rules, rules),
             "ks": tuple(ks),
             "iou_threshold": iou_threshold,
-            "without": tuple(without),
+            "without": (without,) if isinstance(without, str) else tuple(without),
         }
         if test_size is not None:
-            ReadOptions(test_size=test_size)  # refuses a bad one before the truth is read
+            ReadOptions(test_size=test_size)  # refuses a bad one before the ground truth is read
         if isinstance(vocabulary, str | Path):
             vocabulary = read_vocabulary(vocabulary)
         truth = opened(truth)
         self.truth = load_truth(truth, vocabulary)
         self._trained_names: frozenset[str] = frozenset()
         if train is not None:
-            self._learn_from(opened(train))
+            self._read_training_set(opened(train))
         if isinstance(zero_shot, str | Path):
             encoding = truth.options.encoding if isinstance(truth, GraphSource) else UTF8
             zero_shot = read_zero_shot(
@@ -166,7 +165,7 @@ class Scorer:
         """Return an empty evaluator with these settings."""
         return Evaluator(self.truth.vocabulary, self._protocol, **self._options)
 
-    def _learn_from(self, train: Iterable[SceneGraph]) -> None:
+    def _read_training_set(self, train: Iterable[SceneGraph]) -> None:
         """Take the seen triplets and the predicates' counts from the training set."""
         table = train.table() if isinstance(train, GraphSource) else train
         table = table if isinstance(table, GraphTable) else GraphTable.of_graphs(table)

@@ -1,4 +1,4 @@
-"""The matching kernels, with a time that grows gently with the objects and relations of an image.
+"""Running the matching kernels on crowded images, in less than quadratic time.
 
 A kernel compares all of an image's ground truth with all of its predictions. So a crowded image is
 first cut into blocks, by names and then by place, in such a way that no match is cut apart. The
@@ -19,9 +19,9 @@ from sgg.native.triplets import MISSED, Assignment
 from sgg.structures.packed import Indices, Mask, PackedGraphs, starts_of
 
 BLOCK = 2**15  # comparisons, which cost about as much as a cut
-_FEWEST = 32  # ground-truth rows that are worth cutting in two
+_MIN_ROWS = 32  # ground-truth rows that are worth cutting in two
 _ROUNDING = 0.99  # of the threshold, as the kernels work in 32 bits
-_FIRST_LOOK = 16  # at one in so many predicted objects
+_FIRST_STRIDE = 16  # a first pass tries one in so many predicted objects
 
 
 def kernels() -> ModuleType:
@@ -30,7 +30,7 @@ def kernels() -> ModuleType:
 
 
 def is_crowded(true_starts: Indices, starts: Indices) -> bool:
-    """Return whether any image is more than a block."""
+    """Return whether any image needs more than `BLOCK` comparisons."""
     return bool((np.diff(true_starts) * np.diff(starts) > BLOCK).any())
 
 
@@ -59,11 +59,11 @@ def overlapping(
         couples = kernels().overlapping_objects(truth, predicted, threshold, pad)
         for side, mask in enumerate((rows, true_rows)):
             couples = couples if mask is None else couples[mask[couples[:, side]]]
-    return namesakes(truth, predicted, couples) if same_label else couples
+    return with_same_label(truth, predicted, couples) if same_label else couples
 
 
-def namesakes(truth: PackedGraphs, predicted: PackedGraphs, couples: Indices) -> Indices:
-    """Return those of these (predicted, ground-truth) objects whose labels agree."""
+def with_same_label(truth: PackedGraphs, predicted: PackedGraphs, couples: Indices) -> Indices:
+    """Return the rows of `couples`, (predicted, ground-truth) objects, whose labels agree."""
     return couples[predicted.labels[couples[:, 0]] == truth.labels[couples[:, 1]]]
 
 
@@ -80,7 +80,7 @@ def found_objects(
     found = np.zeros(len(truth.boxes), bool)
     # Where boxes pile up, a few of them settle most, and listing all couples would take long.
     crowded = is_crowded(truth.object_starts, predicted.object_starts)
-    for step in (_FIRST_LOOK, 1) if crowded else (1,):
+    for step in (_FIRST_STRIDE, 1) if crowded else (1,):
         couples = overlapping(
             *(truth, predicted, threshold, pad),
             same_label=same_label,
@@ -175,7 +175,7 @@ def _cut(
     true: _Side, own: _Side, true_rows: Indices, rows: Indices, threshold: float
 ) -> Iterator[tuple[Indices, Indices]]:
     """Halve the ground-truth rows again and again, each half with the predicted rows it needs."""
-    if len(true_rows) * len(rows) <= BLOCK or len(true_rows) < _FEWEST:
+    if len(true_rows) * len(rows) <= BLOCK or len(true_rows) < _MIN_ROWS:
         yield true_rows, rows
     elif len(names := np.unique(true.keys[true_rows])) > 1:
         for half in np.array_split(names, 2):

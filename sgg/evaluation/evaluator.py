@@ -10,7 +10,7 @@ import numpy as np
 from sgg.evaluation import input_checks
 from sgg.evaluation.matching import Matches
 from sgg.evaluation.metrics import METRICS
-from sgg.evaluation.rules import DEFAULT_KS, OPEN_IMAGES_K, Rules, Setup
+from sgg.evaluation.rules import DEFAULT_KS, DETECTION, OPEN_IMAGES_K, Rules, Setup
 from sgg.evaluation.zero_shot import ZeroShot
 from sgg.structures.errors import ConfigError
 from sgg.structures.graph import SceneGraph
@@ -23,7 +23,11 @@ GROUPS = ("head", "body", "tail")
 
 
 class Scores(Mapping[str, Any]):
-    """Metrics by name, such as `scores["R@50"]`, and tables such as `scores["per_predicate"]`."""
+    """The result of `sgg.score`: a read-only mapping with the keys of `sgg score --json`.
+
+    Metrics are fractions, such as `scores["R@50"]`. Tables are dicts, such as
+    `scores["per_predicate"]`.
+    """
 
     def __init__(
         self, setup: Setup, results: Mapping[str, Any], plugged_in: Sequence[str] = ()
@@ -43,7 +47,7 @@ class Scores(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         metrics = ", ".join(f"{name}={value:.4f}" for name, value in self.metrics.items())
-        return f"Scores({self.setup.protocol or 'detection'}, {self.setup.rules} rules: {metrics})"
+        return f"Scores({self.setup.protocol or DETECTION}, {self.setup.rules} rules: {metrics})"
 
     @property
     def metrics(self) -> dict[str, float]:
@@ -57,12 +61,13 @@ class Scores(Mapping[str, Any]):
 
     @property
     def groups(self) -> dict[str, dict[str, Any]]:
-        """For "head", "body" and "tail": its "predicates", commonest first, and their mean recalls.
+        """The mean recalls of "head", "body" and "tail" predicates, as `groups["tail"]["mR@50"]`.
 
-        Predicates are ranked by their training counts, or else by those of the ground truth. A tie
-        goes by the order of the vocabulary.
+        Each group is a third of the predicates, which its key "predicates" lists. They are ranked
+        by their frequency in the training set, or else in the ground truth. Ties follow the order
+        of the vocabulary.
         """
-        if "per_predicate" not in self:
+        if "per_predicate" not in self or "true_relations" not in self:
             return {}
         counts = self.setup.train_counts
         counts = self["true_relations"] if counts is None else counts
@@ -86,7 +91,7 @@ class Scores(Mapping[str, Any]):
         }
 
     def to_dict(self) -> dict[str, Any]:
-        """Return what `sgg score --json` prints."""
+        """Return a copy of the results as a dict, which is what `sgg score --json` prints."""
         return deepcopy(self._results)
 
 
@@ -127,14 +132,14 @@ class Evaluator:
             for name in METRICS
             if METRICS[name].applies(self.setup) and METRICS[name] not in left_out
         }
-        self._waiting: list[tuple[SceneGraph, SceneGraph]] = []
-        self._waiting_rows = 0
+        self._pending: list[tuple[SceneGraph, SceneGraph]] = []
+        self._pending_rows = 0
 
     def update(self, truth: SceneGraph, prediction: SceneGraph | None) -> None:
         """Add an image. With no prediction, all that is in it counts as missed."""
-        self._waiting.append((truth, NOTHING if prediction is None else prediction))
-        self._waiting_rows += sum(map(batch_rows, self._waiting[-1]))
-        if self._waiting_rows >= BATCH_ROWS:
+        self._pending.append((truth, NOTHING if prediction is None else prediction))
+        self._pending_rows += sum(map(batch_rows, self._pending[-1]))
+        if self._pending_rows >= BATCH_ROWS:
             self._flush()
 
     def update_many(
@@ -164,7 +169,7 @@ class Evaluator:
         """Return the scores of the images so far."""
         self._flush()
         setup = self.setup
-        about = {"protocol": str(setup.protocol or "detection"), "rules": str(setup.rules)}
+        about = {"protocol": str(setup.protocol or DETECTION), "rules": str(setup.rules)}
         metrics: dict[str, Any] = {}
         tables: dict[str, Any] = {}
         plugged_in = []
@@ -188,10 +193,10 @@ class Evaluator:
         return self.__dict__
 
     def _flush(self) -> None:
-        if not self._waiting:
+        if not self._pending:
             return
-        truths, predictions = zip(*self._waiting, strict=True)
-        self._waiting, self._waiting_rows = [], 0
+        truths, predictions = zip(*self._pending, strict=True)
+        self._pending, self._pending_rows = [], 0
         name_index = NameIndex(self.setup.vocabulary)
         self.update_many(
             PackedGraphs.of_graphs(truths, "the ground truth", name_index),

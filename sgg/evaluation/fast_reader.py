@@ -33,7 +33,7 @@ def graph_file_batches(
     try:
         yield from _batches(Source(file.path, file.options), name_index, photos)
     except _Faulty:
-        for _ in file:  # the ordinary reader finds the fault again, and all others, and words them
+        for _ in file:  # the ordinary reader finds the fault again, and raises them all
             pass
         raise
 
@@ -43,7 +43,7 @@ class _Faulty(Exception):
 
 
 def _batches(source: Source, name_index: NameIndex, photos: bool) -> Iterator[PackedGraphs]:
-    finder, names = PhotoFinder(source), [*map(_AsWritten, name_index.values())]
+    finder, names = PhotoFinder(source), [*map(_RawNameNumbers, name_index.values())]
     batch, folder = _BatchBuilder(*names), str(source.folder)
     for line, record, extras in read_records(source):
         is_sought = photos and (source.options.images or not (record.image or "").isascii())
@@ -69,7 +69,7 @@ def _as_written(record: ImageRecord, folder: str) -> str | None:
     return record.image and os.path.normpath(os.path.join(folder, portable(record.image)))  # noqa: PTH118
 
 
-class _AsWritten(dict[str | int, int]):
+class _RawNameNumbers(dict[str | int, int]):
     """The numbers of names as a file spells them, before they are cleaned."""
 
     def __init__(self, numbering: Numbering) -> None:
@@ -85,7 +85,7 @@ class _AsWritten(dict[str | int, int]):
 class _BatchBuilder:
     """Builds a `PackedGraphs`, copying each record while it is in the processor's cache."""
 
-    def __init__(self, labels: _AsWritten, predicates: _AsWritten) -> None:
+    def __init__(self, labels: _RawNameNumbers, predicates: _RawNameNumbers) -> None:
         self._label_of, self._predicate_of = labels.__getitem__, predicates.__getitem__
         self._bytes: dict[str, bytearray] = defaultdict(bytearray)
         self._counts: list[tuple[int, int]] = []

@@ -55,7 +55,7 @@ def unknown_names(graphs: PackedGraphs, vocabulary: Vocabulary) -> Iterator[Unkn
 
 
 def check_numbers(graphs: PackedGraphs) -> None:
-    """Refuse boxes and scores that are not finite. Graphs made in Python have met no reader."""
+    """Refuse boxes and scores that are not finite. No reader has checked graphs built in Python."""
     if not np.isfinite(graphs.boxes).all():
         row = np.isfinite(graphs.boxes).all(1).argmin()
         raise DataError(
@@ -118,9 +118,12 @@ _FRAMES: dict[str, Callable[[Sizes], Sizes]] = {
 class SanityChecker:
     """Inspects one file of predictions, and then warns once of each kind of likely mistake.
 
-    If the vocabulary is `closed`, a name outside it is an error, unless only its case is wrong,
-    or the checker never `refuses`.
-    `harmless` names are outside an open vocabulary, but known from the training set.
+    Args:
+        setup: the settings of the evaluation.
+        closed: whether the vocabulary was declared, and not gathered from the ground truth.
+        harmless: names outside an open vocabulary that the training set has.
+        refuses: whether a name outside a closed vocabulary is an error. One that differs only in
+            letter case is always a warning.
     """
 
     def __init__(
@@ -222,7 +225,7 @@ class SanityChecker:
                 )
                 return
         enough = range(np.searchsorted(predicted.object_starts[:-1], SAMPLE_OBJECTS))
-        cause = _better_reading(truth.select(enough), predicted.select(enough))
+        cause = _better_convention(truth.select(enough), predicted.select(enough))
         cause = cause or _inverted(predicted)
         if self._resized and not cause:
             cause = f"{self._resized[0]} (images like this: {len(self._resized):,})"
@@ -286,29 +289,29 @@ def _other_sizes(truth: PackedGraphs, predicted: PackedGraphs) -> Iterator[str]:
         )
 
 
-def _better_reading(truth: PackedGraphs, predicted: PackedGraphs) -> str | None:
+def _better_convention(truth: PackedGraphs, predicted: PackedGraphs) -> str | None:
     """Return another box convention, if it finds clearly more ground-truth objects."""
     as_written = _objects_found(truth, predicted)
     if CLEARLY_MORE * as_written > len(truth.boxes):
         return None
     found = {
         cause: _objects_found(truth, replace(predicted, boxes=boxes.astype(np.float32)))
-        for cause, boxes in _readings(truth, predicted)
+        for cause, boxes in _conventions(truth, predicted)
     }
     best = max(found, key=found.__getitem__)
     gain = max(2, MIN_GAIN * len(truth.boxes))
     if found[best] < max(CLEARLY_MORE * as_written, as_written + gain):
         return None
     return (
-        f"{best}: read so, they find {found[best]:,} of the first {len(truth.boxes):,} true "
-        f"objects, and as written {as_written:,}"
+        f"{best}: read that way, they match {found[best]:,} of the first {len(truth.boxes):,} "
+        f"ground-truth objects, against {as_written:,} as written"
     )
 
 
-def _readings(truth: PackedGraphs, predicted: PackedGraphs) -> Iterator[tuple[str, Boxes]]:
+def _conventions(truth: PackedGraphs, predicted: PackedGraphs) -> Iterator[tuple[str, Boxes]]:
     for layout, convert in _LAYOUTS.items():
         yield f"in the form {layout}", convert(predicted.boxes)
-    sizes, (rows, true_rows) = truth.sizes, _namesakes(truth, predicted)
+    sizes, (rows, true_rows) = truth.sizes, _same_label_pairs(truth, predicted)
     for frame, lengths_of in _FRAMES.items():
         lengths = np.broadcast_to(lengths_of(sizes), sizes.shape)[predicted.object_images]
         with np.errstate(all="ignore"):
@@ -319,7 +322,7 @@ def _readings(truth: PackedGraphs, predicted: PackedGraphs) -> Iterator[tuple[st
             yield f"in a resized frame, {frame.format(factor)}", boxes
 
 
-def _namesakes(truth: PackedGraphs, predicted: PackedGraphs) -> tuple[Indices, Indices]:
+def _same_label_pairs(truth: PackedGraphs, predicted: PackedGraphs) -> tuple[Indices, Indices]:
     """Return, for each image and label on both sides, the best detection and a ground-truth box."""
     order = np.argsort(-predicted.object_scores, kind="stable")
     keys, true_keys = (g.object_images << 32 | g.labels for g in (predicted, truth))

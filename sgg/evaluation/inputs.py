@@ -217,7 +217,7 @@ def _with_true_ids(
 ) -> Iterator[SceneGraph]:
     """Yield the predictions of an eval_results.pytorch under the ground truth's ids.
 
-    The file's own copy of the ground truth shows whether each image is the one it is taken for.
+    The file's own copy of the ground truth verifies that each image is joined to the right one.
     """
     starts, labels = truth.graphs.object_starts, truth.graphs.labels
     known = np.array(truth.vocabulary.objects, object)

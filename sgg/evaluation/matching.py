@@ -15,7 +15,7 @@ from sgg.structures.boxes import iou
 from sgg.structures.packed import Indices, Mask, PackedGraphs, runs_of
 from sgg.structures.protocol import Protocol
 
-OPEN_IMAGES_PREDICATES_A_PAIR = 2
+OPEN_IMAGES_PREDICATES_PER_PAIR = 2
 OPEN_IMAGES_TRIPLETS = 100
 OPEN_IMAGES_MIN_SCORE = np.float32(1e-5)
 
@@ -38,15 +38,19 @@ class Ranking:
 
 
 class Matches:
-    """A batch of ground truth and predictions, and how they match. Each result is computed once.
+    """A batch of ground truth and predictions and how they match, as `Metric.update` gets it.
+
+    Each property is computed on first use, and is shared by all metrics.
 
     Attributes:
         setup: the settings of the evaluation.
         ids: the images' ids.
-        truth, predicted: flat arrays of all the images: `boxes`, `labels`, `object_scores` and
-            `object_images`; `pairs`, `predicates`, `relation_scores` and `relation_images`. Labels
-            and predicates are positions in the vocabulary's lists.
-        is_unanswered: which images have no prediction.
+        truth: the ground truth of all images, in flat arrays. `boxes`, `labels`, `object_scores`
+            and `object_images` have a row for each object. `pairs`, `predicates`,
+            `relation_scores` and `relation_images` have a row for each relation. Labels and
+            predicates are indices into the vocabulary's lists.
+        predicted: the predictions, in the same form.
+        is_unanswered: a mask of the images that have no prediction.
     """
 
     def __init__(
@@ -73,10 +77,10 @@ class Matches:
 
     @cached_property
     def ranking(self) -> Ranking:
-        """The rule set's main ranking: one predicate a pair, or two for Open Images."""
+        """The rule set's main ranking: one predicate per pair, or two for Open Images."""
         everything, choices = self._sorted
         if self.setup.rules is Rules.OPENIMAGES:
-            best = everything.where((choices >= 0) & (choices < OPEN_IMAGES_PREDICATES_A_PAIR))
+            best = everything.where((choices >= 0) & (choices < OPEN_IMAGES_PREDICATES_PER_PAIR))
             likely = self.predicted.triplet_scores[best.rows] > OPEN_IMAGES_MIN_SCORE
             return best.where(likely & (best.places() < OPEN_IMAGES_TRIPLETS))
         by_score = everything.where(choices == 0)
@@ -101,7 +105,10 @@ class Matches:
 
     @cached_property
     def places(self) -> Indices:
-        """The place from 0 of each ground-truth relation's first match in `ranking`, or MISSED."""
+        """The rank from 0 of each ground-truth relation's first match in `ranking`.
+
+        A relation with no match gets a number above every K, so `places < k` is its hit at K.
+        """
         return self.hits(self.ranking)
 
     @cached_property
@@ -111,7 +118,7 @@ class Matches:
 
     @cached_property
     def is_zero_shot(self) -> Mask:
-        """Which ground-truth relations are zero-shot."""
+        """A mask of the zero-shot ground-truth relations. It needs `setup.zero_shot`."""
         assert self.setup.zero_shot is not None
         objects, predicates = self.setup.vocabulary.objects, self.setup.vocabulary.predicates
         ends, middles = self.truth.labels[self.truth.pairs].tolist(), self.truth.predicates.tolist()
@@ -121,9 +128,12 @@ class Matches:
         return np.fromiter(map(self.setup.zero_shot.__contains__, named), bool, len(middles))
 
     def hits(self, ranking: Ranking, *, phrases: bool = False, only: Mask | None = None) -> Indices:
-        """Return the place of each ground-truth relation's first match in `ranking`, or MISSED.
+        """Return `places` for any ranking.
 
-        `phrases` compares the union boxes. Relations outside the mask `only` are never matched.
+        Args:
+            ranking: the predicted triplets, such as `unconstrained`.
+            phrases: whether to compare union boxes, in place of the subject's and the object's.
+            only: a mask of the ground-truth relations that may be matched.
         """
         truth, predicted, threshold = self._compared
         if only is not None:
@@ -172,12 +182,16 @@ class Matches:
         )
 
     def same_label(self, couples: Indices) -> Indices:
-        """Return those of these (predicted, ground-truth) objects whose labels agree."""
-        return crowded.namesakes(self.truth, self.predicted, couples)
+        """Return the rows of `couples`, (predicted, ground-truth) objects, whose labels agree."""
+        return crowded.with_same_label(self.truth, self.predicted, couples)
 
     @cached_property
     def found_ends(self) -> tuple[Mask, Mask]:
-        """(E, 2) whether each end of a ground-truth relation has a box; and a rightly named one."""
+        """Two (E, 2) masks of the ground-truth relations' subjects and objects.
+
+        The first says which have an overlapping predicted box, and the second which have one
+        with the right label.
+        """
         truth, predicted = self.truth, self.predicted
         boxed, labelled, is_end = np.zeros((3, len(truth.boxes)), bool)
         if crowded.is_crowded(truth.object_starts, predicted.object_starts):

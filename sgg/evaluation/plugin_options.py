@@ -16,21 +16,23 @@ def set_options(given: Mapping[str, Any]) -> None:
     """Set options of plug-in metrics and formats, for the whole process.
 
     Args:
-        given: values by keys of the form `name.option`, where `name` is a registered name.
+        given: the values, under keys of the form `name.option`. `name` is the registered name of a
+            metric or a format, and `option` a field of its `Options`.
 
     Raises:
         ConfigError: there is no such plug-in or option, or a value has the wrong type.
     """
-    parts: dict[str, Any] = FORMATS.plugged_in() | METRICS.plugged_in()
+    classes: dict[str, Any] = FORMATS.plugged_in() | METRICS.plugged_in()
     for key, value in given.items():
         name, _, option = key.rpartition(".")
-        if name not in parts:
+        if name not in classes:
             raise ConfigError(
-                f"The plug-in option {key} names no plug-in metric or format.{suggest(name, parts)}"
-                f" Write NAME.OPTION; loaded are: {', '.join(parts) or 'none'}. The options of a "
-                "head, a debiasing method or a detector are settings, under its OPTIONS."
+                f"The plug-in option {key} names no plug-in metric or format."
+                f"{suggest(name, classes)} Write NAME.OPTION; loaded are: "
+                f"{', '.join(classes) or 'none'}. The options of a head, a debiasing method or a "
+                "detector are settings, under its OPTIONS."
             )
-        cls = parts[name]
+        cls = classes[name]
         values = asdict(CHOSEN_OPTIONS.get(cls) or cls.Options())
         if option not in values:
             raise ConfigError(

@@ -30,9 +30,10 @@ def reid_metrics(
     is_query: NDArray[np.bool_],
     in_gallery: NDArray[np.bool_],
 ) -> dict[str, float]:
-    """Return CMC@1, CMC@5, CMC@10 and mAP, over the queries that have a match. One must.
+    """Return CMC@1, CMC@5, CMC@10 and mAP, over the queries that have a match.
 
-    A query ranks the gallery by cosine, without the crops of its own identity and camera.
+    A query ranks the gallery by cosine, without the crops that share both its identity and its
+    camera. At least one query must have a match.
 
     Args:
         embeddings: (N, D) unit vectors.

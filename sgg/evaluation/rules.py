@@ -52,7 +52,7 @@ class Setup:
 
     Args:
         vocabulary: the class names.
-        protocol: what the model was given; None scores objects alone.
+        protocol: "predcls", "sgcls" or "sgdet"; None when only objects are scored.
         rules: the matching rules.
         ks: the values of K, ascending.
         iou_threshold: the minimum IoU of a match.
@@ -64,12 +64,12 @@ class Setup:
     """
 
     vocabulary: Vocabulary
-    protocol: Protocol | None  # None scores objects alone
+    protocol: Protocol | None
     rules: Rules = Rules.VG150
-    ks: tuple[int, ...] = DEFAULT_KS  # ascending
+    ks: tuple[int, ...] = DEFAULT_KS
     iou_threshold: float = 0.5
     zero_shot: ZeroShot | None = None
-    train_counts: Mapping[str, int] | None = None  # relations by predicate
+    train_counts: Mapping[str, int] | None = None
 
     def __post_init__(self) -> None:
         if not self.ks or not all(1 <= k <= LARGEST_K for k in self.ks):
@@ -81,4 +81,5 @@ class Setup:
 
     @property
     def gives_boxes(self) -> bool:
+        """Whether the model was given the ground-truth boxes."""
         return self.protocol is not None and self.protocol.gives_boxes

@@ -25,6 +25,7 @@ from sgg.formats.records import UNLISTED
 from sgg.formats.table import GraphTable, declared_vocabulary
 from sgg.io.diagnosis import require_accessible
 from sgg.io.hashing import Stamp
+from sgg.io.text import stem_of
 from sgg.structures.errors import DataError
 from sgg.structures.graph import SceneGraph
 from sgg.structures.vocabulary import Vocabulary
@@ -33,19 +34,26 @@ logger = logging.getLogger(__name__)
 
 
 def read(source: str | Path, *, images: str | Path | None = None, **options: Any) -> "GraphSource":
-    """Open a data set, whose format is detected from its content. Reading is lazy.
+    """Open a file of annotations or predictions. Its format is detected from its content.
 
     Args:
         source: a file, a folder that holds one, or a catalog name.
-        images: the folder of the photos, if they are not where the file says.
-        **options: fields of `ReadOptions`, such as `split` and `encoding`.
+        images: the folder of the images, if they are not where the file says.
+
+    Keyword Args:
+        split (str): "train", "val" or "test", for a source that holds several. The default is all.
+        encoding (str): the text encoding. The default is UTF-8.
+        ids_from (str | Path): for COCO results and SGBench predictions, the annotations whose
+            image ids and class numbers they use.
+        box_frame (int): for a vision-language model's output, the range of its box coordinates,
+            such as 1000.
 
     Returns:
-        The graphs, which can be iterated any number of times. Its `vocabulary` is the names that
-        the file declares, and its `table()` is indexable.
+        A lazy iterable of graphs, which can be iterated any number of times. Its `vocabulary`
+            holds the class names that the file declares, and its `table()` is indexable.
 
     Raises:
-        DataError: the source, the split or the photo folder does not exist. Malformed records raise
+        DataError: the source, the split or the image folder does not exist. Malformed records raise
             it later, during iteration.
     """
     chosen = ReadOptions(images=_photo_folder(images), **options)
@@ -54,13 +62,13 @@ def read(source: str | Path, *, images: str | Path | None = None, **options: Any
     if chosen.box_frame is not None and chosen.box_frame <= 0:
         raise DataError(f"box_frame is {chosen.box_frame}. Give the frame's side, such as 1000.")
     if chosen.ids_from:
-        truth = read(chosen.ids_from, split=chosen.split, encoding=chosen.encoding)
-        chosen = replace(chosen, ids_from=truth.numbered_file())
+        annotations = read(chosen.ids_from, split=chosen.split, encoding=chosen.encoding)
+        chosen = replace(chosen, ids_from=annotations.numbered_file())
     if catalog.is_catalog_name(source):
         path, split = catalog.resolve(str(source))
         return GraphSource(path, replace(chosen, split=split), name=str(source))
     path = locate(Path(source).expanduser(), chosen)
-    return GraphSource(path, chosen, name=Path(path.name.removesuffix(".gz")).stem)
+    return GraphSource(path, chosen, name=stem_of(path))
 
 
 def write(
@@ -70,15 +78,15 @@ def write(
     to: str | None = None,
     vocabulary: Vocabulary | None = None,
 ) -> None:
-    """Write graphs as they come. The file appears whole or not at all.
+    """Write graphs to a file. The write is atomic: the file appears whole or not at all.
 
     Args:
         path: the file, or for some formats a folder. A file is gzipped if this ends in .gz.
-        graphs: any iterable. If it is a reader or a table whose source declares a vocabulary, a
-            graph file gets NAME.vocabulary.json beside it.
-        to: the name of a writable format. By default the suffix tells it, and one that no format
-            has gives a graph file and a warning, as does .txt.
-        vocabulary: the names to declare, for graphs that have left their reader, as a list has.
+        graphs: any iterable of graphs. The result of `sgg.read`, or its table, also carries its
+            declared vocabulary, which a graph file stores beside it as NAME.vocabulary.json.
+        to: the name of a writable format. By default it is chosen by the suffix. An unknown
+            suffix, or .txt, gives a graph file and a warning.
+        vocabulary: the class names to declare, for graphs that carry none, such as a list.
 
     Raises:
         ConfigError: there is no format of that name.
@@ -90,7 +98,7 @@ def write(
     if vocabulary:
         graphs = GraphTable.of_graphs(graphs, vocabulary)
     if not to and (to := format_of_suffix(Path(path))) in (None, "mot"):
-        # Programs have written graph files named .txt, which MOTChallenge's rows would cut down.
+        # Programs have written graph files named .txt, and MOTChallenge's format would lose data.
         other = ", or give to='mot' for MOTChallenge's rows" if to else ""
         logger.warning(
             "%s: will hold JSON Lines, whatever its name says. End it in .jsonl%s.", path, other
@@ -118,7 +126,7 @@ def writer(name: str) -> WritableFormat:
     chosen = FORMATS[name]()
     if not isinstance(chosen, WritableFormat):
         writable = sorted(name for name in FORMATS if issubclass(FORMATS[name], WritableFormat))
-        raise DataError(f"The format {name!r} is only read. Choose {', '.join(writable)}.")
+        raise DataError(f"The format {name!r} is read-only. Choose {', '.join(writable)}.")
     return chosen
 
 
@@ -130,7 +138,6 @@ class GraphSource:
         self.options = options
         self.name = name  # a catalog name, or the file's without its suffix
         self.counts: Mapping[str, int] = {}  # what reading left out or changed, once it has ended
-        self.files: list[Path] = []  # what the table was read from, once it has been
         self.watched: dict[str, Stamp] = {}  # the stamps of what was read, once reading has ended
         self.warnings: list[Fault] = []  # likewise
         self._tables: dict[bool, table_cache.Cached] = {}
@@ -144,12 +151,12 @@ class GraphSource:
 
     @cached_property
     def splits(self) -> tuple[str, ...]:
-        """The splits of a file that holds several."""
+        """The names of the splits, if the file holds several."""
         return self._format.splits(Source(self.path, self.options))
 
     @cached_property
     def vocabulary(self) -> Vocabulary | None:
-        """The names that the file declares, or None."""
+        """The class names that the file declares, or None."""
         if cached := self._cached(sized=False):
             return declared_vocabulary(cached.table)
         return self._format.read(Source(self.path, self.options)).vocabulary
@@ -164,7 +171,7 @@ class GraphSource:
         """Return all graphs as an indexable table, which is cached on disk for a big file.
 
         Args:
-            sized: whether to read missing sizes from the photos.
+            sized: whether to read any missing width and height from the image files.
 
         Raises:
             DataError: the file has malformed records. The message lists them.
@@ -178,7 +185,6 @@ class GraphSource:
                 logger.warning("%s", warning)
         self._warned = entry.warnings
         self.watched, self.warnings = entry.watched, entry.warnings
-        self.files = [Path(path) for path in entry.watched]
         return table
 
     def part(self, split: str) -> "GraphSource":

@@ -40,7 +40,7 @@ def detect(source: Source) -> str:
 
 
 def _explain_unknown(source: Source) -> str:
-    """Return what the file is instead, and the cure."""
+    """Return what the file is instead, with a hint."""
     if cause := explain_content(source.path, annotations=True):
         return cause
     head, outline = source.head, source.outline

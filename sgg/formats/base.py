@@ -43,7 +43,7 @@ class ReadOptions:
     default_label: str | None = None  # for a graph file's objects that have no label
     # The short and longest side of custom_prediction.json's resized images; (0, 0) for none.
     test_size: tuple[int, int] = TEST_SIZE
-    # For predictions that lean on their ground truth.
+    # For predictions that refer to their ground truth.
     ids_from: Path | None = None  # the annotations whose image ids and class numbers they use
     box_frame: int | None = None  # a vision-language model's boxes run from 0 to this on both axes
     sizes: Mapping[str, Any] | None = None  # each image's width and height, or else its photo
@@ -84,11 +84,11 @@ def raise_faults(faults: Sequence[Fault]) -> None:
 
 @dataclass(eq=False)
 class Source:
-    """The file that a format reads, and the place where it reports bad records.
+    """The file that a `Format` reads, with methods to report bad records.
 
     Attributes:
         path: the file.
-        options: the caller's `ReadOptions`.
+        options: the options of `sgg.read`, such as `split`, `images` and `encoding`.
         counts: how often the reader left out or changed something, by description.
     """
 
@@ -113,9 +113,12 @@ class Source:
         self.faults.append(Fault(kind, str(self.path), record, message))
 
     def warn(self, kind: str, record: str, message: str) -> None:
-        """Warn of a record that is read, but probably wrongly. Only a kind's first is shown.
+        """Warn of a record that is valid but suspicious. Only the first of each kind is logged.
 
-        The arguments are those of `fault`.
+        Args:
+            kind: a short name for the problem.
+            record: where it is, such as "line 3, image 7".
+            message: the cause, and how to fix it.
         """
         if kind not in self.warnings:
             self.warnings[kind] = Fault(kind, str(self.path), record, message)
@@ -123,22 +126,32 @@ class Source:
                 logger.warning("%s", self.warnings[kind])
 
     def count(self, what: str, number: SupportsInt = 1) -> None:
-        """Add to the logged count of something that the reader left out or changed."""
+        """Count something that the reader left out or changed. The totals are logged at the end.
+
+        Args:
+            what: a description, such as "relations left out for having no label".
+            number: how many to add.
+        """
         if int(number):
             self.counts[what] += int(number)
 
     def watch(self, path: Path | str) -> None:
-        """Make the cached table stale once `path` appears, changes or is deleted."""
+        """Declare that the graphs depend on another file, so that a change invalidates the cache.
+
+        Args:
+            path: the file. It need not exist.
+        """
         if str(path) not in self.watched:
             self.watched[str(path)] = stamp(path)
             note_input(path)
 
     @cached_property
     def folder(self) -> Path:
+        """The absolute path of the file's folder."""
         return self.path.parent.resolve()
 
     def beside(self, *names: str) -> Path | None:
-        """Return the first of these files that lies in the same folder."""
+        """Return the first of these files that exists in the same folder, or None."""
         for name in names:
             self.watch(self.folder / name)
             if os.path.isfile(self.folder / name):  # noqa: PTH113 - pathlib raises on a long name
@@ -146,7 +159,11 @@ class Source:
         return None
 
     def require_beside(self, name: str, lacking: str) -> Path:
-        """Return the file in the same folder that holds what this one is `lacking`.
+        """Return a file that must exist in the same folder.
+
+        Args:
+            name: the file's name.
+            lacking: what it provides, for the error message, such as "class names".
 
         Raises:
             DataError: there is no such file.
@@ -156,25 +173,26 @@ class Source:
         raise DataError(f"{self.path}: holds no {lacking}. Put its {name} beside it.")
 
     def json(self, cls: Any, path: Path | None = None) -> Any:
-        """Return the file, or another `path`, decoded as the type `cls`."""
+        """Parse the file, or another `path`, as JSON, and validate it as the type `cls`."""
         return read_json(path or self.path, cls, self.options.encoding)
 
     def records(self, path: Path | None = None) -> list[msgspec.Raw]:
-        """Return the undecoded entries of a JSON list. They may also stand alone, or one a line."""
+        """Return the undecoded records of a JSON list, a JSON Lines file or a single object."""
         return read_records(path or self.path, self.options.encoding)
 
     @cached_property
     def magic(self) -> bytes:
-        """The first 8 bytes."""
+        """The file's first 8 bytes."""
         return b"" if self.path.is_dir() else read_start(self.path, 8)
 
     @property
     def is_binary(self) -> bool:
+        """Whether the file begins as an HDF5, zip, pickle, PNG or JPEG file does."""
         return self.magic.startswith(_BINARY_STARTS)
 
     @cached_property
     def head(self) -> str:
-        """The start of the text, without leading space; empty for a binary file."""
+        """The first 65,536 characters, without leading white space; empty for a binary file."""
         if self.is_binary or not self.magic:
             return ""
         with open_text(self.path, self.options.encoding) as stream:
@@ -224,20 +242,27 @@ class Contents:
     """What `Format.read` returns.
 
     Args:
-        graphs: the graphs, with absolute photo paths. They are iterated once.
-        vocabulary: the names that the file declares, if it does.
+        graphs: the graphs, with absolute image paths. They are iterated once.
+        vocabulary: the class names that the file declares, if any.
     """
 
-    graphs: Iterable[SceneGraph]  # iterated once
-    vocabulary: Vocabulary | None = None  # the names that the file declares
+    graphs: Iterable[SceneGraph]
+    vocabulary: Vocabulary | None = None
 
 
 class Format(WithOptions, ABC):
-    """Base of the data formats, which recognise a file by its content and read its graphs."""
+    """The base class of data formats. A format recognises a file and reads its graphs.
 
-    usual_names: ClassVar[tuple[str, ...]] = ()  # patterns that find the file in a folder
-    priority: ClassVar[int] = 0  # formats with a higher one are asked first
-    parsed_whole: ClassVar[bool] = False  # if so, `sgg.read` parses it once and keeps a table
+    Attributes:
+        usual_names: glob patterns that find the file when the user names its folder.
+        priority: formats with a higher priority are asked first whether they recognise a file.
+        parsed_whole: whether reading parses the whole file at once. `sgg.read` then parses it
+            only once, and keeps the graphs in a table.
+    """
+
+    usual_names: ClassVar[tuple[str, ...]] = ()
+    priority: ClassVar[int] = 0
+    parsed_whole: ClassVar[bool] = False
 
     @abstractmethod
     def recognises(self, source: Source) -> bool:
@@ -264,10 +289,15 @@ class Format(WithOptions, ABC):
 
 
 class WritableFormat(Format):
-    """Base of the formats that can also be written."""
+    """The base class of formats that can also be written.
 
-    suffixes: ClassVar[tuple[str, ...]] = ()  # an output that ends in one needs no `--to`
-    needs_sizes: ClassVar[bool] = True  # if so, converting reads the missing ones from the photos
+    Attributes:
+        suffixes: an output whose name ends in one of these gets this format without `--to`.
+        needs_sizes: whether `sgg data convert` must read missing image sizes from the image files.
+    """
+
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    needs_sizes: ClassVar[bool] = True
 
     def outputs(self, path: Path) -> tuple[Path, ...]:
         """Return the annotation files that writing to `path` makes."""
@@ -275,7 +305,7 @@ class WritableFormat(Format):
 
     @abstractmethod
     def write(self, path: Path, splits: Splits, vocabulary: Vocabulary | None) -> None:
-        """Write all of the splits, whole or not at all.
+        """Write all of the splits. If that fails, leave no partial file behind.
 
         Args:
             path: the file or folder that the user named.

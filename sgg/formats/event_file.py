@@ -2,18 +2,17 @@
 
 import codecs
 import csv
-import gzip
 import logging
 from collections.abc import Generator, Iterable
-from contextlib import ExitStack
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from sgg.formats.builtin.triplet_csv import csv_cell
+from sgg.formats.spreadsheet import csv_cell
 from sgg.io.atomic import atomic_path
+from sgg.io.text import gzipped_if_named, suffix_of
 from sgg.structures.events import Event, EventFinder
 from sgg.structures.graph import SceneGraph
 
@@ -26,12 +25,12 @@ _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 def writing_events(graphs: Iterable[SceneGraph], path: Path) -> Generator[SceneGraph, None, None]:
     """Yield tracked graphs, and write their events as they end. The file appears after the last."""
-    finder, count, name = EventFinder(), 0, path.name.lower()
-    delimiter = _DELIMITERS.get(Path(name.removesuffix(".gz")).suffix)
-    with ExitStack() as stack:
-        file: Any = stack.enter_context(stack.enter_context(atomic_path(path)).open("wb"))
-        if name.endswith(".gz"):
-            file = stack.enter_context(gzip.GzipFile("", "wb", 6, file, 0))
+    finder, count, delimiter = EventFinder(), 0, _DELIMITERS.get(suffix_of(path))
+    with (
+        atomic_path(path) as partial,
+        partial.open("wb") as plain,
+        gzipped_if_named(path, plain) as file,
+    ):
         text = codecs.getwriter("utf-8")(file, "backslashreplace")
         table = csv.writer(text, delimiter=delimiter, lineterminator="\n") if delimiter else None
 

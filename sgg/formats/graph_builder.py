@@ -50,7 +50,7 @@ class GraphBuilder:
         self.record.objects.append(entry)
 
     def add_crowd(self, key: Hashable, label: str, box: Box) -> None:
-        """Add a crowd region. It is no object, so a relation to its key is left out."""
+        """Add a crowd region. It is not an object, so a relation to its key is left out."""
         self._require_new(key)
         if not all(map(math.isfinite, box)):
             self.fault("non-finite-box", f"crowd {key}", f"box is {box}. Give four finite numbers.")
@@ -92,16 +92,16 @@ class GraphBuilder:
             RelationRecord(positions[subject], predicate, positions[target], score, rank)
         )
 
-    def name(self, table: NameTable, number: Any, field: str, part: str) -> str:
+    def name(self, table: NameTable, number: Any, field: str, place: str) -> str:
         """Return a class's name. An unlisted number is a fault, and is kept as the name."""
         if number in (table if isinstance(table, Mapping) else range(len(table))):
             return table[number]
         message = f"{field} is {number}, which is none of the {len(table)} listed. Correct it."
-        self.fault("index-out-of-range", part, message)
+        self.fault("index-out-of-range", place, message)
         return f"{UNLISTED}{number}"
 
-    def fault(self, kind: str, part: str, message: str) -> None:
-        self.source.fault(kind, f"image {self.record.id}, {part}", message)
+    def fault(self, kind: str, place: str, message: str) -> None:
+        self.source.fault(kind, f"image {self.record.id}, {place}", message)
 
     def graph(self, photo: Path | None) -> SceneGraph:
         """Return the checked graph, with the photo's size if the file gave none."""

@@ -48,7 +48,7 @@ def have_same_content(first: str, second: str) -> bool | None:
 
 
 def composed(text: str) -> str:
-    """Return text with its accents composed (NFC). macOS often stores them apart."""
+    """Return text in Unicode's composed form (NFC). macOS often stores file names in NFD."""
     return unicodedata.normalize("NFC", text)
 
 
@@ -91,7 +91,7 @@ class PhotoFinder:
         self._taken_for: dict[str, str] = {}  # the name that each photo was found for
 
     def find(self, name: str) -> Path:
-        """Return where the photo lies, or else where it should."""
+        """Return the photo's path, or the path where it is expected if it is missing."""
         name = portable(name)
         searches = self._named or len(self._folders) > 1
         if searches and (found := self._first(self._tails(name))):
@@ -120,11 +120,11 @@ class PhotoFinder:
         return Path(self._in(self._folders[0], f"{whole}.jpg"))
 
     def names(self) -> set[str]:
-        """Return the file names of the photos that lie directly in the folders."""
+        """Return the file names of the photos that are directly in the folders."""
         return {name for folder in self._folders for name in _photos_in(folder)}
 
     def _tails(self, name: str) -> Iterator[str]:
-        # A path from another machine ends in the part that is still true in the named folder.
+        # Of a path from another machine, only some ending exists below the named folder.
         parts = name.split("/")
         if self._named:
             yield from ("/".join(parts[start:]) for start in range(len(parts)) if parts[start])
@@ -167,7 +167,7 @@ class PhotoFinder:
         return self._as_stored(os.path.normpath(os.path.join(folder, name)))  # noqa: PTH118
 
     def _as_stored(self, path: str) -> str:
-        """Return the path with its accents composed or apart, as the disk has them."""
+        """Return the path in the Unicode form (NFC or NFD) that the disk has."""
         if path.isascii() or os.path.exists(path):  # noqa: PTH110
             return path
         parent, name = os.path.split(path)
@@ -181,7 +181,7 @@ class PhotoFinder:
 def size_from_photo(
     photo: Path | None, image_id: str, source: Source, hint: str = ""
 ) -> tuple[int, int] | None:
-    """Return the upright width and height, or report why they cannot be had."""
+    """Return the upright width and height, or report why they cannot be read."""
     cause = "It names no photo."
     if photo is not None:
         source.watch(photo)

@@ -34,7 +34,7 @@ class ImageIndex:
             self._by_id.setdefault(composed(image_id), []).append(row)
 
     def with_id(self, image_id: str) -> list[int]:
-        """Return the rows with this id; those that spell it alike, if any do."""
+        """Return the rows with this id; only those in the same Unicode form, if there are any."""
         rows = self._by_id.get(composed(image_id), [])
         return (rows[1:] and [row for row in rows if self._ids[row] == image_id]) or rows
 
@@ -47,7 +47,7 @@ class ImageIndex:
         return self._by_file.get(composed(os.path.realpath(photo)), []) if photo else []
 
     def find(self, image_id: str, photo: Photo) -> list[int]:
-        """Return the rows that may be this image. Its file wins over an id that says otherwise."""
+        """Return the rows that may be this image. If file and id disagree, the file wins."""
         rows = self.with_id(image_id)
         if not photo or (len(rows) == 1 and self._photos[rows[0]] == os.fspath(photo)):
             return rows
@@ -58,7 +58,7 @@ class ImageIndex:
         return same_file[-1:] or alike or rows
 
     def agrees(self, row: int, photo: Photo) -> bool:
-        """Return whether `photo` may be that of the row: the same file, a copy, or its namesake."""
+        """Return whether `photo` may be the row's: the same file, a copy, or the same name."""
         own, other = self._photos[row], os.fspath(photo or "")
         if not own or other in ("", own):
             return True

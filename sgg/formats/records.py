@@ -69,11 +69,11 @@ def to_graph(
     place: str = "",
     extras: Extras | None = None,
 ) -> SceneGraph:
-    """Return the graph of the record's valid parts, and report the others to `source`."""
+    """Return the graph of a record without its faulty entries, which are reported to `source`."""
     image_id = str(record.id).strip()
 
-    def fault(kind: str, part: str, message: str) -> None:
-        source.fault(kind, ", ".join(filter(None, (place, f"image {image_id}", part))), message)
+    def fault(kind: str, entry: str, message: str) -> None:
+        source.fault(kind, ", ".join(filter(None, (place, f"image {image_id}", entry))), message)
 
     objects, relations = record.objects, record.relations
     if len(objects) > MAX_OBJECTS:

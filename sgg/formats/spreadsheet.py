@@ -12,10 +12,11 @@ from sgg.formats.base import Source
 from sgg.io.text import open_text
 from sgg.structures.errors import DataError
 
-_TITLE_LINES = 50  # that may stand above the header
+_TITLE_LINES = 50  # the maximum above the header
 _DELIMITERS = "\t;|,"  # the comma is last, being the likeliest to occur inside a heading
 _LONGEST = 60  # characters in a heading or a number, which also bounds the time of the patterns
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is about 1, or over 1000
+_FORMULA = re.compile(r"'*\s*[-+=@]")  # what a spreadsheet runs, behind any escaping apostrophes
 _GROUPS = re.compile(r"(?<=\d)[\s'’](?=\d{3}(?!\d))")
 
 
@@ -101,7 +102,7 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
     """Return the mark that the file's plain numbers use, if they agree on one."""
     marks = {max(".,", key=cell.rfind) for cell in cells if _shows_mark(cell)}
     if not marks and delimiter == ",":
-        return "."  # where commas part the cells, they do not part the decimals
+        return "."  # a comma that separates the cells is not the decimal mark
     return marks.pop() if len(marks) == 1 else None
 
 
@@ -116,7 +117,7 @@ def parse_number(cell: str, decimal: str | None, column: str = "the cell") -> fl
     if _EITHER.fullmatch(cell):
         if decimal is None:
             raise ValueError(
-                f"{column} is {cell}, whose mark may part thousands or decimals. "
+                f"{column} is {cell}, whose mark may separate thousands or decimals. "
                 "Give --decimal , or --decimal . to settle it."
             )
         text = text.replace("," if decimal == "." else ".", "")
@@ -126,3 +127,17 @@ def parse_number(cell: str, decimal: str | None, column: str = "the cell") -> fl
         shown = repr(cell[:_LONGEST]) if cell else "empty"
         raise ValueError(f"{column} is {shown}. Give a number.")
     return float(text.replace(",", "."))
+
+
+def csv_cell(value: Any) -> Any:
+    """Return a value in a form that no spreadsheet runs as a formula, or misreads."""
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) else value
+    if isinstance(value, float):  # 1.234 could be read as over a thousand
+        return re.sub(r"(?<=\.\d{3})$", "0", repr(value)).removesuffix(".0")
+    return value
+
+
+def unescaped_cell(text: str) -> str:
+    """Return a cell's text without the apostrophe that `csv_cell` puts before a formula."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text

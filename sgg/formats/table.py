@@ -52,7 +52,7 @@ _AS_KEYS = [name for name in COLUMNS if name not in (*_RAGGED, *_REST, "width", 
 
 
 class GraphTable(Sequence[SceneGraph]):
-    """A read-only sequence of graphs, each of which is built when it is asked for.
+    """A read-only sequence of graphs, stored compactly. Each graph is built on access.
 
     Attributes:
         vocabulary: the declared names, or else those that occur, sorted.
@@ -171,7 +171,7 @@ class GraphTable(Sequence[SceneGraph]):
         return set(zip(labels[subjects], predicates[middles], labels[objects], strict=True))
 
     def digest(self) -> str:
-        """Return a hash of the annotations, which is the same wherever the files lie."""
+        """Return a hash of the annotations, which does not depend on the files' paths."""
         chunks = [msgspec.json.encode(astuple(self.vocabulary)), self.sizes.tobytes()]
         for column in _RAGGED:
             if column != "image":

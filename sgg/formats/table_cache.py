@@ -24,7 +24,7 @@ from sgg.structures.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-MIN_BYTES = 2**20  # less than this is read in a moment
+MIN_BYTES = 2**20  # a smaller file is parsed too quickly to be worth caching
 
 
 class CacheEntry(msgspec.Struct):
@@ -94,7 +94,7 @@ def _mapped(index: Path, entry: CacheEntry) -> Cached:
 
 
 def _remove_outdated(index: Path, current: Path) -> None:
-    # The one before stays: the workers of a run that is under way open it by its name.
+    # The previous version stays, since the workers of a running job open it by name.
     with suppress(OSError):
         others = set(index.parent.glob(f"{index.stem}-*.npy")) - {current}
         for path in sorted(others, key=lambda path: path.stat().st_mtime)[:-1]:
@@ -102,7 +102,7 @@ def _remove_outdated(index: Path, current: Path) -> None:
 
 
 def reader_versions() -> tuple[object, object]:
-    """Return what changes with any reader, whose new version may read the same file otherwise."""
+    """Return a value that changes with any reader's code or options, to invalidate caches."""
     readers = [stamp(path) for path in sorted(Path(__file__).parent.rglob("*.py"))]
     plugged = [(code_digest(cls), cls().options) for cls in FORMATS.plugged_in().values()]
     return readers, plugged

@@ -9,7 +9,7 @@ import msgspec
 from sgg.formats.base import Source
 from sgg.formats.records import clean_name
 from sgg.io.atomic import write_text
-from sgg.io.text import UTF8, read_json
+from sgg.io.text import UTF8, read_json, stem_of
 from sgg.structures.errors import DataError
 from sgg.structures.vocabulary import BACKGROUND, Vocabulary
 
@@ -45,7 +45,7 @@ def read_vocabulary(path: Path | str, encoding: str = UTF8) -> Vocabulary:
 
 def vocabulary_path(path: Path) -> Path:
     """Return NAME.vocabulary.json, which declares the names of the file NAME.SUFFIX."""
-    return path.with_name(f"{Path(path.name.removesuffix('.gz')).stem}.vocabulary.json")
+    return path.with_name(f"{stem_of(path)}.vocabulary.json")
 
 
 def vocabulary_beside(source: Source) -> Vocabulary | None:
@@ -66,7 +66,7 @@ def _in_order(numbers: Mapping[str, int], path: Path) -> list[str]:
     for expected, (number, name) in enumerate(ordered, start=1):
         if number != expected:
             raise DataError(
-                f"{path}: {name!r} has the number {number}, where {expected} is due. "
+                f"{path}: {name!r} has the number {number}, but should have {expected}. "
                 "Number the names from 1, without gaps or repeats: 0 is the background."
             )
     return [name for _, name in ordered]

@@ -1,6 +1,5 @@
-"""The base of the formats that write one file, and of those files' vocabularies."""
+"""The base class of formats that write one file, and warning of what a format cannot store."""
 
-import gzip
 import logging
 from abc import abstractmethod
 from collections import Counter
@@ -8,13 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any, ClassVar
+from typing import IO, ClassVar
 
 from sgg.formats.base import Splits, WritableFormat
 from sgg.formats.table import declared_vocabulary
 from sgg.formats.vocabulary_file import encode_vocabulary, read_vocabulary, vocabulary_path
 from sgg.io.atomic import atomic_path
 from sgg.io.guard import reading_outputs
+from sgg.io.text import gzipped_if_named
 from sgg.structures.errors import DataError
 from sgg.structures.graph import Extras, SceneGraph
 from sgg.structures.vocabulary import Vocabulary
@@ -50,11 +50,9 @@ class OneFileFormat(WritableFormat):
         """Write several files, each with the `declared` vocabulary: all of them, or none."""
         with ExitStack() as stack:
             for path, graphs in files.items():
-                with stack.enter_context(atomic_path(path)).open("wb") as plain:
-                    zipped = path.suffix.lower() == ".gz"
-                    stream: Any = gzip.GzipFile("", "wb", 6, plain, 0) if zipped else plain
-                    with stream:
-                        self.dump(stream, noting_losses(graphs, self.lacks, path), path, declared)
+                partial = stack.enter_context(atomic_path(path))
+                with partial.open("wb") as file, gzipped_if_named(path, file) as stream:
+                    self.dump(stream, noting_losses(graphs, self.lacks, path), path, declared)
             if declared:
                 for path in self.vocabulary_outputs(files, declared):
                     stack.enter_context(atomic_path(path)).write_bytes(encode_vocabulary(declared))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from sgg.io.guard import back_up, claim, require_writable
 from sgg.io.hashing import text_digest
-from sgg.structures.errors import OutputError, cure_for
+from sgg.structures.errors import OutputError, hint_for
 
 _HOST = text_digest(ascii(platform.node()))[:8]
 _PARTIAL = re.compile(r"\..*\.(?P<process>\d{1,9})(-(?P<host>[0-9a-f]{8}))?\.partial", re.S)
@@ -21,12 +21,15 @@ _DAY_SECONDS = 24 * 3600
 
 @contextmanager
 def output_errors(path: Path | str, hint: str = "Choose another place.") -> Iterator[None]:
-    """Turn an `OSError` into an `OutputError` that names `path`. `hint` is the last resort."""
+    """Turn an `OSError` into an `OutputError` that names `path`.
+
+    `hint` ends the message if the error's number suggests no better one.
+    """
     try:
         yield
     except OSError as error:
-        cause, cure = error.strerror or error, cure_for(error, hint)
-        raise OutputError(f"{path}: cannot be written ({cause}). {cure}") from error
+        message = f"{path}: cannot be written ({error.strerror or error}). {hint_for(error, hint)}"
+        raise OutputError(message) from error
 
 
 @contextmanager
@@ -34,9 +37,9 @@ def atomic_path(path: Path, *, scratch: bool = False) -> Iterator[Path]:
     """Yield a temporary path beside `path`, and rename it to `path` if the block succeeds.
 
     Args:
-        path: the file. If it is a link, the file that it names is replaced.
-        scratch: whether it lies in a folder that only sgg fills, such as a cache. The guard
-            is then not asked.
+        path: the file. If it is a symbolic link, its target is replaced.
+        scratch: whether it is in a folder that only sgg writes to, such as a cache. The checks
+            of `sgg.io.guard` are then skipped.
 
     Raises:
         OutputError: the file cannot be written, or the guard refuses it.
@@ -75,7 +78,7 @@ def remove(path: Path) -> None:
 
 @contextmanager
 def foreign_writer(paths: Iterable[Path]) -> Iterator[None]:
-    """Guard the files that the block writes by its own means, as a plug-in does."""
+    """Apply the guard to files that the block writes without `atomic_path`, as a plug-in may."""
     targets = [require_writable(path) for path in paths if not path.is_dir()]
     for target in targets:
         with output_errors(target):
@@ -88,10 +91,10 @@ def foreign_writer(paths: Iterable[Path]) -> Iterator[None]:
 
 
 def lock_path(path: Path) -> Path:
-    """Return `path`, fit for a `FileLock`. That empties its file, so one of the user's is kept."""
+    """Return `path` for use by a `FileLock`, which truncates it. A user's file is backed up."""
     with output_errors(path):
         require_writable(path)
-        # Where the file system has no locks, a held one begins with its process's number.
+        # On a file system without locks, a held lock file begins with a process id.
         with suppress(FileNotFoundError):
             if not re.match(rb"\d+\n|$", path.read_bytes()):
                 back_up(path)
@@ -99,7 +102,7 @@ def lock_path(path: Path) -> Path:
 
 
 def partial_path(path: Path) -> Path:
-    """Make the folder of `path`, and return the hidden name under which this process builds it."""
+    """Make the folder of `path`, and return this process's hidden temporary name for it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     _remove_partials_once(path.parent.absolute())
     name = path.name if len(os.fsencode(path.name)) < 200 else text_digest(ascii(path.name))

@@ -1,4 +1,4 @@
-"""Why a file cannot be read: what stands in its way, or what it is instead."""
+"""Explaining why a file cannot be read: it is inaccessible, or is another kind of file."""
 
 import os
 import re
@@ -9,8 +9,8 @@ from pathlib import Path
 from sgg.structures.errors import SggError, explain_failure
 
 _UNPACK = "Unpack it, and name the file inside."
-# What a file that begins so is, and the cure. The first match counts.
-_STAND_INS = {
+# By a file's first bytes: what it is, and a hint. The first match counts.
+_PLACEHOLDERS = {
     rb"version https://git-lfs": "a Git LFS pointer in place of the file. Run `git lfs pull`.",
     rb"/annex/objects/": "a git-annex pointer in place of the file. Run `git annex get`.",
     rb"(?i)\s*<(!doctype html|html)": "a web page. If it came as a download, fetch the raw file.",
@@ -35,7 +35,7 @@ _NOT_ANNOTATIONS = {
 
 
 def require_accessible(path: Path, error: type[SggError]) -> None:
-    """Raise `error` if more than its absence stands in the way of a file or folder."""
+    """Raise `error` if a path is inaccessible or a broken link. A missing path is no error."""
     try:
         if stat.S_ISDIR(path.stat().st_mode):
             os.scandir(path).close()
@@ -50,7 +50,7 @@ def require_accessible(path: Path, error: type[SggError]) -> None:
 
 
 def explain_content(path: Path, *, annotations: bool = False) -> str | None:
-    """Return what a file that failed to parse really is, and the cure; None if that is unknown.
+    """Return what a file that failed to parse really is, with a hint; None if that is unknown.
 
     Args:
         path: the file.
@@ -58,7 +58,7 @@ def explain_content(path: Path, *, annotations: bool = False) -> str | None:
     """
     with suppress(OSError), path.open("rb") as file:
         start = file.read(1024)
-        for pattern, kind in (_STAND_INS | (_NOT_ANNOTATIONS if annotations else {})).items():
+        for pattern, kind in (_PLACEHOLDERS | (_NOT_ANNOTATIONS if annotations else {})).items():
             if re.match(pattern, start, re.S):
                 return f"is {kind}"
     return None

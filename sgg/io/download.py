@@ -25,9 +25,9 @@ logger = logging.getLogger(__name__)
 
 _HUB = "https://huggingface.co"
 _TIMEOUT_SECONDS = 60
-_PAUSES = (1, 2, 4, 8, 16)  # seconds before each new try; they start over once more has arrived
+_PAUSES = (1, 2, 4, 8, 16)  # seconds before each retry; reset whenever more bytes arrive
 _LONGEST_PAUSE = 120  # that a server's Retry-After may ask for
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 _CHUNK = 2**20
 _NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError)
 
@@ -80,8 +80,8 @@ def download(
     return path
 
 
-class _Edition(msgspec.Struct, frozen=True):
-    """Which file the received bytes are the start of, as far as its server tells."""
+class _RemoteVersion(msgspec.Struct, frozen=True):
+    """Identifies the version of a remote file that a partial download came from."""
 
     url_digest: str
     validator: str  # its ETag or Last-Modified, or ""
@@ -90,21 +90,21 @@ class _Edition(msgspec.Struct, frozen=True):
 
 
 class _Transfer:
-    """One file on its way, in a hidden file beside its destination that outlasts the process."""
+    """One download, kept in a hidden file beside its destination so that it can be resumed."""
 
     def __init__(self, url: str, path: Path) -> None:
         self._url, self._path = url, path
-        self._start = path.with_name(f".{path.name}.download")
+        self._partial = path.with_name(f".{path.name}.download")
         self._record = path.with_name(f".{path.name}.download.json")
 
     @property
     def received(self) -> int:
         with suppress(OSError):
-            return self._start.stat().st_size
+            return self._partial.stat().st_size
         return 0
 
     def run(self) -> None:
-        """Fetch the bytes that are missing, trying again after any failure that may pass."""
+        """Fetch the bytes that are missing, and retry after a transient failure."""
         pauses, furthest, was_reached = list(_PAUSES), self.received, False
         while True:
             try:
@@ -113,7 +113,7 @@ class _Transfer:
                 if self.received > furthest:
                     pauses, furthest = list(_PAUSES), self.received
                 was_reached = was_reached or not _is_unreachable(error)
-                if not (pauses and was_reached and _may_pass(error)):
+                if not (pauses and was_reached and _is_transient(error)):
                     raise
                 pause = max(pauses.pop(0), _asked_pause(error))
                 logger.warning(
@@ -125,33 +125,33 @@ class _Transfer:
     def finish(self, known_hash: str | None, verify: Callable[[Path], None] | None) -> None:
         """Put the file in place, or discard it and raise a ValueError with the cause."""
         try:
-            _refuse_web_page(self._start)
+            _refuse_web_page(self._partial)
             if verify:
-                verify(self._start)
-            if known_hash and (digest := file_digest(self._start)) != known_hash:
+                verify(self._partial)
+            if known_hash and (digest := file_digest(self._partial)) != known_hash:
                 raise ValueError(f"its SHA256 is {digest}, and the known copy's is {known_hash}")
         except ValueError:
             self._discard()
             raise
-        shutil.move(self._start, require_writable(self._path))  # a link may lead to another disk
+        shutil.move(self._partial, require_writable(self._path))  # a link may lead to another disk
         claim(self._path)
         self._discard()
 
     def _fetch_rest(self) -> None:
-        edition = self._stored_edition()
-        offset = self.received if edition else 0
+        remote = self._stored_remote()
+        offset = self.received if remote else 0
         headers = {"Accept-Encoding": "identity"}  # a range counts the bytes as they are sent
-        if edition and offset:
-            if offset == edition.size:
+        if remote and offset:
+            if offset == remote.size:
                 return
             headers["Range"] = f"bytes={offset}-"
-            headers |= {"If-Range": edition.validator} if edition.validator else {}
+            headers |= {"If-Range": remote.validator} if remote.validator else {}
         with requests.get(
             self._url, headers=headers, stream=True, timeout=_TIMEOUT_SECONDS
         ) as response:
-            if edition and offset and response.status_code in (206, 416):
-                if _continues(response, edition, offset):
-                    return self._append(response, edition.size)
+            if remote and offset and response.status_code in (206, 416):
+                if _continues(response, remote, offset):
+                    return self._append(response, remote.size)
                 self._discard()
                 return self._fetch_rest()
             response.raise_for_status()
@@ -164,8 +164,8 @@ class _Transfer:
             size = None
             if response.headers.get("Content-Encoding", "identity") == "identity":
                 size = response.raw.length_remaining
-                edition = _Edition(text_digest(self._url), _validator(response), size)
-                self._record.write_bytes(msgspec.json.encode(edition))
+                remote = _RemoteVersion(text_digest(self._url), _validator(response), size)
+                self._record.write_bytes(msgspec.json.encode(remote))
             self._append(response, size)
 
     def _append(self, response: requests.Response, size: int | None) -> None:
@@ -178,26 +178,24 @@ class _Transfer:
             unit_scale=True,
             disable=None,
         )
-        with self._start.open("ab") as file, progress:
+        with self._partial.open("ab") as file, progress:
             # Unlike `read`, this holds back no bytes that a broken connection would take with it.
             while chunk := response.raw.read1(_CHUNK, decode_content=True):
                 progress.update(file.write(chunk))
         if size is not None and self.received < size:
             raise urllib3.exceptions.ProtocolError("the server sent only a part")
 
-    def _stored_edition(self) -> _Edition | None:
+    def _stored_remote(self) -> _RemoteVersion | None:
         try:
-            edition = msgspec.json.decode(self._record.read_bytes(), type=_Edition)
+            remote = msgspec.json.decode(self._record.read_bytes(), type=_RemoteVersion)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
         return (
-            edition
-            if (edition.version, edition.url_digest) == (1, text_digest(self._url))
-            else None
+            remote if (remote.version, remote.url_digest) == (1, text_digest(self._url)) else None
         )
 
     def _discard(self) -> None:
-        self._start.unlink(missing_ok=True)
+        self._partial.unlink(missing_ok=True)
         self._record.unlink(missing_ok=True)
 
 
@@ -206,22 +204,22 @@ def _validator(response: requests.Response) -> str:
     return response.headers.get("Last-Modified", "") if tag.startswith("W/") else tag
 
 
-def _continues(response: requests.Response, edition: _Edition, offset: int) -> bool:
+def _continues(response: requests.Response, remote: _RemoteVersion, offset: int) -> bool:
     """Return whether the response holds the same file, from `offset` on."""
     span = re.fullmatch(r"bytes (\d+)-\d+/(\d+|\*)", response.headers.get("Content-Range", ""))
-    if not span or int(span[1]) != offset or _validator(response) not in ("", edition.validator):
+    if not span or int(span[1]) != offset or _validator(response) not in ("", remote.validator):
         return False
-    return edition.size is None or span[2] in ("*", str(edition.size))
+    return remote.size is None or span[2] in ("*", str(remote.size))
 
 
 def _is_unreachable(error: Exception) -> bool:
-    """Return whether no connection was made. An offline machine should hear that at once."""
+    """Return whether no connection was made. An offline machine should fail at once."""
     return any(isinstance(cause, urllib3.exceptions.MaxRetryError) for cause in error.args)
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if isinstance(error, requests.HTTPError) and error.response is not None:
-        return error.response.status_code in _PASSING_STATUSES
+        return error.response.status_code in _TRANSIENT_STATUSES
     return not isinstance(error, ValueError | requests.TooManyRedirects)
 
 
@@ -232,7 +230,7 @@ def _asked_pause(error: Exception) -> int:
 
 
 def _cause(error: BaseException) -> str:
-    """Return the words of the innermost error: the libraries wrap each in several others."""
+    """Return the message of the innermost error: the libraries wrap each in several others."""
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return f"the server answered {error.response.status_code} {error.response.reason}"
     while isinstance(error, _NETWORK_ERRORS) and not isinstance(error, ValueError):

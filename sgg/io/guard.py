@@ -1,8 +1,8 @@
-"""The guard of the user's files, which every write passes.
+"""Protecting the user's files from being overwritten. Every write goes through this guard.
 
 A file that the running command has read is never written. Any other file that sgg did not write
-is renamed to NAME.bak before it is replaced. A ledger in the cache folder says which files sgg
-wrote, by name, size and time, so a file that was edited since is the user's. Losing the ledger
+is renamed to NAME.bak before it is replaced. A log in the cache folder records which files sgg
+wrote, by name, size and time, so a file that was edited since is the user's. Losing the log
 costs a needless backup at worst.
 """
 
@@ -18,22 +18,22 @@ from pathlib import Path
 
 from sgg.io.cache import cache_folder
 from sgg.io.hashing import text_digest
-from sgg.structures.errors import OutputError, cure_for, explain_failure
+from sgg.structures.errors import OutputError, explain_failure, hint_for
 
 logger = logging.getLogger(__name__)
 
-_LEDGER = Path("written", "v1")  # a file for each first byte of an entry
+_LOG_FOLDER = Path("written", "v1")  # a file for each first byte of an entry
 _ANY_WRITE = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
-# Whether each file that the running command has met is an input. Threads share it.
+# Whether each file that the running command has opened is an input. Threads share it.
 _is_input: dict[int, bool] | None = None
 _is_noting = ContextVar("is_noting", default=True)
-_unsaved: set[str] = set()  # the entries that the ledger had no room for
+_unsaved: set[str] = set()  # the entries that could not be written to the log
 
 
 @contextmanager
 def guarded_command() -> Iterator[None]:
-    """Make the block one command: until it ends, no file that it reads can be written."""
+    """Treat the block as one command: until it ends, no file that it reads can be written."""
     global _is_input
     before, _is_input = _is_input, {}
     try:
@@ -65,16 +65,16 @@ def is_input(path: Path) -> bool:
 
 
 def require_named(path: Path) -> None:
-    """Refuse `-` as an output's file or folder, since other programs mean a stream by it."""
+    """Refuse `-` as an output path, since other programs take it for standard output."""
     if path.parts[:1] == ("-",):
         raise OutputError("-: this output cannot go to standard output. Name a file or a folder.")
 
 
 def require_writable(path: Path) -> Path:
-    """Return the file that writing `path` makes or replaces: for a link, the one that it names.
+    """Return the file that writing `path` creates or replaces: for a symbolic link, its target.
 
     Raises:
-        OutputError: it is an input, is read-only, or is no plain file.
+        OutputError: it is an input, is read-only, or is not a regular file.
     """
     require_named(path)
     try:
@@ -82,8 +82,8 @@ def require_writable(path: Path) -> Path:
     except FileNotFoundError:
         mode = stat.S_IFREG | _ANY_WRITE
     except OSError as error:
-        cure = cure_for(error, "Choose another place.")
-        raise OutputError(f"{path}: cannot be written ({error.strerror}). {cure}") from error
+        hint = hint_for(error, "Choose another place.")
+        raise OutputError(f"{path}: cannot be written ({error.strerror}). {hint}") from error
     except ValueError as error:
         raise OutputError(explain_failure(error, path)) from error
     if not stat.S_ISREG(mode):
@@ -97,22 +97,22 @@ def require_writable(path: Path) -> Path:
 
 
 def claim(path: Path, content: Path | None = None) -> None:
-    """Record `path` as sgg's: as it is, or as it will be once `content` is renamed to it."""
+    """Record that sgg wrote `path`. `content` is a temporary file that will be renamed to it."""
     if not (status := _status(content or path)):
         return
     if _is_input is not None:
         _is_input.setdefault(_identity(status), False)
     entry = _entry(path, status)
     try:
-        (ledger := _ledger(entry)).parent.mkdir(parents=True, exist_ok=True)
-        with ledger.open("ab") as file:
+        (log := _log_file(entry)).parent.mkdir(parents=True, exist_ok=True)
+        with log.open("ab") as file:
             file.write(f"{entry}\n".encode())
     except OSError:
         _unsaved.add(entry)
 
 
 def back_up(path: Path, content: Path | None = None) -> None:
-    """Rename a file of the user's, unless it holds nothing or the same as `content`."""
+    """Rename a user's file to NAME.bak, unless it is empty or equal to the file `content`."""
     status = _status(path)
     if not status or not status.st_size or is_claimed(path):
         return
@@ -127,10 +127,10 @@ def back_up(path: Path, content: Path | None = None) -> None:
 
 
 def is_claimed(path: Path) -> bool:
-    """Return whether the file is as sgg wrote it."""
+    """Return whether sgg wrote the file, and it has not changed since."""
     with suppress(OSError):
         entry = _entry(path, path.stat())
-        return entry in _unsaved or entry.encode() in _ledger(entry).read_bytes()
+        return entry in _unsaved or entry.encode() in _log_file(entry).read_bytes()
     return False
 
 
@@ -142,7 +142,7 @@ def _status(path: Path | str) -> os.stat_result | None:
 
 
 def _identity(status: os.stat_result) -> int:
-    # With the size and the time, since a deleted file's number is given out again.
+    # With the size and the time, since a deleted file's inode number is reused.
     return hash((status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns))
 
 
@@ -151,5 +151,5 @@ def _entry(path: Path, status: os.stat_result) -> str:
     return text_digest(ascii((path.name, status.st_size, status.st_mtime_ns)))[:16]
 
 
-def _ledger(entry: str) -> Path:
-    return cache_folder() / _LEDGER / entry[:2]
+def _log_file(entry: str) -> Path:
+    return cache_folder() / _LOG_FOLDER / entry[:2]

@@ -102,16 +102,16 @@ def source_digests(*packages: str) -> dict[str, str]:
 
 
 @cache  # the files may be edited while the code that was loaded from them still runs
-def code_digest(part: type) -> str:
+def code_digest(cls: type) -> str:
     """Return a digest of a plug-in class's code, without its comments and layout.
 
     It covers the class, its plug-in bases, and what their files import of the user's own modules.
     """
     code: dict[Path, str] = {}
-    for base in filter(_is_plugin_subclass, part.__mro__):
+    for base in filter(_is_plugin_subclass, cls.__mro__):
         file = getattr(sys.modules.get(base.__module__), "__file__", None)
         if file is None or not Path(file).is_file():
-            return uuid.uuid4().hex  # a notebook's class is like no other
+            return uuid.uuid4().hex  # a notebook's class has no source, so it never matches
         path = Path(file).absolute()
         depth = base.__module__.count(".") + (path.stem == "__init__")
         _collect(path, path.parents[depth], code)

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     import h5py
 
 
-class _PatientFile(io.FileIO):
-    """A file that hides a failure to grow, and keeps it in `error`."""
+class _DeferredErrorFile(io.FileIO):
+    """A file that keeps a failed write's error in `error`, and does not raise it."""
 
     error: OSError | None = None
 
@@ -40,7 +40,7 @@ def new_hdf5(path: Path) -> Iterator["h5py.File"]:
     """
     import h5py
 
-    with _PatientFile(path, "w+") as stream:
+    with _DeferredErrorFile(path, "w+") as stream:
         try:
             with h5py.File(stream, "w") as file:
                 yield file

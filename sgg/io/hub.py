@@ -9,7 +9,7 @@ from textwrap import shorten
 
 from sgg.io.diagnosis import explain_content
 from sgg.io.guard import note_input
-from sgg.structures.errors import CheckpointError, cure_for
+from sgg.structures.errors import CheckpointError, hint_for
 
 STARTER_DETECTOR = "facebook/detr-resnet-50"
 STARTER_TEXT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -69,7 +69,7 @@ def _explain(repo: str, error: BaseException) -> str:
             "in place of the name."
         )
     for each in chain:
-        cure = cure_for(each, cure) if isinstance(each, OSError) else cure
+        cure = hint_for(each, cure) if isinstance(each, OSError) else cure
     return f" from the Hugging Face hub ({cause}). {cure}"
 
 

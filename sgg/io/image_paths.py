@@ -13,7 +13,7 @@ PHOTO_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"}
     | {".avif", ".jp2", ".ppm", ".pgm", *HEIC_SUFFIXES}
 )
-# Before a drawing's suffix, so that one made among photos neither replaces nor passes for one.
+# Goes before a drawing's suffix, so that a drawing never replaces a photo or is taken for one.
 DRAWING_MARK = ".graph"
 
 
@@ -22,14 +22,14 @@ class FoundPhotos:
     """The result of `find_photos`."""
 
     photos: dict[str, Path]  # absolute paths by id, sorted by id
-    strays: list[Path]  # files passed over: hidden, drawings, or without a photo's suffix
+    strays: list[Path]  # skipped files: hidden, drawings, or without a photo's suffix
 
 
 def find_photos(paths: Iterable[str | os.PathLike[str]]) -> FoundPhotos:
     """Return the photos among `paths` and in their folders, at any depth, each once.
 
     An id is the path below the common parent of `paths`, which for one folder is that folder.
-    A file that is named outright counts as a photo whatever its suffix.
+    A file that is named directly counts as a photo whatever its suffix.
     """
     named = [absolute(path) for path in paths]
     photos: set[Path] = set()
@@ -54,7 +54,7 @@ def absolute(path: str | os.PathLike[str]) -> Path:
 
 
 def common_folder(paths: Iterable[str | os.PathLike[str]]) -> Path:
-    """Return the deepest folder that is or holds each path. With none, no photo is below it."""
+    """Return the deepest folder that is or holds each path. If there is none, return "."."""
     folders = [p if os.path.isdir(p) else p.parent for p in map(absolute, paths)]  # noqa: PTH112
     try:
         return Path(os.path.commonpath(folders))

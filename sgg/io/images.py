@@ -18,7 +18,7 @@ from PIL.TiffImagePlugin import TiffImageFile
 from sgg.io.atomic import atomic_path
 from sgg.io.diagnosis import explain_content
 from sgg.io.guard import note_input
-from sgg.structures.errors import OutputError, PhotoError, cure_for, explain_failure
+from sgg.structures.errors import OutputError, PhotoError, explain_failure, hint_for
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ VIDEO_SUFFIXES = frozenset(
 # Named, because some of Pillow's other formats hand the file to an interpreter (EPS).
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF")
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error)
-_TURNS = {
+_EXIF_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -119,8 +119,8 @@ def _explained(name: object) -> Iterator[None]:
     except FileNotFoundError as error:
         raise PhotoError(f"{name}: no such photo. Check the path.") from error
     except _DAMAGE as error:
-        if (isinstance(error, OSError) and cure_for(error, "")) or "\0" in str(name):
-            # The fault lies with the path, not with the photo.
+        if (isinstance(error, OSError) and hint_for(error, "")) or "\0" in str(name):
+            # The path is at fault, and not the file's content.
             raise PhotoError(explain_failure(error, name)) from error
         cause = getattr(error, "strerror", None) or str(error).strip()
         raise PhotoError(f"{name}: cannot be read as a photo ({cause}). Replace it.") from error
@@ -179,11 +179,11 @@ def _orientation(image: Image.Image) -> int:
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
     except _DAMAGE:  # As in any viewer, damaged metadata does not spoil good pixels.
         return 1
-    return orientation if orientation in _TURNS else 1
+    return orientation if orientation in _EXIF_TRANSPOSES else 1
 
 
 def _decode(image: Image.Image, *, upright: bool) -> Image.Image:
-    turn = _TURNS.get(_orientation(image)) if upright else None
+    turn = _EXIF_TRANSPOSES.get(_orientation(image)) if upright else None
     photo = _to_rgb(image)
     if turn is not None:
         photo = photo.transpose(turn)

@@ -16,7 +16,7 @@ def work_ahead(
     may_wait: Callable[[Item], bool] = lambda item: True,
     threads: int = 4,
 ) -> Generator[tuple[Item, Future[Result]], None, None]:
-    """Yield each item with the future of `work(item)`, in order, having started on the next few.
+    """Yield each item with the future of `work(item)`, in order, while threads prefetch more.
 
     No further item is taken while one for which `may_wait` is false is pending, such as a frame in
     a camera's only buffer.

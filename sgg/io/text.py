@@ -1,4 +1,4 @@
-"""Turning a file's bytes into text, and JSON text into typed values."""
+"""Reading text and JSON files, which may be gzipped, and writing gzipped ones."""
 
 import codecs
 import gzip
@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any, TextIO
 
 import msgspec
 
 from sgg.io.diagnosis import explain_content, require_accessible
 from sgg.io.guard import note_input
-from sgg.structures.errors import DataError, cure_for
+from sgg.structures.errors import DataError, hint_for
 
 UTF8 = "utf-8-sig"
 MAX_BYTES = 2**32  # of a file that is read whole; Visual Genome's largest has 0.74 × 2³⁰
@@ -27,6 +27,26 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_DAMAGE = (gzip.BadGzipFile, EOFError, zlib.error)
 # As Python's json module writes them.
 _NOT_FINITE = re.compile(r"[:,\[] ?-?(NaN|Infinity)\s*[,\]}]")
+
+
+def stem_of(path: Path) -> str:
+    """Return a file's name without its suffix: "train" for train.jsonl and train.jsonl.gz."""
+    return Path(path.name.removesuffix(".gz")).stem
+
+
+def suffix_of(path: Path) -> str:
+    """Return a file's suffix in lower case: ".csv" for train.CSV and train.csv.gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def gzipped_if_named(path: Path, file: IO[bytes]) -> Any:
+    """Return `file`, wrapped in a gzip writer if `path` ends in .gz.
+
+    The header holds no name and no time, so equal content gives equal bytes.
+    """
+    if path.suffix.lower() != ".gz":
+        return file
+    return gzip.GzipFile(filename="", mode="wb", compresslevel=6, fileobj=file, mtime=0)
 
 
 def read_start(path: Path, count: int) -> bytes:
@@ -65,7 +85,7 @@ def read_text(path: Path, encoding: str = UTF8) -> str:
 
 
 def _unpacked_size(path: Path, *, whole: bool) -> int:
-    """Return how far a gzip file unpacks, up to `MAX_BYTES`, and refuse one that swells too much.
+    """Return how far a gzip file unpacks, up to `MAX_BYTES`, and refuse a gzip bomb.
 
     Without `whole`, this stops as soon as the file looks ordinary.
     """
@@ -85,7 +105,7 @@ def _unpacked_size(path: Path, *, whole: bool) -> int:
 
 
 class Key:
-    """A JSON object's key that equals no other, so that decoding keeps both entries of a repeat."""
+    """A JSON key that equals no other, so that decoding keeps both entries of a repeated key."""
 
     __slots__ = ("text",)
 
@@ -164,5 +184,5 @@ def _explained(path: Path, encoding: str) -> Iterator[None]:
         raise DataError(f"{path}: is a damaged gzip file ({error}). Copy it again.") from error
     except OSError as error:
         require_accessible(path, DataError)
-        cure = cure_for(error, "Check the path.")
-        raise DataError(f"{path}: cannot be read ({error.strerror}). {cure}") from error
+        hint = hint_for(error, "Check the path.")
+        raise DataError(f"{path}: cannot be read ({error.strerror}). {hint}") from error

@@ -31,13 +31,13 @@ _MAY_MAP = sys.platform != "win32"
 def load_torch_file(path: Path, stand_ins: Sequence[tuple[Any, str]] = ()) -> Any:
     """Return the content of a `torch.save` file, old or new, with its tensors on the CPU.
 
-    `stand_ins` pairs a harmless class of ours with the pickled name that it answers to.
+    Each of `stand_ins` is a harmless class, and the pickled class name that it replaces.
     """
     import torch
 
     builders = [(builder, name) for name, builder in _NUMPY_BUILDERS.items()]
-    admitted: list[Any] = [*builders, *_NUMPY_TYPES, Counter, defaultdict, *stand_ins]
-    with _explained(path), torch.serialization.safe_globals(admitted), warnings.catch_warnings():
+    allowed: list[Any] = [*builders, *_NUMPY_TYPES, Counter, defaultdict, *stand_ins]
+    with _explained(path), torch.serialization.safe_globals(allowed), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Detected pickle protocol")
         mapped = _MAY_MAP and zipfile.is_zipfile(path)
         return torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
@@ -52,7 +52,7 @@ def load_array_pickle(path: Path) -> Any:
 class _ArrayUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         from_buffer = np.empty(0).__reduce_ex__(5)[0]
-        admitted = {
+        allowed = {
             **_NUMPY_BUILDERS,
             "numpy.core.numeric._frombuffer": from_buffer,
             "numpy._core.numeric._frombuffer": from_buffer,
@@ -61,9 +61,9 @@ class _ArrayUnpickler(pickle.Unpickler):
             "collections.OrderedDict": OrderedDict,
             "_codecs.encode": str.encode,  # how Python 3 writes bytes in protocol 2
         }
-        if f"{module}.{name}" not in admitted:
+        if f"{module}.{name}" not in allowed:
             raise pickle.UnpicklingError(f"GLOBAL {module}.{name}")  # as torch words it
-        return admitted[f"{module}.{name}"]
+        return allowed[f"{module}.{name}"]
 
 
 @contextmanager

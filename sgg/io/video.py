@@ -44,7 +44,7 @@ class Video:
 
     Args:
         path: the file or the folder.
-        fps: for a file, the most frames to take in a second. For a folder, its frames' rate.
+        fps: for a file, the maximum rate at which frames are sampled. For a folder, its frame rate.
         name: its id in graphs. The default is the last part of the path.
 
     Raises:
@@ -188,7 +188,7 @@ def find_videos(paths: Sequence[str], fps: float | None) -> list[Video]:
 
 
 class _Damage(Exception):
-    """The cause of damage that FFmpeg would have passed over."""
+    """Damage in a video that FFmpeg would have ignored."""
 
 
 def _whole_pictures(container: Any, stream: Any) -> Iterator[Any]:
@@ -280,12 +280,12 @@ def video_writer(path: Path) -> Iterator[Callable[[Image.Image, float], None]]:
 def container_of(path: Path) -> str:
     """Return FFmpeg's name for the kind of file that `video_writer` makes of `path`."""
     if path.suffix.lower() not in CONTAINERS:
-        raise OutputError(f"{path}: is no kind of video that is written. End the name in .mp4.")
+        raise OutputError(f"{path}: this video format cannot be written. End the name in .mp4.")
     return CONTAINERS[path.suffix.lower()]
 
 
 def is_video(path: str | os.PathLike[str]) -> bool:
-    """Return whether a path is named as a video is, or as sound, which is then told apart."""
+    """Return whether a file has a video's suffix. Audio counts too, and gets its own error."""
     return Path(path).suffix.lower() in VIDEO_SUFFIXES | _SOUND and not os.path.isdir(path)  # noqa: PTH112
 
 
@@ -296,14 +296,14 @@ def natural_key(name: str) -> tuple[list[Any], str]:
 
 
 def checked_fps(fps: Any) -> float | None:
-    """Return a number of frames a second, or raise a `ConfigError` if it cannot be one."""
+    """Return a frame rate as a float, or raise a `ConfigError` if it cannot be one."""
     if fps is not None and not (hasattr(fps, "__float__") and 0.001 <= float(fps) <= 10_000):
-        raise ConfigError(f"fps is {fps!r}. Give the frames in a second, from 0.001 to 10,000.")
+        raise ConfigError(f"fps is {fps!r}. Give frames per second, from 0.001 to 10,000.")
     return None if fps is None else float(fps)
 
 
 def require_pyav() -> Any:
-    """Return the module `av`, which is an extra."""
+    """Return the optional module `av`, or raise a `ConfigError` that says how to install it."""
     try:
         import av
     except ImportError:

@@ -38,21 +38,22 @@ def search(
     exact: bool = False,
     gap: float = 0.0,
 ) -> list[Hit]:
-    """Return the graphs that an English sentence describes, the best first.
+    """Search graphs with an English sentence, and return the hits, best first.
 
     Args:
-        graphs: a path or a catalog name, any graphs, or an index from `sgg.open_index`.
+        graphs: a path, a catalog name, any iterable of graphs, or an index from `sgg.open_index`.
         query: such as "a man wearing a hat and holding a racket".
         top: how many hits to return; None for all.
-        exact: whether to leave out the graphs that have only a part of the query.
-        gap: in a video, the most seconds between two matching frames that one span bridges.
+        exact: whether to return only the graphs that match the whole query.
+        gap: in a video, matching frames at most this many seconds apart join into one span.
 
     Returns:
-        Dicts of `id`, `score`, `exact` and `matches`, as `sgg search --json` prints them. A span
-        of a video also has `video`, `start`, `end`, `first_frame` and `last_frame`.
+        A dict for each hit, with `id`, `score`, `exact` and `matches`, as `sgg search --json`
+            prints it. A hit in a video also has `video`, `start`, `end`, `first_frame` and
+            `last_frame`.
 
     Raises:
-        ConfigError: the query cannot be read, or `top` or `gap` is negative.
+        ConfigError: the query cannot be parsed, or `top` or `gap` is negative.
         DataError: the file is missing or malformed.
     """
     if (top is not None and top < 0) or not gap >= 0:

@@ -1,4 +1,4 @@
-"""The search index: an SQLite database of the graphs, and of the graphs that each term is in.
+"""The search index: an SQLite database of the graphs, with an inverted index of their terms.
 
 A term is (label, "", ""), (label, attribute, "") or (label, predicate, label). Its postings are
 the numbers of the graphs that have it, each with its best score there. Terms are the graphs' own
@@ -30,7 +30,7 @@ from sgg.io.cache import cache_folder
 from sgg.io.guard import note_input
 from sgg.io.hashing import Stamp, stamp, text_digest
 from sgg.query.matching import object_scores, scored_attributes, scored_edges
-from sgg.query.names import Finds, Names
+from sgg.query.names import Candidates, NameLookup
 from sgg.query.tagger import Tagger
 from sgg.structures.errors import DataError, OutputError
 from sgg.structures.graph import COLUMNS, SceneGraph
@@ -40,7 +40,7 @@ logger = logging.getLogger(__name__)
 VERSION = 1
 # Postings are written out whenever either count is reached, which bounds the memory.
 MAX_BUFFERED_POSTINGS, MAX_BUFFERED_TERMS = 20_000_000, 500_000
-LEAST_SCORE = 1e-30  # stands for a score of 0, since 0 means "not found"
+MIN_SCORE = 1e-30  # stands for a score of 0, since 0 means "not found"
 NO_NAME = {"": 1.0}
 
 _SCHEMA = """
@@ -68,7 +68,7 @@ class Postings(NamedTuple):
     scores: NDArray[np.float32]
 
 
-class _Origin(msgspec.Struct):
+class _Provenance(msgspec.Struct):
     """What a stored index was made from, and by which code."""
 
     version: str
@@ -82,8 +82,8 @@ class Index:
     def __init__(self, database: sqlite3.Connection, path: Path | None = None) -> None:
         self._database, self._path = database, path
         weakref.finalize(self, database.close)
-        self._count: int = self._note("count")
-        self.names = Names(*(names := self._note("names")))
+        self._count: int = self._metadata("count")
+        self.names = NameLookup(*(names := self._metadata("names")))
         self.tagger = Tagger(*names)
 
     def __len__(self) -> int:
@@ -95,7 +95,9 @@ class Index:
             select = "SELECT columns FROM graphs WHERE number = ?"
             return _unpacked(self._database.execute(select, (number,)).fetchone()[0])
 
-    def postings(self, first: Finds, middle: Finds, last: Finds) -> Iterator[Postings]:
+    def postings(
+        self, first: Candidates, middle: Candidates, last: Candidates
+    ) -> Iterator[Postings]:
         """Yield the postings of each term that is made of these names."""
         if not (first and middle and last):
             return
@@ -109,7 +111,7 @@ class Index:
     @cached_property
     def frames(self) -> NDArray[Any]:
         """The video's number, frame, time and graph of each frame, in order. NaN is unknown."""
-        return np.frombuffer(self._note("frames"), _FRAME)
+        return np.frombuffer(self._metadata("frames"), _FRAME)
 
     @cached_property
     def frame_rows(self) -> NDArray[np.int64]:
@@ -118,9 +120,9 @@ class Index:
         rows[self.frames["graph"]] = np.arange(len(self.frames))
         return rows
 
-    def _note(self, name: str) -> Any:
+    def _metadata(self, name: str) -> Any:
         with self._reading():
-            return _note(self._database, name)
+            return _metadata(self._database, name)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -134,13 +136,16 @@ class Index:
 
 
 def open_index(graphs: str | os.PathLike[str] | Iterable[SceneGraph]) -> Index:
-    """Return an index of graphs, which `sgg.search` can ask any number of times.
+    """Build or load a search index, which `sgg.search` can query any number of times.
 
-    The index of a file of 1 MB or more is kept in the cache folder, and is made again when the
-    file has changed. An index that is open goes on answering for the graphs that it was made from.
+    The index of a file of 1 MB or more is kept in the cache folder, and is rebuilt when the file
+    has changed. An open index does not see later changes to the file.
 
     Args:
-        graphs: a path or a catalog name, what `sgg.read` returns, or any graphs.
+        graphs: a path, a catalog name, the result of `sgg.read`, or any iterable of graphs.
+
+    Returns:
+        The index, to pass to `sgg.search` in place of the graphs.
 
     Raises:
         DataError: the file is missing or malformed.
@@ -156,8 +161,8 @@ def open_index(graphs: str | os.PathLike[str] | Iterable[SceneGraph]) -> Index:
             try:
                 return _store(path, graphs)
             except OutputError as error:
-                cure = "set SGG_CACHE_DIR to move it"
-                logger.warning("%s: its index is not kept (%s): %s", graphs.path, cure, error)
+                hint = "set SGG_CACHE_DIR to move it"
+                logger.warning("%s: its index is not kept (%s): %s", graphs.path, hint, error)
     database = _connect("")  # in memory, and in a temporary file if it grows
     try:
         _fill(database, graphs)
@@ -192,7 +197,7 @@ def _stored(path: Path) -> Index | None:
     """Return the stored index, or None if it is absent, stale or damaged."""
     with suppress(sqlite3.DatabaseError, DataError, ValueError, TypeError):
         with closing(_open(path)) as database:
-            origin = msgspec.convert(_note(database, "origin"), _Origin)
+            origin = msgspec.convert(_metadata(database, "origin"), _Provenance)
         is_changed = any(stamp(file) != then for file, then in origin.watched.items())
         if origin.version == _version() and not is_changed:
             index = Index(_open(path), path)
@@ -205,12 +210,12 @@ def _stored(path: Path) -> Index | None:
 
 
 def _store(path: Path, source: GraphSource) -> Index:
-    logger.info("Indexing %s, which the next search need not do.", source.path)
+    logger.info("Indexing %s. Later searches reuse the index.", source.path)
     with atomic_path(path, scratch=True) as partial, closing(_connect(partial)) as database:
         try:
             _fill(database, tqdm(iter(source), unit=" graphs", disable=None, leave=False, delay=1))
-            origin = _Origin(_version(), source.watched, source.warnings)
-            _write_notes(database, {"origin": origin})
+            origin = _Provenance(_version(), source.watched, source.warnings)
+            _write_metadata(database, {"origin": origin})
         except (sqlite3.OperationalError, UnicodeError) as error:
             raise OutputError(f"{path}: cannot be written ({error}).") from error
     return Index(_open(path), path)
@@ -247,7 +252,7 @@ def _fill(database: sqlite3.Connection, graphs: Iterable[SceneGraph]) -> None:
     database.execute("CREATE INDEX by_names ON terms (first, last, middle)")
     columns = np.array(frames).reshape(-1, 4).T
     ordered = np.rec.fromarrays([*columns[:, np.lexsort(columns[::-1])]], _FRAME).tobytes()
-    _write_notes(database, {"count": count, "names": [*map(sorted, names)], "frames": ordered})
+    _write_metadata(database, {"count": count, "names": [*map(sorted, names)], "frames": ordered})
 
 
 def _terms(graph: SceneGraph) -> dict[_Term, float]:
@@ -258,7 +263,7 @@ def _terms(graph: SceneGraph) -> dict[_Term, float]:
     scored += [((labels[s], b, labels[o]), v) for (s, o), b, v in scored_edges(graph) if s != o]
     best: dict[_Term, float] = {}
     for term, score in scored:
-        if score >= best.setdefault(term, LEAST_SCORE):
+        if score >= best.setdefault(term, MIN_SCORE):
             best[term] = score
     return best
 
@@ -287,12 +292,12 @@ def _unpacked(packed: bytes) -> SceneGraph:
     return SceneGraph(**columns)
 
 
-def _write_notes(database: sqlite3.Connection, notes: Mapping[str, object]) -> None:
+def _write_metadata(database: sqlite3.Connection, notes: Mapping[str, object]) -> None:
     rows = [(name, msgspec.msgpack.encode(value)) for name, value in notes.items()]
     database.executemany("INSERT INTO notes VALUES (?, ?)", rows)
     database.commit()
 
 
-def _note(database: sqlite3.Connection, name: str) -> Any:
+def _metadata(database: sqlite3.Connection, name: str) -> Any:
     (value,) = database.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
     return msgspec.msgpack.decode(value)

@@ -1,18 +1,18 @@
-"""Finding a query in one graph."""
+"""Matching a query against one graph."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from sgg.query.names import Part, Pattern
+from sgg.query.names import Constraint, Pattern
 from sgg.structures.graph import SceneGraph
 
-MAX_STEPS = 10_000  # spent on bettering a match; many look-alike objects have too many orders
+MAX_STEPS = 10_000  # spent on improving a match, as many similar objects have too many orders
 
 
 class Match(NamedTuple):
-    """A place in a graph that fits one part of a query."""
+    """An object, attribute or relation of a graph that meets one constraint of a query."""
 
-    objects: tuple[int, ...]  # the graph's rows for the part's objects
+    objects: tuple[int, ...]  # the graph's rows for the constraint's objects
     score: float
     closeness: float
     relation: int | None = None  # the edge's row
@@ -20,9 +20,9 @@ class Match(NamedTuple):
 
 
 def exact_matches(graph: SceneGraph, pattern: Pattern) -> list[Match] | None:
-    """Return the best-scoring match for each part together, or None if a part is missing.
+    """Return the best joint assignment: a match for each constraint, or None if there is none.
 
-    Each of the query's objects is one object of the graph in all parts, and no two are the same.
+    A query object stands for the same graph object in all constraints, and no two share one.
 
     Args:
         graph: the graph to search.
@@ -31,9 +31,9 @@ def exact_matches(graph: SceneGraph, pattern: Pattern) -> list[Match] | None:
     choices = _matches(graph, pattern)
     for row, count in enumerate(pattern.counts):
         fitting = [
-            {match.objects[part.rows.index(row)] for match in matches}
-            for part, matches in zip(pattern.parts, choices, strict=True)
-            if row in part.rows
+            {match.objects[constraint.rows.index(row)] for match in matches}
+            for constraint, matches in zip(pattern.constraints, choices, strict=True)
+            if row in constraint.rows
         ]
         if len(set.intersection(*fitting)) < count:
             return None
@@ -50,7 +50,7 @@ def exact_matches(graph: SceneGraph, pattern: Pattern) -> list[Match] | None:
         if (depth := len(chosen)) == len(choices):
             best, best_total = chosen, total
             return
-        rows, ahead = pattern.parts[depth].rows, sum(m[0].score for m in choices[depth + 1 :])
+        rows, ahead = pattern.constraints[depth].rows, sum(m[0].score for m in choices[depth + 1 :])
         for match in choices[depth]:
             steps += 1
             if total + match.score + ahead <= best_total or (best and steps > MAX_STEPS):
@@ -64,14 +64,16 @@ def exact_matches(graph: SceneGraph, pattern: Pattern) -> list[Match] | None:
 
 
 def separate_matches(graph: SceneGraph, pattern: Pattern) -> list[Match]:
-    """Return the best match of each part that has one, and of objects only if nothing has them."""
+    """Return each constraint's own best match, except for objects that another match includes."""
     found: list[Match] = []
     covered: set[int] = set()
-    best = [(p, m[0]) for p, m in zip(pattern.parts, _matches(graph, pattern), strict=True) if m]
-    for part, match in best:
-        if not (part.is_object and part.rows[0] in covered):
+    best = [
+        (p, m[0]) for p, m in zip(pattern.constraints, _matches(graph, pattern), strict=True) if m
+    ]
+    for constraint, match in best:
+        if not (constraint.is_object and constraint.rows[0] in covered):
             found.append(match)
-            covered.update(part.rows)
+            covered.update(constraint.rows)
     return list(dict.fromkeys(found))
 
 
@@ -101,7 +103,7 @@ def object_scores(graph: SceneGraph) -> list[float]:
 
 
 def scored_attributes(graph: SceneGraph) -> Iterator[tuple[int, str, float]]:
-    """Yield each attribute after its object's row, and with its score times the object's."""
+    """Yield (object row, attribute, attribute score × object score)."""
     scores = object_scores(graph)
     for row, attributes in enumerate(graph.attributes or ()):
         for place, attribute in enumerate(attributes):
@@ -116,30 +118,35 @@ def scored_edges(graph: SceneGraph) -> Iterator[tuple[list[int], str, float]]:
 
 
 def _matches(graph: SceneGraph, pattern: Pattern) -> list[list[Match]]:
-    """Return all matches of each part by itself, the closest and best first."""
+    """Return all matches of each constraint by itself, the closest and best first."""
     labels = graph.labels.tolist()
     fits = [
-        {row: finds[label] for row, label in enumerate(labels) if label in finds}
-        for finds in pattern.labels
+        {row: candidates[label] for row, label in enumerate(labels) if label in candidates}
+        for candidates in pattern.labels
     ]
     return [
-        sorted(_of_part(graph, part, fits), key=lambda match: (-match.closeness, -match.score))
-        for part in pattern.parts
+        sorted(
+            _of_constraint(graph, constraint, fits),
+            key=lambda match: (-match.closeness, -match.score),
+        )
+        for constraint in pattern.constraints
     ]
 
 
-def _of_part(graph: SceneGraph, part: Part, fits: list[dict[int, float]]) -> Iterator[Match]:
-    first, last = fits[part.rows[0]], fits[part.rows[-1]]
-    if part.is_object:
+def _of_constraint(
+    graph: SceneGraph, constraint: Constraint, fits: list[dict[int, float]]
+) -> Iterator[Match]:
+    first, last = fits[constraint.rows[0]], fits[constraint.rows[-1]]
+    if constraint.is_object:
         scores = object_scores(graph)
         yield from (Match((row,), scores[row], closeness) for row, closeness in first.items())
-    elif len(part.rows) == 1:
+    elif len(constraint.rows) == 1:
         for row, name, score in scored_attributes(graph):
-            if row in first and name in part.names:
-                yield Match((row,), score, first[row] * part.names[name], attribute=name)
+            if row in first and name in constraint.names:
+                yield Match((row,), score, first[row] * constraint.names[name], attribute=name)
     elif first and last:
         for edge, ((s, o), name, score) in enumerate(scored_edges(graph)):
-            if s in first and o in last and name in part.names and s != o:
-                yield Match((s, o), score, first[s] * part.names[name] * last[o], edge)
-            if o in first and s in last and name in part.swapped and s != o:
-                yield Match((o, s), score, first[o] * part.swapped[name] * last[s], edge)
+            if s in first and o in last and name in constraint.names and s != o:
+                yield Match((s, o), score, first[s] * constraint.names[name] * last[o], edge)
+            if o in first and s in last and name in constraint.swapped and s != o:
+                yield Match((o, s), score, first[o] * constraint.swapped[name] * last[s], edge)

@@ -1,4 +1,4 @@
-"""Which of a collection's names a query's words find, exactly or closely."""
+"""Mapping a query's words to the class names of a collection, exactly or by close synonyms."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -20,12 +20,12 @@ from sgg.query.words import (
     tokens,
 )
 
-EXACT, CLOSE = 1.0, 0.6  # what a name counts for
-Finds = dict[str, float]  # the names that a word finds, each EXACT or CLOSE
+EXACT, CLOSE = 1.0, 0.6  # the weight of a matching name
+Candidates = dict[str, float]  # the names that a query word matches, each EXACT or CLOSE
 
 
 @dataclass(frozen=True)
-class Part:
+class Constraint:
     """One thing that a query asks for: an object, an attribute of it, or a relation.
 
     Attributes:
@@ -37,8 +37,8 @@ class Part:
 
     word: str
     rows: tuple[int, ...]
-    names: Finds
-    swapped: Finds
+    names: Candidates
+    swapped: Candidates
     is_object: bool = False
 
 
@@ -46,27 +46,32 @@ class Part:
 class Pattern:
     """A query in the names of one collection. `labels` and `counts` have a row for each object."""
 
-    labels: list[Finds]
+    labels: list[Candidates]
     counts: list[int]
-    parts: list[Part]
+    constraints: list[Constraint]
 
     def exact(self) -> "Pattern":
-        """Return the pattern without close names, and without objects that other parts imply."""
-        implied = {row for part in self.parts if not part.is_object for row in part.rows}
-        parts = [
-            replace(part, names=_exact(part.names), swapped=_exact(part.swapped))
-            for part in self.parts
-            if not (part.is_object and part.rows[0] in implied)
+        """Return the pattern without close names, and without objects that are implied."""
+        implied = {
+            row
+            for constraint in self.constraints
+            if not constraint.is_object
+            for row in constraint.rows
+        }
+        constraints = [
+            replace(constraint, names=_exact(constraint.names), swapped=_exact(constraint.swapped))
+            for constraint in self.constraints
+            if not (constraint.is_object and constraint.rows[0] in implied)
         ]
-        return Pattern([*map(_exact, self.labels)], self.counts, parts)
+        return Pattern([*map(_exact, self.labels)], self.counts, constraints)
 
 
-def _exact(finds: Finds) -> Finds:
-    return {name: EXACT for name, closeness in finds.items() if closeness == EXACT}
+def _exact(candidates: Candidates) -> Candidates:
+    return {name: EXACT for name, closeness in candidates.items() if closeness == EXACT}
 
 
-class Names:
-    """The labels, predicates and attributes of a collection, by their keys."""
+class NameLookup:
+    """The labels, predicates and attributes of a collection, indexed by their normalised forms."""
 
     def __init__(
         self, labels: Iterable[str], predicates: Iterable[str], attributes: Iterable[str]
@@ -81,41 +86,43 @@ class Names:
 
     def pattern(self, query: Query) -> Pattern:
         """Return what the query asks for, in these names."""
-        parts = [self._relation(*relation) for relation in query.relations]
+        constraints = [self._relation(*relation) for relation in query.relations]
         for row, each in enumerate(query.objects):
-            parts += [Part(name, (row,), self._attribute(name), {}) for name in each.attributes]
-            parts.append(Part(each.label, (row,), {}, {}, is_object=True))
+            constraints += [
+                Constraint(name, (row,), self._attribute(name), {}) for name in each.attributes
+            ]
+            constraints.append(Constraint(each.label, (row,), {}, {}, is_object=True))
         labels = [self._label(each.label) for each in query.objects]
-        return Pattern(labels, [each.count for each in query.objects], parts)
+        return Pattern(labels, [each.count for each in query.objects], constraints)
 
-    def _label(self, word: str) -> Finds:
+    def _label(self, word: str) -> Candidates:
         """Return the labels for a word. "ball" is close to "tennis ball", and the reverse."""
         key = label_key(word)
         others = [*_close_labels().get(key, ()), *map(label_key, _ends(word))]
-        close = _under(self._label_ends, [key]) + _under(self._labels, others)
+        close = _look_up(self._label_ends, [key]) + _look_up(self._labels, others)
         return dict.fromkeys(close, CLOSE) | dict.fromkeys(self._labels.get(key, ()), EXACT)
 
-    def _attribute(self, word: str) -> Finds:
+    def _attribute(self, word: str) -> Candidates:
         key = attribute_key(word)
-        close = _under(self._attribute_ends, [key])
-        close += _under(self._attributes, map(attribute_key, _ends(word)))
+        close = _look_up(self._attribute_ends, [key])
+        close += _look_up(self._attributes, map(attribute_key, _ends(word)))
         return dict.fromkeys(close, CLOSE) | dict.fromkeys(self._attributes.get(key, ()), EXACT)
 
-    def _relation(self, subject: int, wording: str, target: int) -> Part:
-        """Return a relation's part. "on" is close to "sitting on", and the reverse."""
+    def _relation(self, subject: int, wording: str, target: int) -> Constraint:
+        """Return a relation's constraint. "on" is close to "sitting on", and the reverse."""
         key, is_swapped = predicate_key(wording)
         synonyms = [key, *_close_predicates().get(key, ())]
-        close = _under(self._predicates, [*synonyms, *_half_keys(wording)])
-        close += _under(self._predicate_halves, synonyms)
-        found: tuple[Finds, Finds] = ({}, {})
+        close = _look_up(self._predicates, [*synonyms, *_half_keys(wording)])
+        close += _look_up(self._predicate_halves, synonyms)
+        found: tuple[Candidates, Candidates] = ({}, {})
         for names, closeness, is_converse in (
-            (_under(self._predicates, _converses().get(key, ())), CLOSE, True),
+            (_look_up(self._predicates, _converses().get(key, ())), CLOSE, True),
             (close, CLOSE, False),
             (self._predicates.get(key, []), EXACT, False),
         ):
             for name in names:
                 found[predicate_key(name)[1] ^ is_swapped ^ is_converse][name] = closeness
-        return Part(wording, (subject, target), *found)
+        return Constraint(wording, (subject, target), *found)
 
 
 def _by_keys(names: list[str], keys_of: Callable[[str], Iterable[str]]) -> dict[str, list[str]]:
@@ -126,7 +133,7 @@ def _by_keys(names: list[str], keys_of: Callable[[str], Iterable[str]]) -> dict[
     return dict(found)
 
 
-def _under(by_keys: dict[str, list[str]], keys: Iterable[str]) -> list[str]:
+def _look_up(by_keys: dict[str, list[str]], keys: Iterable[str]) -> list[str]:
     return [name for key in keys for name in by_keys.get(key, ())]
 
 

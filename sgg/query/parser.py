@@ -1,6 +1,6 @@
 """From an English sentence to the small graph that it describes.
 
-The gallery page has a twin of this code, with that of tagger.py and words.py: see export.py.
+The gallery page has a JavaScript port of this file, tagger.py and words.py: see page_grammar.py.
 """
 
 import re
@@ -32,7 +32,7 @@ _CHUNK = re.compile(
 
 @dataclass
 class QueryObject:
-    """An object that a query asks for. `count` is how many like it there must be."""
+    """An object that a query asks for. `count` is how many such objects there must be."""
 
     label: str
     attributes: list[str] = field(default_factory=list)
@@ -55,7 +55,7 @@ class Query:
     relations: list[QueryRelation] = field(default_factory=list)
 
     def __str__(self) -> str:
-        """Return such as "man#1 -[wear]-> hat#2; hat#2 is red"."""
+        """Return a text such as "man#1 -[wear]-> hat#2; hat#2 is red"."""
         names = [f"{each.label}#{row}" for row, each in enumerate(self.objects, start=1)]
         parts = [f"{names[s]} -[{predicate}]-> {names[o]}" for s, predicate, o in self.relations]
         related = {row for s, _, o in self.relations for row in (s, o)}
@@ -202,22 +202,22 @@ class _Reader:
         self.joint = ""
 
     def _read_link(self, chunk: _Chunk) -> None:
-        said = _tagged(chunk, "FGEP")
+        wording = _tagged(chunk, "FGEP")
         if self._next.kind == "noun":
             if not self.query.objects:  # "riding a horse"
                 self.query.objects, self.subjects = [QueryObject(ANYTHING)], [0]
-            self.owners, self.predicate = self._owners_of(chunk), " ".join(said)
+            self.owners, self.predicate = self._owners_of(chunk), " ".join(wording)
             self.joint = "link"
             return
         relations = self.query.relations
-        if said == ["on"] and relations and relations[-1].predicate in ("with", "have"):
+        if wording == ["on"] and relations and relations[-1].predicate in ("with", "have"):
             relations[-1] = relations[-1]._replace(predicate="wear")  # "with a hat on"
             self.joint = ""
         else:
-            self._describe(self._owners_of(chunk), said[:1])  # "a man is standing"
+            self._describe(self._owners_of(chunk), wording[:1])  # "a man is standing"
 
     def _owners_of(self, chunk: _Chunk) -> list[int]:
-        """Return the objects that a predicate is said of."""
+        """Return the subjects of a predicate."""
         first, last = chunk.tags[0], self.last
         if self.joint == "W":
             return last or self.subjects
@@ -258,15 +258,15 @@ class _Reader:
             self._relate(self.subjects[:1], "have", [len(objects) - 1])
         return len(objects) - 1
 
-    def _relate(self, subjects: list[int], said: str, objects: list[int]) -> None:
-        predicate, is_swapped = base_predicate(said)
+    def _relate(self, subjects: list[int], wording: str, objects: list[int]) -> None:
+        predicate, is_swapped = base_predicate(wording)
         for subject in subjects:
-            is_container = said == "of" and self.query.objects[subject].label in listed(
+            is_container = wording == "of" and self.query.objects[subject].label in listed(
                 "containers"
             )
             for target in objects:
                 if is_container:  # "wine has glass" would find the same, but read badly
-                    self.query.relations.append(QueryRelation(subject, said, target))
+                    self.query.relations.append(QueryRelation(subject, wording, target))
                 elif subject != target:
                     ends = (target, subject) if is_swapped else (subject, target)
                     self.query.relations.append(QueryRelation(ends[0], predicate, ends[1]))

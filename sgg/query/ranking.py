@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 
 from sgg.query.index import NO_NAME, Index, Postings
 from sgg.query.matching import exact_matches
-from sgg.query.names import EXACT, Part, Pattern
+from sgg.query.names import EXACT, Constraint, Pattern
 from sgg.query.parser import Query
 
-RELATION_WEIGHT = 2  # beside an object or an attribute that is as rare
+RELATION_WEIGHT = 2  # relative to an equally rare object or attribute
 BEST_PARTIAL = 0.49
 _ROUNDING = 1e-6  # postings hold float32
 
@@ -49,14 +49,16 @@ def ranked(index: Index, pattern: Pattern, *, exact_only: bool = False) -> Itera
     values[given] = 0
 
     @cache
-    def parts_found() -> list[NDArray[np.bool_]]:
+    def constraints_met() -> list[NDArray[np.bool_]]:
         best = np.empty_like(values)
         return [
-            best > 0 for part in pattern.parts if _keep_best(best, _postings(index, pattern, part))
+            best > 0
+            for constraint in pattern.constraints
+            if _keep_best(best, _postings(index, pattern, constraint))
         ]
 
     def is_alike(number: int, other: int) -> bool:
-        return values[other] > 0 and all(has[other] == has[number] for has in parts_found())
+        return values[other] > 0 and all(has[other] == has[number] for has in constraints_met())
 
     for number in _best_first(values):
         yield Ranked(number, float(values[number]), False, partial(is_alike, number))
@@ -74,13 +76,16 @@ def scores(index: Index, query: Query) -> NDArray[np.float64]:
 
 
 class _ExactHits:
-    """The graphs that have every part of a pattern, as one whole."""
+    """The graphs that meet all constraints of a pattern with one assignment of objects."""
 
     def __init__(self, index: Index, pattern: Pattern) -> None:
         self._index, self._pattern = index, pattern
-        self._is_settled = len(pattern.parts) == 1 and max(pattern.counts) == 1  # by the postings
+        # With one constraint, the postings give the exact score.
+        self._is_settled = len(pattern.constraints) == 1 and max(pattern.counts) == 1
         self._means: dict[int, float | None] = {}
-        first, *others = postings = [[*_postings(index, pattern, part)] for part in pattern.parts]
+        first, *others = postings = [
+            [*_postings(index, pattern, constraint)] for constraint in pattern.constraints
+        ]
         self._bounds = np.empty(len(index) if all(postings) else 0, np.float32)
         if all(postings):
             _keep_best(self._bounds, first)
@@ -121,50 +126,52 @@ def _scored(negated_mean: float, number: int) -> tuple[int, float]:
 
 
 def _partial_scores(index: Index, pattern: Pattern) -> Scores:
-    """Return how much of the pattern each graph has, anywhere in it. A rare part weighs more."""
+    """Return each graph's partial-match score, with constraints weighted by their rarity (IDF)."""
     total, best = np.full(len(index), 0, np.float32), np.empty(len(index), np.float32)
     weights = []
 
-    def add(part: Part, weight: float) -> None:
-        count = _keep_best(best, _postings(index, pattern, part))
+    def add(constraint: Constraint, weight: float) -> None:
+        count = _keep_best(best, _postings(index, pattern, constraint))
         weights.append(weight * math.log(2 + len(index) / (1 + count)))
         if count:
             np.add(total, np.multiply(np.sqrt(best, best), weights[-1], best), total)
 
     exact = pattern.exact()
-    for part in filter(_is_relation, pattern.parts):
-        add(part, RELATION_WEIGHT)
+    for constraint in filter(_is_relation, pattern.constraints):
+        add(constraint, RELATION_WEIGHT)
     # The graphs that have none of the relations, and one of them the wrong way round.
     opposite = [
         each.graphs[total[each.graphs] == 0]
-        for part in filter(_is_relation, exact.parts)
-        for each in _postings(index, exact, replace(part, rows=part.rows[::-1]))
+        for constraint in filter(_is_relation, exact.constraints)
+        for each in _postings(index, exact, replace(constraint, rows=constraint.rows[::-1]))
     ]
-    for part in filterfalse(_is_relation, pattern.parts):
-        add(part, 1)
+    for constraint in filterfalse(_is_relation, pattern.constraints):
+        add(constraint, 1)
     for graphs in opposite:
         total[graphs] = 0
     total *= BEST_PARTIAL / sum(weights)
     return total
 
 
-def _is_relation(part: Part) -> bool:
-    return len(part.rows) == 2
+def _is_relation(constraint: Constraint) -> bool:
+    return len(constraint.rows) == 2
 
 
-def _postings(index: Index, pattern: Pattern, part: Part) -> Iterator[Postings]:
-    first, last = pattern.labels[part.rows[0]], pattern.labels[part.rows[-1]]
-    if _is_relation(part):
-        yield from index.postings(first, part.names, last)
-        yield from index.postings(last, part.swapped, first)
+def _postings(index: Index, pattern: Pattern, constraint: Constraint) -> Iterator[Postings]:
+    first, last = pattern.labels[constraint.rows[0]], pattern.labels[constraint.rows[-1]]
+    if _is_relation(constraint):
+        yield from index.postings(first, constraint.names, last)
+        yield from index.postings(last, constraint.swapped, first)
     else:
-        yield from index.postings(first, NO_NAME if part.is_object else part.names, NO_NAME)
+        yield from index.postings(
+            first, NO_NAME if constraint.is_object else constraint.names, NO_NAME
+        )
 
 
 def _keep_best(best: Scores, postings: Iterable[Postings]) -> int:
     """Fill `best` with each graph's best score × closeness², and return the number of postings.
 
-    The caller's array is filled, since mapping a new one takes longer than all else.
+    The caller's array is filled, since allocating a new one would take most of the time.
     """
     best.fill(0)
     count = 0
@@ -175,7 +182,7 @@ def _keep_best(best: Scores, postings: Iterable[Postings]) -> int:
 
 
 def _best_first(values: NDArray[np.floating]) -> Iterator[int]:
-    """Yield the places of the positive values, the greatest first and equal ones in order."""
+    """Yield the indices of the positive values, the greatest first and equal ones in order."""
     count, above = 64, np.inf
     while above > 0 and len(values):
         # A sample's k-th greatest value is a floor that about `count` values reach.

@@ -1,4 +1,4 @@
-"""English words: their base forms, and the keys by which a query's names meet a graph's."""
+"""English words: their base forms, and the normalised keys by which names are compared."""
 
 import re
 import unicodedata
@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-ANYTHING = "something"  # finds any label
+ANYTHING = "something"  # matches any label
 _memoised = lru_cache(maxsize=2**16)
 
 
@@ -139,7 +139,7 @@ def label_key(label: str) -> str:
 
 @_memoised
 def label_keys(label: str) -> frozenset[str]:
-    """Return the keys of the words that find a label: its own, and those of its kinds."""
+    """Return the keys that match a label: its own key and its hypernyms, such as "animal"."""
     keys = {key := label_key(label), ANYTHING}
     while key := _kinds().get(key, ""):
         keys.add(key)
@@ -155,7 +155,7 @@ def attribute_key(attribute: str) -> str:
 
 
 def attribute_keys(attribute: str) -> frozenset[str]:
-    """Return the keys of the words that find an attribute. "Black and white" has two."""
+    """Return the keys that match an attribute. "Black and white" has two."""
     return frozenset(map(attribute_key, attribute.split(" and ")))
 
 

@@ -6,11 +6,14 @@ from collections.abc import Iterable, Sequence
 
 
 class SggError(Exception):
-    """Bad input or usage. The message names the file, the record, the cause and the fix."""
+    """The base class of all errors that bad input or usage causes.
+
+    The message names the file, the record, the cause and the fix.
+    """
 
 
 class ConfigError(SggError):
-    """A setting is unknown, mistyped, or at odds with another."""
+    """A setting is unknown, mistyped, or conflicts with another."""
 
 
 class DataError(SggError):
@@ -50,7 +53,7 @@ class Stopped(Exception):
 
 
 _FREE_SPACE = "Free some space, or choose another place."
-_CURES = {
+_HINTS = {
     errno.ENOSPC: _FREE_SPACE,
     errno.EDQUOT: _FREE_SPACE,
     errno.EFBIG: _FREE_SPACE,
@@ -62,17 +65,17 @@ _CURES = {
 }
 # Python and pathlib report these without an error number.
 _BAD_PATHS = {
-    "Symlink loop": _CURES[errno.ELOOP],
+    "Symlink loop": _HINTS[errno.ELOOP],
     "embedded null": "No file name can hold a NUL character. Remove it.",
     "Could not determine home": "Write the path without ~.",
 }
 
 
-def cure_for(error: OSError, otherwise: str) -> str:
-    """Return what cures an error of the system's, if its number tells."""
+def hint_for(error: OSError, otherwise: str) -> str:
+    """Return a hint on fixing an `OSError`, chosen by its errno, or else `otherwise`."""
     if "No usable temporary directory" in str(error):
         return "Free some space there, or name another folder in TMPDIR."
-    return _CURES.get(error.errno or 0, otherwise)
+    return _HINTS.get(error.errno or 0, otherwise)
 
 
 def explain_failure(error: BaseException, path: object = None) -> str | None:
@@ -82,16 +85,16 @@ def explain_failure(error: BaseException, path: object = None) -> str | None:
     if isinstance(error, MemoryError):
         return "The machine has run out of memory. Free some, or give a smaller input."
     if isinstance(error, OSError) and error.errno:
-        cure = cure_for(error, "Check the path and the disk.")
+        hint = hint_for(error, "Check the path and the disk.")
         if name := path or error.filename:
-            return f"{name}: {error.strerror}. {cure}"
-        if cure == _FREE_SPACE:
-            return f"The output cannot be written ({error.strerror}). {cure}"
-        return f"{error.strerror}. {cure}"
-    for words, cure in _BAD_PATHS.items() if isinstance(error, ValueError | RuntimeError) else ():
+            return f"{name}: {error.strerror}. {hint}"
+        if hint == _FREE_SPACE:
+            return f"The output cannot be written ({error.strerror}). {hint}"
+        return f"{error.strerror}. {hint}"
+    for words, hint in _BAD_PATHS.items() if isinstance(error, ValueError | RuntimeError) else ():
         if words in str(error):
             place = repr(str(path)) if path else "A path"
-            return f"{place}: cannot be used ({str(error).rstrip('.')}). {cure}"
+            return f"{place}: cannot be used ({str(error).rstrip('.')}). {hint}"
     return None
 
 

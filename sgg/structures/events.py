@@ -5,27 +5,41 @@ from dataclasses import dataclass, replace
 
 from sgg.structures.graph import Id, SceneGraph
 
-MAX_HIDDEN_SECONDS = 2.0  # for which an event outlasts the absence of one of its tracks
-USUAL_FPS = 25.0  # stands in for the rate of frames that have no time
+MAX_HIDDEN_SECONDS = 2.0  # an event survives this long while one of its tracks is missing
+USUAL_FPS = 25.0  # the frame rate that is assumed for frames without a time
 
 Edge = tuple[str, str, str]  # subject track, predicate, object track
 
 
 @dataclass(frozen=True)
 class Event:
-    """A relation between two tracks, from its first frame to its last, both included."""
+    """A relation between two tracks of a video, over a span of frames.
+
+    Attributes:
+        video: the video's id.
+        subject: the subject's track id.
+        subject_label: the subject's label in the event's last frame.
+        predicate: the predicate.
+        object: the object's track id.
+        object_label: the object's label in the event's last frame.
+        start: the first frame's time in seconds, or None if the graphs have no times.
+        end: the last frame's time in seconds, or None.
+        first_frame: the first frame's number.
+        last_frame: the last frame's number. That frame is included.
+        score: the mean triplet score over the frames that have the relation.
+    """
 
     video: Id | None
-    subject: str  # a track's id
-    subject_label: str  # in the last frame, where a vote over time has seen the most
+    subject: str
+    subject_label: str
     predicate: str
     object: str
     object_label: str
-    start: float | None  # the seconds of the first frame, if the graphs have a time
-    end: float | None  # and of the last
+    start: float | None
+    end: float | None
     first_frame: int
     last_frame: int
-    score: float  # the mean triplet score of the frames that show it
+    score: float
 
     def __str__(self) -> str:
         subject = f"{self.subject_label}#{self.subject}"
@@ -47,7 +61,7 @@ def edges_of(graph: SceneGraph) -> dict[Edge, int]:
 
 
 class EventFinder:
-    """The events that are running, as the frames of `events_of` go by."""
+    """Finds events incrementally, one frame at a time."""
 
     def __init__(self) -> None:
         self._running: dict[Edge, tuple[Event, int]] = {}  # with how many frames showed it
@@ -85,18 +99,19 @@ class EventFinder:
 
 
 def events_of(graphs: Iterable[SceneGraph]) -> Iterator[Event]:
-    """Yield the events of tracked graphs, each as soon as it has ended.
+    """Turn tracked frames into events: spans of time in which a relation holds.
 
-    An event ends at a frame that shows both of its tracks without the relation, or once one of
-    them has been out of sight for two seconds.
+    An event ends at a frame that has both of its tracks without the relation, or once one of the
+    tracks has been missing for two seconds.
 
     Args:
-        graphs: video after video, each in the order of its frames. A graph without a `frame` is
-            numbered by its position.
+        graphs: frames whose `object_ids` are track ids, in order, one video after another. A
+            graph without a `frame` is numbered by its position.
 
-    Returns:
-        Events with `video`, `subject`, `subject_label`, `predicate`, `object`, `object_label`,
-        `start`, `end`, `first_frame`, `last_frame` and `score`.
+    Yields:
+        Each event as soon as it has ended. It has the attributes `video`, `subject`,
+            `subject_label`, `predicate`, `object`, `object_label`, `start`, `end`, `first_frame`,
+            `last_frame` and `score`.
     """
     finder = EventFinder()
     for graph in graphs:

@@ -144,28 +144,32 @@ class Extras:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SceneGraph:
-    """The N objects and E relations of one image, as ground truth or as a prediction.
+    """The scene graph of one image: N objects and E relations, as ground truth or a prediction.
 
-    Lists are converted to arrays and tuples. A score array that is None means all 1.
+    A graph is immutable; use `dataclasses.replace` to change a field. All arguments are keywords,
+    and lists are converted to arrays and tuples. Scores that are None count as 1. A notebook
+    displays a graph as a picture.
 
     Args:
         id: the image's id, on which ground truth and predictions are joined.
-        image: the absolute path of the photo.
-        width, height: the size in pixels of the upright photo.
-        video, frame, time: for a frame of a video, that video's id, the frame's number, and its
-            time in seconds.
+        image: the absolute path of the image file.
+        width: the image's width in pixels, after any EXIF rotation.
+        height: the image's height in pixels, after any EXIF rotation.
+        video: the id of the video, if the image is a frame of one.
+        frame: the frame's number, from 0.
+        time: the frame's time in seconds.
         crowds: COCO's crowd regions, each a dict of `label` and `box`. They are not objects.
-        object_ids: (N,) the user's own ids, such as track ids; None for an object without one.
-        labels: (N,) class names.
-        boxes: (N, 4) x1 y1 x2 y2 in pixels of the upright photo at full size.
-        object_scores: (N,) from 0 to 1.
+        object_ids: (N,) your own ids, such as track ids; None for an object without one.
+        labels: (N,) the objects' class names.
+        boxes: (N, 4) x1, y1, x2, y2 in pixels of the full-size image, after any EXIF rotation.
+        object_scores: (N,) the objects' confidences, from 0 to 1.
         attributes: (N,) each object's attribute names.
-        attribute_scores: (N,) a score for each of the object's attributes.
-        pairs: (E, 2) subject then object, as rows of `boxes`.
-        predicates: (E,) predicate names.
-        relation_scores: (E,) from 0 to 1.
-        ranks: (E,) a model's own order from 0; -1 for no rank.
-        extras: the unknown keys of the file that the graph was read from.
+        attribute_scores: (N,) each object's scores, one for each of its attributes.
+        pairs: (E, 2) each relation's subject and object, as indices into `boxes`.
+        predicates: (E,) the relations' predicate names.
+        relation_scores: (E,) the predicates' confidences, from 0 to 1.
+        ranks: (E,) a model's own ranking of the relations, from 0; -1 for no rank.
+        extras: the keys of the source file that `sgg` does not know. Writing keeps them.
 
     Raises:
         ValueError: a column has the wrong type, shape or length, or a pair is out of range.
@@ -204,14 +208,14 @@ class SceneGraph:
                     values[name] = column.type.convert(values[name])
                 except (TypeError, ValueError) as error:
                     raise ValueError(f"image {self.id}: {name} is malformed: {error}") from None
-        for axis, leader in _LEADERS.items():
-            rows = len(values[leader])
+        for axis, main in _MAIN_COLUMNS.items():
+            rows = len(values[main])
             for name, value in self.columns(axis).items():
                 if len(value) != rows:
-                    raise ValueError(f"image {self.id}: {rows} {leader} but {len(value)} {name}")
+                    raise ValueError(f"image {self.id}: {rows} {main} but {len(value)} {name}")
         scores = self.attribute_scores
         if scores is not None and [*map(len, scores)] != [*map(len, self.attributes or ())]:
-            raise ValueError(f"image {self.id}: attribute_scores has not one for each attribute")
+            raise ValueError(f"image {self.id}: attribute_scores needs one for each attribute")
         if len(self.pairs) and not 0 <= self.pairs.min() <= self.pairs.max() < len(self.boxes):
             raise ValueError(f"image {self.id}: pairs point outside its {len(self.boxes)} objects")
 
@@ -228,16 +232,16 @@ class SceneGraph:
         return {name: values[name] for name in COLUMNS_OF[axis] if values[name] is not None}
 
     def select_objects(self, rows: Rows) -> "SceneGraph":
-        """Return a graph of some of the objects, with the relations among them.
+        """Return a graph with a subset of the objects, and the relations among them.
 
         Args:
-            rows: positions in the order wanted, a boolean mask, or a slice.
+            rows: the objects' indices in the order wanted, a boolean mask, or a slice.
 
         Returns:
-            A new graph, whose pairs are renumbered. Each row keeps its unknown keys.
+            A new graph, whose `pairs` are renumbered.
 
         Raises:
-            IndexError: a position is out of range, or the mask has the wrong length.
+            IndexError: an index is out of range, or the mask has the wrong length.
         """
         new_rows = np.full(len(self.boxes), -1)
         kept = np.arange(len(self.boxes))[rows]
@@ -246,7 +250,11 @@ class SceneGraph:
         return replace(graph, pairs=new_rows[graph.pairs], **graph._selected("objects", kept))
 
     def select_relations(self, rows: Rows) -> "SceneGraph":
-        """Return a graph of all objects and some relations. `rows` is as in `select_objects`."""
+        """Return a graph with all of the objects, and a subset of the relations.
+
+        Args:
+            rows: the relations' indices in the order wanted, a boolean mask, or a slice.
+        """
         return replace(self, **self._selected("relations", np.arange(len(self.pairs))[rows]))
 
     def _selected(self, axis: Axis, rows: Integers) -> dict[str, Any]:
@@ -269,7 +277,7 @@ class SceneGraph:
         return graph.select_relations([name not in predicates for name in self.predicates])
 
     def triplet_scores(self) -> Floats:
-        """Return (E,) relation score × subject score × object score, which ranks triplets."""
+        """Return each triplet's score, (E,): relation score × subject score × object score."""
         scores = self.relation_scores
         if scores is None:
             scores = np.ones(len(self.pairs), np.float32)
@@ -278,7 +286,9 @@ class SceneGraph:
         return scores * self.object_scores[self.pairs[:, 0]] * self.object_scores[self.pairs[:, 1]]
 
     def best_first(self, top: int | None = None) -> Integers:
-        """Return the rows of the best relations: ranked ones by rank, then the others by score.
+        """Return the indices of the relations, best first.
+
+        Relations that have a rank come first, by rank. The others follow by triplet score.
 
         Args:
             top: how many to return; None for all.
@@ -295,14 +305,14 @@ class SceneGraph:
         return order[:top]
 
     def tracks(self) -> tuple[str | None, ...]:
-        """Return each object's track: its id in a frame of a video, and otherwise None."""
+        """Return each object's track id: its entry of `object_ids` in a video frame, else None."""
         is_frame = self.video is not None or self.frame is not None
         return self.object_ids if is_frame and self.object_ids else (None,) * len(self.boxes)
 
     def object_names(self) -> list[str]:
         """Return "man#1", "horse#2", ...: each label with its track, or its position from 1."""
         tracks = self.tracks()
-        # Among tracks, a bare position would pass for one.
+        # Beside track ids, a bare position would look like one.
         mark = "?" if any(track is not None for track in tracks) else ""
         return [
             f"{label}#{f'{mark}{position}' if track is None else track}"
@@ -310,16 +320,24 @@ class SceneGraph:
         ]
 
     def triplets(self, top: int | None = None) -> list[Triplet]:
-        """Return (subject label, predicate, object label) for each row of `best_first(top)`."""
+        """Return the relations as (subject label, predicate, object label), best first.
+
+        Args:
+            top: how many to return; None for all.
+        """
         return self._named_triplets(self.labels.tolist(), top)
 
     def to_text(self, top: int | None = None) -> str:
-        """Return a line such as "man#1 riding horse#2" for each row of `best_first(top)`."""
+        """Return the relations as lines such as "man#1 riding horse#2", best first.
+
+        Args:
+            top: how many to return; None for all.
+        """
         triplets = self._named_triplets(self.object_names(), top)
         return "\n".join(" ".join(" ".join(triplet).split()) for triplet in triplets)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the graph file's record, in plain Python types.
+        """Return the graph as a JSON-serialisable dict: one line of a graph file.
 
         Raises:
             DataError: a box or a score is not finite.
@@ -327,14 +345,17 @@ class SceneGraph:
         (record,) = file_keys(self, "image")
         if self.image:
             record["image"] = self.image.as_posix()
-        return record | {axis: file_keys(self, axis) for axis in _LEADERS}
+        return record | {axis: file_keys(self, axis) for axis in _MAIN_COLUMNS}
 
     def to_networkx(self) -> "networkx.MultiDiGraph":
-        """Return a node for each object and an edge for each relation, keyed by their rows.
+        """Return a networkx graph with a node for each object and an edge for each relation.
 
-        They hold the keys of `to_dict`, and each node also its `name`, such as "man#1". So that
-        networkx can write them, a box is stored as `x1`, `y1`, `x2` and `y2`, and any other list
-        or dict as JSON text under `KEY_json`. Looking up `box` or KEY still gives the list.
+        Nodes and edge keys are the indices of the objects and relations. Their attributes are the
+        keys of `to_dict`, and a node also has a `name`, such as "man#1".
+
+        networkx cannot write lists to GraphML or GEXF. So a box is stored as `x1`, `y1`, `x2` and
+        `y2`, and any other list or dict as JSON text under `KEY_json`. `node["box"]` and
+        `node[KEY]` still return the list.
         """
         return to_network(self.to_dict(), self.object_names())
 
@@ -356,7 +377,8 @@ class SceneGraph:
         ]
 
 
-_LEADERS: dict[Axis, str] = {"objects": "boxes", "relations": "pairs"}  # give the number of rows
+# The column whose length is each axis's number of rows.
+_MAIN_COLUMNS: dict[Axis, str] = {"objects": "boxes", "relations": "pairs"}
 COLUMNS: dict[str, Column] = {
     name: hint.__metadata__[0]
     for name, hint in SceneGraph.__annotations__.items()
@@ -364,7 +386,7 @@ COLUMNS: dict[str, Column] = {
 }
 COLUMNS_OF: dict[Axis, dict[str, Column]] = {
     axis: {name: column for name, column in COLUMNS.items() if column.axis == axis}
-    for axis in ("image", *_LEADERS)
+    for axis in ("image", *_MAIN_COLUMNS)
 }
 REQUIRED = frozenset(each.name for each in fields(SceneGraph) if each.default is MISSING)
 
@@ -434,7 +456,7 @@ def _plain(graph: SceneGraph, name: str) -> list[Any]:
 
 
 def _row_count(graph: SceneGraph, axis: Axis) -> int:
-    return 1 if axis == "image" else len(getattr(graph, _LEADERS[axis]))
+    return 1 if axis == "image" else len(getattr(graph, _MAIN_COLUMNS[axis]))
 
 
 def has_type(value: Any, in_file: Any) -> bool:

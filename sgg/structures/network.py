@@ -36,7 +36,7 @@ class FlatKeys(dict[str, Any]):
 
 
 def flatten(keys: Mapping[str, Any]) -> FlatKeys:
-    """Return a record's keys with each value that is no number or text as JSON, under KEY_json."""
+    """Return a record's keys, with any value but a number or text as JSON under KEY_json."""
     flat = FlatKeys()
     for key, value in keys.items():
         if isinstance(value, str) and not NOT_IN_XML.search(value):
@@ -56,7 +56,7 @@ def flatten_object(keys: Mapping[str, Any]) -> FlatKeys:
 
 
 def to_network(record: dict[str, Any], object_names: Sequence[str]) -> "networkx.MultiDiGraph":
-    """Return the graph of a record, which is taken apart."""
+    """Return a graph file's record as a networkx graph. This modifies `record`."""
     import networkx
 
     network = networkx.MultiDiGraph()

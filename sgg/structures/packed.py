@@ -19,7 +19,7 @@ from sgg.structures.vocabulary import NAME_COLUMNS, Vocabulary
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-# Images wait until they have this many rows, which spreads the cost of each NumPy call.
+# Images are batched up to this many rows, which spreads the cost of each NumPy call.
 BATCH_ROWS = 50_000
 NOTHING = SceneGraph.empty("")  # stands for a prediction that is missing
 
@@ -54,7 +54,7 @@ def select_runs(starts: Indices, chosen: Indices) -> tuple[Indices, Indices]:
 
 
 def batch_rows(graph: SceneGraph) -> int:
-    """Return what a graph counts towards `BATCH_ROWS`. An empty one still takes some room."""
+    """Return what a graph counts towards `BATCH_ROWS`. An empty graph still has a cost."""
     return 10 + len(graph.boxes) + len(graph.pairs)
 
 
@@ -163,7 +163,7 @@ class PackedGraphs:
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """Return the images of one part or more of the same source, in order."""
+        """Concatenate one or more batches from the same source."""
         arrays: dict[str, Any] = {name: [getattr(part, name) for part in parts] for name in DTYPES}
         firsts = starts_of([len(part.boxes) for part in parts])
         arrays["pairs"] = [part.pairs + firsts[n] for n, part in enumerate(parts)]

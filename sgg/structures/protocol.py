@@ -12,8 +12,10 @@ class Protocol(StrEnum):
 
     @property
     def gives_boxes(self) -> bool:
+        """Whether the model is given the ground-truth boxes."""
         return self is not Protocol.SGDET
 
     @property
     def gives_labels(self) -> bool:
+        """Whether the model is given the ground-truth labels."""
         return self is Protocol.PREDCLS

@@ -1,4 +1,4 @@
-"""Registries of parts that are chosen by name, and loading the plug-ins that add to them."""
+"""Registries of classes that are chosen by name, and loading the plug-ins that add to them."""
 
 import importlib
 import importlib.util
@@ -25,18 +25,18 @@ class WithOptions:
 
     @dataclass(frozen=True)
     class NoOptions:
-        """The options of a part that has none."""
+        """The default `Options`, which has no fields."""
 
     Options: ClassVar[type[Any]] = NoOptions  # a frozen dataclass, filled by `--plugin-option`
 
     @property
     def options(self) -> Any:
-        """The chosen options, or else the defaults."""
+        """The `Options` as `--plugin-option` or `set_options` set them, or else the defaults."""
         return CHOSEN_OPTIONS.get(type(self)) or self.Options()
 
 
 def load_plugin(source: str | Path) -> None:
-    """Import a plug-in, which registers its parts. Doing so twice is harmless.
+    """Import a plug-in, which registers its classes. Loading it twice is harmless.
 
     Args:
         source: a .py file, a package's folder, or a module's name.
@@ -70,16 +70,16 @@ def load_installed(*, models: bool) -> None:
         raise
 
 
-def is_plugged_in(part: Any) -> bool:
+def is_plugged_in(definition: Any) -> bool:
     """Return whether a class or function is defined outside `sgg`."""
-    return part.__module__.partition(".")[0] != "sgg"
+    return definition.__module__.partition(".")[0] != "sgg"
 
 
-def plugin_source(part: Any) -> str:
-    """Return the file or, within a package, the module that defines the part."""
-    module = sys.modules.get(part.__module__)
+def plugin_source(definition: Any) -> str:
+    """Return the file or, within a package, the module that defines a class or function."""
+    module = sys.modules.get(definition.__module__)
     file = getattr(module, "__file__", None)
-    return file if file and not getattr(module, "__package__", "") else part.__module__
+    return file if file and not getattr(module, "__package__", "") else definition.__module__
 
 
 def _made_importable(path: Path) -> str:

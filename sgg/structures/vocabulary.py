@@ -18,7 +18,9 @@ NAME_COLUMNS = ("labels", "predicates")  # the columns of a graph that hold a vo
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Class names, without a background entry. A name's id is its position plus 1.
+    """The class names of a model or a data set.
+
+    The lists have no background entry. A name's id is its index plus 1, and 0 is the background.
 
     Args:
         objects: the object labels.
@@ -35,6 +37,7 @@ class Vocabulary:
 
     def __post_init__(self) -> None:
         for kind in ("objects", "predicates", "attributes"):
+            object.__setattr__(self, kind, tuple(getattr(self, kind)))  # a caller may give a list
             repeated = [repr(name) for name, n in Counter(getattr(self, kind)).items() if n > 1]
             if repeated:
                 raise DataError(
@@ -68,29 +71,32 @@ class Vocabulary:
 
     @cached_property
     def object_ids(self) -> Mapping[str, int]:
+        """Each object label's id, from 1."""
         return {name: position for position, name in enumerate(self.objects, start=1)}
 
     @cached_property
     def predicate_ids(self) -> Mapping[str, int]:
+        """Each predicate's id, from 1."""
         return {name: position for position, name in enumerate(self.predicates, start=1)}
 
     @cached_property
     def attribute_ids(self) -> Mapping[str, int]:
+        """Each attribute's id, from 1."""
         return {name: position for position, name in enumerate(self.attributes, start=1)}
 
     @property
     def num_classes(self) -> int:
-        """Object classes, background included."""
+        """The number of object classes, background included."""
         return len(self.objects) + 1
 
     @property
     def num_predicates(self) -> int:
-        """Predicate classes, "no relation" included."""
+        """The number of predicate classes, "no relation" included."""
         return len(self.predicates) + 1
 
     @property
     def num_attributes(self) -> int:
-        """Attribute classes, "no attribute" included."""
+        """The number of attribute classes, "no attribute" included."""
         return len(self.attributes) + 1
 
 

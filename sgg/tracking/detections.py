@@ -20,12 +20,14 @@ from sgg.tracking.tracker import SHARE_OF_BEST, Embedder, Tracker
 
 logger = logging.getLogger(__name__)
 
-Shot = tuple[SceneGraph, Image.Image | None]  # a frame's graph, and its pixels if there are any
+GraphAndImage = tuple[
+    SceneGraph, Image.Image | None
+]  # a frame's graph, and its pixels if there are any
 
 
 @dataclass
-class _Survey:
-    """What a first pass learns of one video."""
+class _ScoreStatistics:
+    """The best scores of one video's frames, from which the default threshold follows."""
 
     scored: int = 0  # frames with a score
     best_scores: float = 0.0  # the sum of each one's highest
@@ -44,23 +46,23 @@ class Detections:
     """The frames of a file, video after video, each in order.
 
     Args:
-        source: without a `frame` or a `time`, the natural order of the graphs' ids counts.
-        video: the one that they were found in, for its pixels and times.
+        source: the detections. Graphs without a `frame` or a `time` are in their ids' order.
+        video: the video that they came from, for its pixels and times.
 
     Attributes:
-        names: of the videos. Graphs that name none get that of `video`, or of the file.
+        names: the videos' names. Graphs without one get the name of `video`, or of the file.
         videos: `video` by its name.
         is_damaged: whether `tracked` stopped early, at damage in `video`.
-        tracks: how many it has found.
+        tracks: the number of tracks found so far.
 
     Raises:
         DataError: the frames have no clear order, or are of several videos and `video` is given.
     """
 
     def __init__(self, source: GraphSource, video: Video | None = None) -> None:
-        self._path, (self._graphs, self._surveys) = source.path, _in_order(source)
+        self._path, (self._graphs, self._statistics) = source.path, _in_order(source)
         unnamed = video.name if video else source.name
-        self.names = [unnamed if name is None else name for name in self._surveys]
+        self.names = [unnamed if name is None else name for name in self._statistics]
         if video and len(self.names) > 1:
             raise DataError(
                 f"{source.path}: has the frames of {len(self.names)} videos, and --video is one. "
@@ -85,9 +87,9 @@ class Detections:
         """
         videos = itertools.groupby(self._graphs, attrgetter("video"))
         for name, (own_name, graphs) in zip(self.names, videos, strict=True):
-            survey, timeless = self._surveys[own_name], set[str]()
-            tracker = Tracker(survey.threshold if threshold is None else threshold)
-            if survey.scored:
+            scores, timeless = self._statistics[own_name], set[str]()
+            tracker = Tracker(scores.threshold if threshold is None else threshold)
+            if scores.scored:
                 logger.info("%s: a track starts from a score of %.3g.", name, tracker.threshold)
             numbered = (
                 replace(graph, video=name, frame=place if graph.frame is None else graph.frame)
@@ -122,14 +124,16 @@ class Detections:
 
 
 def _without_times(graphs: Iterable[SceneGraph], ids: set[str]) -> Iterator[SceneGraph]:
-    """Yield the graphs, less the time that was only assumed for those with these ids."""
+    """Yield the graphs, without the assumed `time` of those that have one of these ids."""
     for graph in graphs:
         is_assumed = graph.id in ids
         ids.discard(graph.id)
         yield replace(graph, time=None) if is_assumed else graph
 
 
-def with_photos(graphs: Iterable[SceneGraph], videos: Mapping[Id, Video]) -> Iterator[Shot]:
+def with_photos(
+    graphs: Iterable[SceneGraph], videos: Mapping[Id, Video]
+) -> Iterator[GraphAndImage]:
     """Yield each graph with its frame of its video, or else its own image, if it has either.
 
     A video also gives the time and the size that a graph lacks.
@@ -151,7 +155,7 @@ def with_photos(graphs: Iterable[SceneGraph], videos: Mapping[Id, Video]) -> Ite
                 yield replace(filled, **graph.columns("image")), photo
 
 
-def _with_own_images(graphs: Iterable[SceneGraph]) -> Iterator[Shot]:
+def _with_own_images(graphs: Iterable[SceneGraph]) -> Iterator[GraphAndImage]:
     has_warned = False
     for graph in graphs:
         photo = None
@@ -160,15 +164,17 @@ def _with_own_images(graphs: Iterable[SceneGraph]) -> Iterator[Shot]:
         except PhotoError as error:
             if not has_warned:
                 logger.warning(
-                    "Frames without pixels go by their boxes alone. The first: %s", error
+                    "Frames without pixels are tracked by boxes alone. The first: %s", error
                 )
             has_warned = True
         yield graph, photo
 
 
-def _in_order(source: GraphSource) -> tuple[Iterable[SceneGraph], dict[Id | None, _Survey]]:
-    """Return the graphs in order, and each video's survey. A file in order is never held whole."""
-    surveys: dict[Id | None, _Survey] = {}
+def _in_order(
+    source: GraphSource,
+) -> tuple[Iterable[SceneGraph], dict[Id | None, _ScoreStatistics]]:
+    """Return the graphs in order, and each video's statistics. A sorted file is streamed."""
+    statistics: dict[Id | None, _ScoreStatistics] = {}
     is_sorted, last, has_ids = True, None, False
     for graph in source:
         is_same = last is not None and last.video == graph.video
@@ -178,30 +184,32 @@ def _in_order(source: GraphSource) -> tuple[Iterable[SceneGraph], dict[Id | None
                 "Give every frame of a video its number, as an integer."
             )
         is_sorted &= (
-            _place(last) < _place(graph) if last and is_same else graph.video not in surveys
+            _sort_key(last) < _sort_key(graph)
+            if last and is_same
+            else graph.video not in statistics
         )
-        surveys.setdefault(graph.video, _Survey()).add(graph)
+        statistics.setdefault(graph.video, _ScoreStatistics()).add(graph)
         if graph.image:
             note_input(graph.image)  # the outputs open before the images do
         last, has_ids = graph, has_ids or any(graph.object_ids or ())
-    if not surveys:
+    if not statistics:
         raise DataError(f"{source.path}: has no frames. Name a file of detections.")
     if has_ids:
         logger.warning("%s: its objects have ids, which the new tracks replace.", source.path)
     if is_sorted:
-        return source, surveys
-    table, videos = source.table(), {name: number for number, name in enumerate(surveys)}
-    keys = sorted((videos[graph.video], _place(graph), row) for row, graph in enumerate(table))
+        return source, statistics
+    table, videos = source.table(), {name: number for number, name in enumerate(statistics)}
+    keys = sorted((videos[graph.video], _sort_key(graph), row) for row, graph in enumerate(table))
     for first, second in itertools.pairwise(keys):
         if first[:2] == second[:2]:
             raise DataError(
                 f"{source.path}: the images {table.ids[first[2]]} and {table.ids[second[2]]} are "
                 "the same frame. Merge them, or give each video its own name under `video`."
             )
-    return table.select([row for _, _, row in keys]), surveys
+    return table.select([row for _, _, row in keys]), statistics
 
 
-def _place(graph: SceneGraph) -> tuple[object, ...]:
+def _sort_key(graph: SceneGraph) -> tuple[object, ...]:
     if graph.frame is not None:
         return 0, graph.frame
     return 1, graph.time or 0, natural_key(graph.id)

@@ -20,21 +20,21 @@ _NEW = np.array([2.5, 2.5, 0.5, 0.5])  # of a new object around a track
 _DRIFT = np.array([0.1, 0.1, 0.15, 0.15])  # in a second
 _ACCELERATION = np.array([0.7, 0.7, 0.0, 0.0])  # the speed's drift
 _FIRST_SPEED = np.array([1.5, 1.5, 0.0, 0.0])
-_TAILS = 5  # the degrees of freedom of Student's t, since a half-hidden object's box jumps
+_DEGREES_OF_FREEDOM = 5  # of Student's t, since a half-hidden object's box jumps
 
 _OTHER_LABEL = 3.0  # the cost of a label that the track has never had
 _LOST = 1.0  # the cost of a track that was not seen in the last frame
 _WEAK = 3.0  # the cost of a weak detection
-_PRECEDENCE = 5.0  # of a strong detection, among those that fit a track
-_MOST_LIKENESS = 3.0  # that one kind of appearance adds or takes
-_LOOK_RATE = 0.15  # at which a track's appearance follows its detections
+_PRECEDENCE = 5.0  # the bonus of a strong detection among those that fit a track
+_MAX_APPEARANCE_RATIO = 3.0  # the most that one kind of appearance adds or subtracts
+_APPEARANCE_RATE = 0.15  # of the moving average of a track's appearance
 
 
 @dataclass
-class Likeness:
-    """What a cosine distance says of identity, as learned from the video so far.
+class AppearanceModel:
+    """Turns cosine distances into log-likelihood ratios, with statistics from the video so far.
 
-    So any embedding serves without a threshold, and one that tells nothing counts for nothing.
+    So any embedding works without a threshold, and an uninformative one has no effect.
     """
 
     # The count, sum and sum of squares of log distances: within a track, and between two.
@@ -51,7 +51,9 @@ class Likeness:
             return np.zeros_like(distances)
         means, squares = self.sums[:, 1:].T / counts
         slope = max(means[1] - means[0], 0) / ((squares - means**2).mean() + 0.1)
-        return np.clip(slope * (means.mean() - distances), -_MOST_LIKENESS, _MOST_LIKENESS)
+        return np.clip(
+            slope * (means.mean() - distances), -_MAX_APPEARANCE_RATIO, _MAX_APPEARANCE_RATIO
+        )
 
 
 @dataclass
@@ -63,7 +65,7 @@ class Track:
     covariance: np.ndarray  # (3, 4) of the box, of box and speed, and of the speed
     looks: dict[str, np.ndarray]  # a unit vector for each kind of appearance
     votes: dict[str, float]
-    seen: float  # when
+    seen: float  # the time of its last detection
     hits: int = 1
 
     def predict(self, seconds: float) -> None:
@@ -93,9 +95,9 @@ class Linker:
     """The live tracks of one video."""
 
     tracks: list[Track] = field(default_factory=list)
-    likenesses: dict[str, Likeness] = field(default_factory=dict)
+    likenesses: dict[str, AppearanceModel] = field(default_factory=dict)
     time: float = 0.0
-    born: int = 0
+    born: int = 0  # how many tracks have been started
 
     def advance(self, time: float) -> None:
         """Move the tracks on to a frame's time, and forget those that have long been lost."""
@@ -128,7 +130,7 @@ class Linker:
         ratios -= _LOST * np.array([track.seen < self.time for track in tracks])[:, None]
         ratios -= 2 / np.array([track.hits for track in tracks])[:, None]
         for kind, apart in distances.items():
-            likeness = self.likenesses.setdefault(kind, Likeness())
+            likeness = self.likenesses.setdefault(kind, AppearanceModel())
             ratios += np.nan_to_num(likeness.log_ratios(apart))
         # A strong detection that is left over starts a track, so it goes before a weak duplicate.
         gains = np.where(ratios > 0, ratios + _PRECEDENCE * is_strong, 0)
@@ -151,14 +153,14 @@ class Linker:
         for row, track in linked.items():
             track.votes[labels[row]] = track.votes.get(labels[row], 0) + float(scores[row]) + 1e-6
             for kind, vectors in looks.items() if is_strong[row] else ():
-                rate = max(_LOOK_RATE, 1 / track.hits)
+                rate = max(_APPEARANCE_RATE, 1 / track.hits)
                 look = (1 - rate) * track.looks.get(kind, vectors[row]) + rate * vectors[row]
                 track.looks[kind] = unit(look)
         self.time = time
         return linked
 
     def common_shift(self, boxes: Boxes) -> Array:
-        """Return a jump that most tracks made together, as when the camera is jolted; or zero."""
+        """Return a jump that most tracks made together, as when the camera shakes, or zero."""
         recent = np.array([track.mean[0] for track in self.tracks if track.seen == self.time])
         if len(recent) < 2 or len(boxes) < 2:
             return np.zeros(2)
@@ -180,7 +182,9 @@ class Linker:
         spreads = np.array([track.covariance[0] for track in self.tracks]).reshape(-1, 1, 4)
         spreads = spreads + _NOISE**2
         squares = ((states - means) / _units(means)) ** 2 / spreads
-        fits = np.log(_NEW**2 / spreads) - (_TAILS + 1) * np.log1p(squares / _TAILS)
+        fits = np.log(_NEW**2 / spreads) - (_DEGREES_OF_FREEDOM + 1) * np.log1p(
+            squares / _DEGREES_OF_FREEDOM
+        )
         return fits.sum(2) / 2
 
     def _distances(self, kind: str, vectors: Array) -> Array:

@@ -12,7 +12,7 @@ _BANDS = 3  # from a box's top to its bottom, each with a histogram of its own
 _LEVELS = 4  # of each of red, green and blue
 _CROP = (12, 8 * _BANDS)
 _THUMBNAIL = (192, 144)
-_LEAST_PEAK = 0.06  # unrelated frames correlate at about half of this
+_MIN_PEAK = 0.06  # unrelated frames correlate at about half of this
 
 
 def colour_histograms(photo: Image.Image, boxes: Boxes) -> Array:
@@ -47,7 +47,7 @@ def camera_shift(before: NDArray[np.uint8], after: NDArray[np.uint8]) -> Array:
     first, second = (np.fft.rfft2((each - each.mean()) * window) for each in (before, after))
     cross = second * first.conj()
     surface = np.fft.irfft2(cross / (np.abs(cross) + 1e-6), before.shape)
-    if surface.max() < _LEAST_PEAK:
+    if surface.max() < _MIN_PEAK:
         return np.zeros(2)
     sides, steps = np.array(before.shape), np.arange(-1, 2)
     peak = np.array(np.unravel_index(surface.argmax(), before.shape))

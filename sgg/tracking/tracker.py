@@ -1,4 +1,4 @@
-"""The tracker: graphs of frames go in, and come out a little later with tracks, smoothed."""
+"""The tracker: it takes each frame's graph, and returns it after a delay, tracked and smoothed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -18,20 +18,20 @@ Embedder = Callable[[Image.Image, Array], Array]  # from a frame and its boxes t
 Choose = Callable[[SceneGraph], Integers]  # the rows of the relations to keep
 
 LOOK_AHEAD = 2.0  # seconds, where the frames come from a file
-WEAK_SHARE = 0.2  # of the threshold; a detection from here on can continue a track
-SHARE_OF_BEST = 0.5  # of a usual frame's best score, which is a threshold on any scale
-_MOST_WAITING = 120  # frames, whatever their rate
-_CONFIRMING = 3  # strong detections, which make a track
+WEAK_SHARE = 0.2  # a detection with this share of the threshold can continue a track
+SHARE_OF_BEST = 0.5  # the adaptive threshold, as a share of a typical frame's best score
+_MAX_WAITING = 120  # frames, whatever their rate
+_MIN_HITS = 3  # the strong detections that confirm a track
 # The widths, at half height, of the windows that smooth each thing.
 _CENTRE_SECONDS, _SIZE_SECONDS, _SCORE_SECONDS, _RELATION_SECONDS = 0.3, 0.8, 0.5, 0.5
-_TWIN_IOU = 0.5  # from which a weak box is taken for a strong one under another label
-_MOST_MOVE = 0.25  # of its size, by which smoothing may move a detection
-_STAYING = 0.4  # the share of the threshold that a track's smoothed score must keep
-_INCUMBENT = 1.6  # the factor in favour of the label and the relations of the frame before
+_DUPLICATE_IOU = 0.5  # above this, a weak box is a strong one under another label
+_MAX_MOVE = 0.25  # the share of its size by which smoothing may move a detection
+_KEEP_SHARE = 0.4  # the share of the threshold that a track's smoothed score must keep
+_HYSTERESIS = 1.6  # the factor in favour of the label and the relations of the frame before
 
 
 @dataclass
-class _Sighting:
+class _Detection:
     """A detection on a track."""
 
     time: float
@@ -44,10 +44,10 @@ class _Sighting:
 
 @dataclass
 class _History:
-    """The recent detections of a track, and how it is shown."""
+    """The recent detections of a track, and the id and label that it is output with."""
 
     votes: dict[str, float]
-    sightings: dict[int, _Sighting] = field(default_factory=dict)  # by step
+    sightings: dict[int, _Detection] = field(default_factory=dict)  # by step
     first_step: int = 0
     strong: int = 0
     id: str | None = None  # given when it is first shown
@@ -64,7 +64,7 @@ class _Relation:
 
 
 @dataclass
-class _Moment:
+class _FrameState:
     """A frame, without its objects."""
 
     step: int  # its position among the frames that the tracker was given
@@ -82,24 +82,24 @@ class Tracker:
 
     Args:
         threshold: the score from which a detection is strong, and can start a track.
-        lowest: if it is given, the threshold falls as far as this while the frames' best scores
-            are low, as they are where all objects are small.
-        look_ahead: the seconds by which its output lags. What it sees meanwhile confirms new
-            tracks, fills the frames in which an object is hidden, and centres the smoothing.
+        lowest: if given, the threshold adapts down to this while the frames' best scores are low,
+            as they are when all objects are small.
+        look_ahead: the delay of the output in seconds. The later frames confirm new tracks, fill
+            the frames in which an object is hidden, and centre the smoothing window.
     """
 
     threshold: float
     lowest: float | None = None
     look_ahead: float = LOOK_AHEAD
-    best_score: float = 0.0  # a running mean of each frame's
+    best_score: float = 0.0  # a running mean of each frame's best score
     linker: Linker = field(default_factory=Linker)
     histories: dict[int, _History] = field(default_factory=dict)  # by the track's key
-    moments: list[_Moment] = field(default_factory=list)
+    moments: list[_FrameState] = field(default_factory=list)
     thumbnail: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint8))
     edges: list[tuple[int, str, int]] = field(default_factory=list)  # of the last frame given out
-    taken: int = 0
-    given: int = 0
-    named: int = 0
+    taken: int = 0  # frames added
+    given: int = 0  # frames output
+    named: int = 0  # tracks that have got an id
 
     @property
     def strong_from(self) -> float:
@@ -152,19 +152,19 @@ class Tracker:
         for row, track in linked.items():
             history = self.histories.setdefault(track.key, _History({}, first_step=self.taken))
             history.votes, history.strong = dict(track.votes), history.strong + int(is_strong[row])
-            history.sightings[self.taken] = _Sighting(
+            history.sightings[self.taken] = _Detection(
                 *(time, states[row], float(scores[row]), graph.boxes[row].tolist()),
                 *(_attributes(graph, row), dict(extras.objects.get(row, {}))),
             )
         keys = {row: track.key for row, track in linked.items()}
-        self.moments.append(_moment(graph, self.taken, camera, keys))
+        self.moments.append(_frame_state(graph, self.taken, camera, keys))
         self.taken += 1
 
     def ready(self, choose: Choose | None = None, *, ended: bool = False) -> Iterator[SceneGraph]:
         """Yield the frames that have waited long enough, or all if the video has `ended`."""
         while waiting := self.taken - self.given:
             now = self.moments[-waiting]
-            is_due = self.moments[-1].time - now.time >= self.look_ahead or waiting > _MOST_WAITING
+            is_due = self.moments[-1].time - now.time >= self.look_ahead or waiting > _MAX_WAITING
             if not (is_due or ended):
                 return
             graph = self._smoothed(now, choose)
@@ -173,18 +173,18 @@ class Tracker:
             yield graph
 
     def _usable(self, boxes: Array, scores: Array) -> Integers:
-        """Return the rows of the detections, less the weakest and the weak twins of strong ones."""
+        """Return the detections' rows, without the weakest and weak duplicates of strong ones."""
         rows = np.flatnonzero(scores >= WEAK_SHARE * self.threshold)
         is_strong = scores >= self.strong_from
-        is_twin = (iou(boxes[rows, None], boxes[is_strong]) > _TWIN_IOU).any(1)
-        return rows[is_strong[rows] | ~is_twin]
+        is_duplicate = (iou(boxes[rows, None], boxes[is_strong]) > _DUPLICATE_IOU).any(1)
+        return rows[is_strong[rows] | ~is_duplicate]
 
-    def _forget_before(self, now: _Moment) -> None:
+    def _forget_before(self, now: _FrameState) -> None:
         self.moments = [
             moment
             for moment in self.moments
             if moment.step >= now.step - 2
-            or (moment.time >= now.time - MEMORY_SECONDS and moment.step > now.step - _MOST_WAITING)
+            or (moment.time >= now.time - MEMORY_SECONDS and moment.step > now.step - _MAX_WAITING)
         ]
         live, oldest = {track.key for track in self.linker.tracks}, self.moments[0].step
         for key, history in list(self.histories.items()):
@@ -196,10 +196,10 @@ class Tracker:
                     break
                 del history.sightings[step]
 
-    def _smoothed(self, now: _Moment, choose: Choose | None) -> SceneGraph:
+    def _smoothed(self, now: _FrameState, choose: Choose | None) -> SceneGraph:
         # A window is never narrower than the frames are apart.
         spacing = (self.moments[-1].time - self.moments[0].time) / max(len(self.moments) - 1, 1)
-        shown: dict[int, _Sighting] = {}
+        shown: dict[int, _Detection] = {}
         for key, history in self.histories.items():
             if sighting := self._estimate(history, now, spacing):
                 shown[key] = sighting
@@ -235,20 +235,20 @@ class Tracker:
         kept = np.arange(len(edges))
         if choose and graph.relation_scores is not None:
             before = set(self.edges)
-            factors = np.array([_INCUMBENT if edge in before else 1 for edge in edges])
+            factors = np.array([_HYSTERESIS if edge in before else 1 for edge in edges])
             kept = choose(replace(graph, relation_scores=graph.relation_scores * factors))
         self.edges = [edges[row] for row in kept]
         graph = graph.select_relations(kept)
         return graph.select_relations(graph.best_first())
 
-    def _estimate(self, history: _History, now: _Moment, spacing: float) -> _Sighting | None:
+    def _estimate(self, history: _History, now: _FrameState, spacing: float) -> _Detection | None:
         """Return a track's smoothed box and score in a frame, or None if it is not shown there."""
         steps, sightings = list(history.sightings), list(history.sightings.values())
         own = history.sightings.get(now.step)
         chances = self.taken - history.first_step
-        is_confirmed = history.id or history.strong >= min(_CONFIRMING, chances)
+        is_confirmed = history.id or history.strong >= min(_MIN_HITS, chances)
         is_certain = "object_scores" not in now.optional
-        if own and is_certain:  # an annotation is neither doubted nor moved
+        if own and is_certain:  # an annotation has no score, and is kept as it is
             return own
         if not is_confirmed or not steps[0] <= now.step <= steps[-1]:
             return None
@@ -256,7 +256,7 @@ class Tracker:
         scores = np.array([each.score for each in sightings])
         states = np.array([each.state for each in sightings])
         score = float(np.average(scores, weights=_window(offsets, _SCORE_SECONDS, spacing)))
-        if score < _STAYING * self.strong_from:
+        if score < _KEEP_SHARE * self.strong_from:
             return None
         trust = scores + 1e-6
         weights = _window(offsets, _CENTRE_SECONDS, spacing / 2) * trust
@@ -264,12 +264,12 @@ class Tracker:
         weights = _window(offsets, _SIZE_SECONDS, spacing) * trust
         state = np.concatenate([centre, np.average(states[:, 2:], 0, weights)])
         if own:
-            reach = _MOST_MOVE * np.concatenate([np.exp(own.state[2:]), [1, 1]])
+            reach = _MAX_MOVE * np.concatenate([np.exp(own.state[2:]), [1, 1]])
             state = np.clip(state, own.state - reach, own.state + reach)
         box = to_boxes(state) + np.tile(now.camera, 2)
         nearest = own or replace(sightings[np.abs(offsets).argmin()], unknown_keys={})
         if (width := now.columns.get("width")) and (height := now.columns.get("height")):
-            # Some detectors' boxes reach past the frame, and may go on doing so.
+            # Some detectors' boxes reach past the frame, so a smoothed box may too.
             inside = clip(box, width, height)
             low, high = np.minimum(inside, nearest.box)[:2], np.maximum(inside, nearest.box)[2:]
             box = np.clip(box, np.tile(low, 2), np.tile(high, 2))
@@ -282,10 +282,10 @@ class Tracker:
             self.named += 1
             history.id = str(self.named)
         votes, label = history.votes, history.label
-        history.label = max(votes, key=lambda name: votes[name] * _INCUMBENT ** (name == label))
+        history.label = max(votes, key=lambda name: votes[name] * _HYSTERESIS ** (name == label))
 
     def _relations(
-        self, now: _Moment, shown: dict[int, _Sighting], spacing: float
+        self, now: _FrameState, shown: dict[int, _Detection], spacing: float
     ) -> list[_Relation]:
         """Return the relations that most of the nearby frames with both of their ends have."""
         offsets = np.array([moment.time for moment in self.moments]) - now.time
@@ -311,7 +311,7 @@ class Tracker:
         for (subject, target), by_predicate in votes.items():
             chances = float(weights @ (is_seen[subject] & is_seen[target]))
             favoured = {
-                predicate: weight * _INCUMBENT ** ((subject, predicate, target) in before)
+                predicate: weight * _HYSTERESIS ** ((subject, predicate, target) in before)
                 for predicate, (weight, _) in by_predicate.items()
             }
             best = max(favoured, key=lambda predicate: favoured[predicate])
@@ -325,7 +325,7 @@ class Tracker:
         return relations
 
 
-def _moment(graph: SceneGraph, step: int, camera: Array, keys: dict[int, int]) -> _Moment:
+def _frame_state(graph: SceneGraph, step: int, camera: Array, keys: dict[int, int]) -> _FrameState:
     assert graph.time is not None
     extras = graph.extras or Extras()
     scores = np.ones(len(graph.pairs)) if graph.relation_scores is None else graph.relation_scores
@@ -339,7 +339,9 @@ def _moment(graph: SceneGraph, step: int, camera: Array, keys: dict[int, int]) -
     columns = graph.columns("image") | ({"image": str(graph.image)} if graph.image else {})
     optional = [*graph.columns("objects"), *graph.columns("relations")]
     listed = [_Relation(*edge, *rest) for edge, rest in relations.items()]
-    return _Moment(step, graph.time, camera.tolist(), columns, dict(extras.graph), optional, listed)
+    return _FrameState(
+        step, graph.time, camera.tolist(), columns, dict(extras.graph), optional, listed
+    )
 
 
 def _attributes(graph: SceneGraph, row: int) -> dict[str, float]:

@@ -77,7 +77,7 @@ def graph_panel(marks: Mapping[int, Mark], arrows: Sequence[Arrow], room: Point)
     if arrows:
         joined = {index: node for index, node in nodes.items() if index in related}
         across, down = (_laid_out(joined, marks, arrows, way) for way in PORTS)
-        # Left to right reads as a sentence, so it is given up only for a clear gain.
+        # Left to right reads as a sentence, so top to bottom is used only if it fits much better.
         parts.append(down if _excess(down, room) * 1.25 < _excess(across, room) else across)
     unrelated = [node for index, node in nodes.items() if index not in related]
     if unrelated:
@@ -187,7 +187,7 @@ GRID_STEP = 6
 def photo_panel(graph: SceneGraph, marks: Mapping[int, Mark], photo: Image.Image | None) -> Panel:
     """Return the photo with its boxes, scaled to a fixed size.
 
-    Without a photo, they go on a blank.
+    Without a photo, the boxes are drawn on a plain background.
     """
     width, height = frame_size(graph, photo)
     room = PANORAMA_ROOM if width > PANORAMA_RATIO * height else ROOM
@@ -212,7 +212,7 @@ def photo_panel(graph: SceneGraph, marks: Mapping[int, Mark], photo: Image.Image
 
 
 def frame_size(graph: SceneGraph, photo: Image.Image | None) -> tuple[float, float]:
-    """Return the size that the boxes are measured in, which a shrunk copy of a photo is not."""
+    """Return the size that the boxes refer to. The photo may be a smaller copy."""
     if graph.width and graph.height:
         return graph.width, graph.height
     if photo is not None:
@@ -261,7 +261,7 @@ def _best_spot(size: Area, box: Area, bounds: Area, placed: list[Panel], boxes: 
     cost += 0.05 * np.hypot(x - box.x, y + height - box.y)
     cost[: len(at_corners)] = np.arange(len(at_corners))
     cost[len(at_corners) :] += 20
-    # Adrift inside a large box, a tag would seem to name something else.
+    # In the middle of a large box, a tag would seem to name something else.
     inside = np.minimum.reduce([x - box.x, y - box.y, right - x - width, bottom - y - height])
     cost += 2 * inside.clip(0)
     for other in boxes:
@@ -303,7 +303,7 @@ def track_colour(track: str) -> str:
 
 
 class Drawing:
-    """One graph, laid out once, to be saved in either format."""
+    """The layout of one graph, which can be saved as PNG or SVG."""
 
     def __init__(self, graph: SceneGraph, *, top: int = 10, photo: PhotoLike | None = None) -> None:
         if min(top, len(graph.pairs)) > MAX_TRIPLETS:
@@ -342,22 +342,24 @@ class Drawing:
             with atomic_path(path) as partial:
                 to_pixels(self._sheet).save(partial, "PNG", compress_level=3)
         else:
-            raise OutputError(f"{path}: not a kind of drawing. End the name in .png or .svg.")
+            raise OutputError(
+                f"{path}: is not a format for drawings. End the name in .png or .svg."
+            )
 
 
 def draw(graph: SceneGraph, path: Path, *, top: int = 10, photo: PhotoLike | None = None) -> None:
-    """Save a picture of a graph: the photo with its boxes, beside a diagram of the best triplets.
+    """Draw a graph to a file: the image with its boxes, beside a diagram of the best triplets.
 
     Args:
         graph: the ground truth or a prediction.
-        path: the file, whose suffix is .png or .svg.
-        top: how many triplets to show.
-        photo: a path, a PIL image or an array to show in place of `graph.image`, such as a frame
-            that was never a file.
+        path: the file to write. Its suffix, .png or .svg, chooses the format.
+        top: how many triplets to show, at most 300.
+        photo: a path, a PIL image or an array to show in place of `graph.image`, such as a video
+            frame that is only in memory.
 
     Raises:
         ConfigError: more than 300 triplets would be shown.
-        OutputError: the suffix is another, or the file cannot be written.
+        OutputError: the suffix is not .png or .svg, or the file cannot be written.
         PhotoError: `photo` cannot be read. If `graph.image` cannot, the picture says so.
     """
     Drawing(graph, top=top, photo=photo).save(Path(path))

@@ -4,7 +4,7 @@ import logging
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
@@ -15,8 +15,9 @@ from urllib.parse import quote
 import numpy as np
 from PIL import Image
 
+from sgg.formats.api import GraphSource
 from sgg.io.atomic import atomic_path, output_errors
-from sgg.io.guard import require_writable
+from sgg.io.guard import note_input, require_writable
 from sgg.io.hashing import text_digest
 from sgg.io.image_paths import DRAWING_MARK
 from sgg.structures.errors import OutputError
@@ -37,7 +38,7 @@ _OWN_PAGE = b'<meta name="generator" content="sgg">'
 
 
 class Gallery:
-    """Draws graphs into a folder one at a time, and keeps none. `open_gallery` makes one."""
+    """Draws graphs into a folder one at a time, in constant memory. `open_gallery` makes one."""
 
     def __init__(self, folder: Path, top: int, format: str, entries: IO[str]) -> None:
         self._folder = folder
@@ -68,6 +69,27 @@ class Gallery:
         if self.count < MAX_LISTED and self._bytes < MAX_BYTES:
             self._list(graph, drawing, first)
         self.count += 1
+
+    def protect(self, graphs: Iterable[SceneGraph]) -> Iterable[SceneGraph]:
+        """Keep the images of all of these graphs from being overwritten, and return the graphs.
+
+        A picture that is already in the folder may be the image of a graph that is drawn later.
+        """
+        if not any(self._folder.glob(f"*{DRAWING_MARK}.*")):
+            return graphs
+        graphs = graphs.table() if isinstance(graphs, GraphSource) else list(graphs)
+        for image in filter(None, (graph.image for graph in graphs)):
+            note_input(image)
+        return graphs
+
+    def warn_of_photo_errors(self) -> None:
+        """Log how many graphs were drawn without their image, or on a wrong one, if any were."""
+        if self.photo_errors:
+            logger.warning(
+                "The images of %d graphs are missing, unreadable or of another shape. "
+                "If they are elsewhere, name their folder with --images.",
+                self.photo_errors,
+            )
 
     def _list(self, graph: SceneGraph, drawing: Drawing | None, first: Sequence[int]) -> None:
         from jinja2.utils import htmlsafe_json_dumps
@@ -121,7 +143,7 @@ def _scratch_file() -> Iterator[IO[str]]:
     try:
         yield file
     finally:
-        with suppress(OSError):  # on a full disk, the error that matters is already on its way
+        with suppress(OSError):  # on a full disk, an earlier error is already being raised
             file.close()
 
 
@@ -138,9 +160,9 @@ def open_gallery(
         query: the search whose results the graphs are, if any.
 
     Raises:
-        OutputError: the folder has an index.html of another origin, or cannot be written.
+        OutputError: the folder has an index.html that sgg did not write, or cannot be written.
     """
-    from sgg.query.export import page_grammar  # late, as `sgg predict` seldom draws
+    from sgg.query.page_grammar import page_grammar  # late, as `sgg predict` seldom draws
 
     require_own_page(folder)
     page = folder / PAGE_NAME

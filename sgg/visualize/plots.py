@@ -125,14 +125,14 @@ def plot_recall_trade(panels: Mapping[str, Sequence[TradeOffPoint]], k: int, pat
 
 
 _NOT_LOSSES = {"phase", "step", "time", "data", "grad_norm", "lr", "skipped"}
-_SCORES = ("R@20", "R@100", "mR@20", "mR@100", "mAP50")
+_PLOTTED_METRICS = ("R@20", "R@100", "mR@20", "mR@100", "mAP50")
 
 
 def plot_training(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
     """Save the loss and validation curves. `rows` are the lines of a run's `metrics.jsonl`."""
     train, val = ([row for row in rows if row["phase"] == phase] for phase in ("train", "val"))
     metrics = _curve_names(val)
-    metrics = [name for name in _SCORES if name in metrics] or metrics
+    metrics = [name for name in _PLOTTED_METRICS if name in metrics] or metrics
     panels = [("Training losses", train, _curve_names(train)), ("Validation", val, metrics)]
     panels = [panel for panel in panels if panel[1]]
     with saved_figure(path, 5.5 * len(panels), 4) as figure:

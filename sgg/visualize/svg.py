@@ -85,5 +85,5 @@ def _data_link(photo: Image.Image) -> str:
 
 
 def jpeg_link(jpeg: bytes) -> str:
-    """Return the address that holds this file."""
+    """Return a JPEG file as a data URL."""
     return "data:image/jpeg;base64," + base64.b64encode(jpeg).decode()

@@ -1,4 +1,4 @@
-"""A graph as a few lines for a person at a terminal."""
+"""Printing a graph as a few lines of text."""
 
 from collections import Counter
 from collections.abc import Sequence

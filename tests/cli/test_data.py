@@ -243,7 +243,7 @@ def test_convert_keeps_the_splits_of_its_source(out, to, tmp_path):
     [
         ("frames.jsonl frames.jsonl", "is part of the input"),
         ("scene_graphs.json . --to vg150", "image_data.json: is part of the input"),
-        ("frames.jsonl out --to gqa", "only read. Choose coco, csv, "),
+        ("frames.jsonl out --to gqa", "read-only. Choose coco, csv, "),
         ("frames.jsonl out --to label-studio", "needs its photo"),
         ("frames.jsonl . --to label-studio", "go in one file"),
         ("frames.jsonl out --rename cta=dog", "Did you mean 'cat'"),

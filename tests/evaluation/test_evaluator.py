@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import sgg
 from sgg.evaluation.evaluator import Evaluator
 from sgg.evaluation.rules import Rules
 from sgg.evaluation.zero_shot import ZeroShot
@@ -192,3 +193,11 @@ def test_bad_settings_are_refused():
             evaluator_of([], **options)
     with pytest.raises(ValueError, match="different settings"):
         evaluator_of([]).merge(evaluator_of([], rules="vrd"))
+
+
+def test_any_one_metric_can_be_left_out_by_its_bare_name():
+    truth = [graph(rider("a", (0, "on", 1)))]
+    assert "mAP50" in sgg.score(truth, truth, "sgdet")
+    assert "mAP50" not in sgg.score(truth, truth, "sgdet", without="mAP50")
+    uncounted = sgg.score(truth, truth, "sgdet", without=["census"])
+    assert uncounted["R@50"] == 1 and uncounted.groups == {}

@@ -213,7 +213,7 @@ def test_ids_in_place_of_positions_draw_a_warning(ids, later, warns, tmp_path, c
     assert [w["kind"] for w in check(path, capsys)["warnings"]] == ["ids-as-positions"] * warns
 
 
-def test_the_cure_for_ids_in_place_of_positions_works(tmp_path):
+def test_the_hint_for_ids_in_place_of_positions_works(tmp_path):
     text = json.dumps(with_ids("a", [1, 2, 3], [(1, "on", 2)])).replace(
         "relations", "relationships"
     )

@@ -45,7 +45,7 @@ def test_coco_results_use_the_ids_of_the_split_that_is_scored(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["mAP50"] == 1
 
 
-def test_the_cure_for_coco_results_without_their_file_works(tmp_path, capsys):
+def test_the_hint_for_coco_results_without_their_file_works(tmp_path, capsys):
     results, out = write_sample(samples.coco_results, tmp_path), tmp_path / "out/found.jsonl"
     edit_json(results, lambda rows: rows[:3])
     assert run("data", "convert", results, out) == 2

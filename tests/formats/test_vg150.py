@@ -216,10 +216,26 @@ def test_photos_are_written_upright_because_the_original_ignores_exif(tmp_path):
     assert photo_size(tmp_path / "out/VG_100K/2.jpg", upright=False) == (100, 80)
 
 
+def test_ids_that_lead_out_of_the_photo_folder_are_shortened(tmp_path, caplog):
+    photo = save_photo(tmp_path / "a.jpg", (100, 80))
+    ids = ["../photos/a.jpg", "/home/me/b", "..\\c", "plain/d"]
+    graphs = graphs_of(tmp_path, [pair(name) | {"image": "a.jpg"} for name in ids])
+    sgg.write(tmp_path / "out", graphs, to="vg150")
+    assert "'../photos/a.jpg' to 'photos/a.jpg' (images: 3)" in caplog.text
+    written = list(sgg.read(tmp_path / "out"))
+    assert [graph.id for graph in written] == ["photos/a.jpg", "home/me/b", "c", "plain/d"]
+    for graph in written:
+        assert graph.image.is_relative_to(tmp_path / "out/VG_100K")
+        assert graph.image.read_bytes() == photo.read_bytes()
+    with pytest.raises(DataError, match=r"cannot: '\.\./x'"):
+        sgg.write(tmp_path / "clash", graphs_of(tmp_path, [pair("../x"), pair("x")]), to="vg150")
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (record("../x"), "names a file below VG_100K"),
+        (record("../.."), "names its own file below VG_100K"),
+        (record("x" * 252), "names its own file below VG_100K"),
         (record(1, size=None), "need sizes"),
         (record(1, [("a", [9, 9, 2, 2])]), "inverted"),
     ],

@@ -9,7 +9,7 @@ from sgg.structures.registry import Registry, WithOptions
 
 
 class Metric(WithOptions, ABC):
-    """Base of the metrics, which keep small, picklable state.
+    """The base class of metrics. A metric accumulates a small, picklable state over batches.
 
     No result may depend on how the images were ordered or split among processes.
 
@@ -22,7 +22,10 @@ class Metric(WithOptions, ABC):
 
     @classmethod
     def applies(cls, setup: Setup) -> bool:
-        """Return whether the metric is defined under `setup`: by default, given a protocol."""
+        """Return whether the metric is defined under `setup`.
+
+        The default is every protocol that scores relations.
+        """
         return setup.protocol is not None
 
     @abstractmethod
@@ -43,7 +46,10 @@ class Metric(WithOptions, ABC):
 
     @abstractmethod
     def compute(self) -> dict[str, Any]:
-        """Return fractions by name, and tables as dictionaries. What is undefined is left out."""
+        """Return the results by name: floats for metrics, as fractions, and dicts for tables.
+
+        Leave out a result that is undefined, such as a mean over no images.
+        """
 
 
 METRICS: Registry[type[Metric]] = Registry("metric", of_models=False)

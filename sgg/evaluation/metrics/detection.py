@@ -13,7 +13,7 @@ from sgg.structures.boxes import iou
 from sgg.structures.packed import Indices, Mask, PackedGraphs
 
 IOU_THRESHOLD = 0.5
-DETECTIONS_A_LABEL = 100
+DETECTIONS_PER_LABEL = 100
 RECALL_LEVELS = np.arange(101) * 0.01  # not / 100, which differs from pycocotools in the last bit
 
 
@@ -52,12 +52,12 @@ class DetectionAP(Metric):
 
 def _best_detections(predicted: PackedGraphs) -> Indices:
     """Return the rows that pycocotools keeps. Equal scores stay in their order."""
-    if np.diff(predicted.object_starts).max() <= DETECTIONS_A_LABEL:
+    if np.diff(predicted.object_starts).max() <= DETECTIONS_PER_LABEL:
         return np.arange(len(predicted.boxes))
     groups = predicted.object_images << 32 | predicted.labels
     order = np.lexsort((-predicted.object_scores, groups))
     places = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-    return order[places < DETECTIONS_A_LABEL]
+    return order[places < DETECTIONS_PER_LABEL]
 
 
 def _correct(matches: Matches, kept: Indices) -> Mask:
@@ -68,7 +68,7 @@ def _correct(matches: Matches, kept: Indices) -> Mask:
     truth, predicted = matches.truth, matches.predicted
     competes = np.zeros(len(predicted.boxes), bool)
     competes[kept] = True
-    # pycocotools works in 64 bits, so the 32-bit kernel only draws up the short list.
+    # pycocotools works in 64 bits, so the 32-bit kernel only finds the candidates.
     near = overlapping(truth, predicted, IOU_THRESHOLD - 0.01, 1, same_label=True, rows=competes)
     rows, true_rows = near.T
     overlaps = iou(predicted.boxes[rows].astype(float), truth.boxes[true_rows].astype(float), 1)
@@ -89,7 +89,7 @@ def _correct(matches: Matches, kept: Indices) -> Mask:
 def _within_crowds(matches: Matches) -> Mask:
     """Return which detections lie mostly inside a crowd region of their class.
 
-    Such a one is not a false positive. The overlap is a share of the detection's own area.
+    Such a detection is not a false positive. The overlap is a share of the detection's own area.
     """
     predicted, ids = matches.predicted, matches.setup.vocabulary.object_ids
     within = np.zeros(len(predicted.boxes), bool)

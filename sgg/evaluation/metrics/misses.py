@@ -66,8 +66,8 @@ class Misses(Metric):
         at = ranking.starts[matches.truth.relation_images[wrong]] + matches.pair_places[wrong]
         # By name, as each batch has its own numbers for those outside the vocabulary.
         names = list(matches.predicted.name_index["predicates"])
-        said = map(names.__getitem__, matches.predicted.predicates[ranking.rows[at]].tolist())
-        self._confusions.update(zip(matches.truth.predicates[wrong].tolist(), said, strict=True))
+        guess = map(names.__getitem__, matches.predicted.predicates[ranking.rows[at]].tolist())
+        self._confusions.update(zip(matches.truth.predicates[wrong].tolist(), guess, strict=True))
 
     def merge(self, other: Self) -> None:
         self._outcomes.update(other._outcomes)
@@ -78,13 +78,13 @@ class Misses(Metric):
             return {}
         names, numbers = self.setup.vocabulary.predicates, self.setup.vocabulary.predicate_ids
         commonest = sorted(
-            (-count, true, numbers.get(said, len(names)), said)
-            for (true, said), count in self._confusions.items()
+            (-count, true, numbers.get(guess, len(names)), guess)
+            for (true, guess), count in self._confusions.items()
         )
         return {
             "outcomes": {outcome.key: self._outcomes[outcome] for outcome in Outcome},
             "confusions": [
-                {"true": names[true], "predicted": said, "count": -count}
-                for count, true, _, said in commonest[:CONFUSIONS_KEPT]
+                {"true": names[true], "predicted": guess, "count": -count}
+                for count, true, _, guess in commonest[:CONFUSIONS_KEPT]
             ],
         }

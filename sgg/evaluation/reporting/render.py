@@ -9,6 +9,8 @@ from functools import cached_property
 
 from tabulate import tabulate
 
+from sgg.formats.spreadsheet import csv_cell
+
 
 @dataclass(frozen=True)
 class FormattedCell:
@@ -19,7 +21,7 @@ class FormattedCell:
     in_percent: bool = False
 
 
-Cell = str | int | float | FormattedCell  # a float is a fraction, which people are shown in percent
+Cell = str | int | float | FormattedCell  # a float is a fraction, which is displayed in percent
 
 _GREEK_NAMES = """alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho
     sigma tau upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"""
@@ -131,16 +133,15 @@ def as_latex(table: Table) -> str:
 def as_csv(*tables: Table) -> str:
     """Return CSV with fractions at full precision. Several tables share the first one's header."""
 
-    def inert(cell: Cell) -> Cell:
+    def escaped(cell: Cell) -> Cell:
         cell = cell.value if isinstance(cell, FormattedCell) else cell
-        # A spreadsheet would run it as a formula.
-        return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[-+=@]", cell) else cell
+        return csv_cell(cell) if isinstance(cell, str) else cell
 
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*map(inert, tables[0].header), "protocol", "rules"])
+    writer.writerow([*map(escaped, tables[0].header), "protocol", "rules"])
     for table in tables:
-        writer.writerows([*map(inert, row), table.protocol, table.rules] for row in table.rows)
+        writer.writerows([*map(escaped, row), table.protocol, table.rules] for row in table.rows)
     return text.getvalue().removesuffix("\n")
 
 

@@ -1,4 +1,4 @@
-"""The tables that scores and comparisons are shown in."""
+"""The tables that show scores and comparisons."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -51,7 +51,7 @@ def _family(key: str) -> str:
 
 
 def chosen_keys(keys: Iterable[str], wanted: Sequence[str]) -> list[str]:
-    """Return the keys that `wanted` names, as "R@50" or as "R" for every K. None names all."""
+    """Return the keys that `wanted` names, as "R@50" or as "R" for every K. Empty means all."""
     keys = list(keys)
     chosen = []
     for name in wanted:
@@ -75,7 +75,7 @@ def _table(
 
 
 def overview(scores: Scores, wanted: Sequence[str] = ()) -> Table:
-    """Return a row for each metric and a column for each K. A metric without a K is in the last."""
+    """Return a row for each metric and a column for each K. One without a K uses the last."""
     ks = scores.setup.ks if scores.setup.protocol else ()
     meanings = _MEANINGS | {"R": _RECALL_MEANINGS.get(scores.setup.rules, _MEANINGS["R"])}
     rows: list[list[Cell]] = []
@@ -160,8 +160,8 @@ def confusions(scores: Scores, *, mark_unknown: bool = False) -> Table:
 def wrong_labels(scores: Scores, counts: Mapping[tuple[str, str, int], int]) -> Table:
     """Return the wrong labels that cost most relations. `counts` is as in `Mistakes`."""
     ends: dict[tuple[str, str], list[int]] = {}
-    for (true, said, end), count in counts.items():
-        ends.setdefault((true, said), [0, 0])[end] = count
+    for (true, guess, end), count in counts.items():
+        ends.setdefault((true, guess), [0, 0])[end] = count
     commonest = sorted(ends, key=lambda labels: (-sum(ends[labels]), labels))[:CONFUSIONS_KEPT]
     rows: list[list[Cell]] = [[*labels, *ends[labels]] for labels in commonest]
     title = "The commonest wrong labels, with the relations missed at each end"

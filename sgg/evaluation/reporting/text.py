@@ -19,7 +19,7 @@ _ORIGINAL_LINES = (
 
 
 def original_report(scores: Scores) -> str:
-    """Return the original's log message, to the space: people's scripts search it."""
+    """Return the original's log message character for character, since scripts parse it."""
     lines = ["", _RULE, f"Detection evaluation mAp={scores.get('mAP50', math.nan):.4f}", _RULE]
     setup = scores.setup
     if setup.protocol is not None:

@@ -1,4 +1,4 @@
-"""The tables and notes that tracking scores are shown in."""
+"""The tables and notes that show tracking scores."""
 
 from collections.abc import Sequence
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 
 import numpy as np
+from scipy.special import stdtrit
 
 from sgg.evaluation.statistics.bootstrap import Bootstrap
 from sgg.evaluation.statistics.influence import Influence
@@ -77,7 +78,5 @@ def _margin(sample: Sequence[float], confidence: float) -> float:
 
 
 def students_t(freedom: int, confidence: float) -> float:
-    """Return the two-sided critical value. Over atan(t / √n), its density is a power of cos."""
-    edges = np.linspace(0, math.pi / 2, 20_001)
-    mass = np.r_[0, np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))]
-    return math.sqrt(freedom) * math.tan(np.interp(confidence * mass[-1], mass, edges))
+    """Return the two-sided critical value of Student's t distribution."""
+    return float(stdtrit(freedom, (1 + confidence) / 2))

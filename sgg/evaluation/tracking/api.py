@@ -15,7 +15,7 @@ from sgg.evaluation.inputs import Graphs, as_predictions, opened
 from sgg.evaluation.rules import TRACKING, Setup
 from sgg.evaluation.tracking.events import EventCounts, match_events
 from sgg.evaluation.tracking.inputs import JoinedVideo, Videos, join_videos, load_videos
-from sgg.evaluation.tracking.metrics import Frame, Overlaps, VideoMatcher
+from sgg.evaluation.tracking.metrics import FrameIous, FrameTracks, VideoMatcher
 from sgg.formats.records import clean_name
 from sgg.structures.errors import ConfigError, list_some, suggest
 from sgg.structures.graph import SceneGraph
@@ -58,14 +58,14 @@ def score_tracks(
         truth, predictions: as in `score`.
         iou_threshold: the minimum IoU of a match, except in HOTA.
         labels: the only labels to score, on both sides.
-        rename, pred_encoding: as in `Scorer`.
+        rename, pred_encoding: as in `score`.
 
     Raises:
         ConfigError: an option is invalid, or is for another protocol.
         DataError: a file is malformed, a graph has no frame, or the objects have no ids.
     """
-    for name in others:
-        raise ConfigError(f"The protocol {TRACKING} has no option {name!r}. Leave it out.")
+    if others:
+        raise ConfigError(f"The protocol {TRACKING} has no option {min(others)!r}. Leave it out.")
     setup = Setup(Vocabulary((), ()), None, iou_threshold=iou_threshold)
     true_videos = load_videos(opened(truth), "the ground truth")
     true_videos.require_tracks()
@@ -109,7 +109,8 @@ def score_tracks(
 
 def _keep_labels(labels: Iterable[str], truth: Videos, predicted: Videos) -> None:
     kept, known = set(map(clean_name, labels)), truth.names("labels")
-    for name in sorted(kept - known) if kept else [""]:
+    if not kept or kept - known:
+        name = min(kept - known, default="")
         raise ConfigError(
             f"{truth.name}: has no label {name!r} to score.{suggest(name, known)} "
             f"Choose among {list_some(sorted(known))}."
@@ -123,12 +124,12 @@ def _keep_labels(labels: Iterable[str], truth: Videos, predicted: Videos) -> Non
     predicted.keep_labels(kept)
 
 
-def _frame(truth: SceneGraph, predicted: SceneGraph) -> Frame:
-    overlaps = Overlaps.of_boxes(truth.boxes, predicted.boxes)
-    return Frame(truth.object_ids or (), predicted.object_ids or (), overlaps)
+def _frame(truth: SceneGraph, predicted: SceneGraph) -> FrameTracks:
+    overlaps = FrameIous.of_boxes(truth.boxes, predicted.boxes)
+    return FrameTracks(truth.object_ids or (), predicted.object_ids or (), overlaps)
 
 
-def _partners(frame: Frame, matches: Indices) -> dict[Any, Any]:
+def _partners(frame: FrameTracks, matches: Indices) -> dict[Any, Any]:
     """Return the true track of each predicted track that is matched in a frame."""
     couples = zip(frame.overlaps.rows[matches], frame.overlaps.columns[matches], strict=True)
     return {frame.tracks[column]: frame.true_tracks[row] for row, column in couples}
@@ -142,7 +143,7 @@ def _without_distractors(truth: SceneGraph, predicted: SceneGraph) -> SceneGraph
     if not any(is_distractor):
         return predicted
     boxes = np.array([*truth.boxes, *(region["box"] for region in regions)], np.float32)
-    overlaps = Overlaps.of_boxes(boxes, predicted.boxes)
+    overlaps = FrameIous.of_boxes(boxes, predicted.boxes)
     matches = overlaps.assign(overlaps.ious * overlaps.reach(_DISTRACTOR_IOU))
     dropped = overlaps.columns[matches[np.array(is_distractor)[overlaps.rows[matches]]]]
     return predicted.select_objects(np.delete(np.arange(len(predicted.boxes)), dropped))

@@ -65,7 +65,7 @@ class Videos:
                 frames[number] = graph.select_objects([name in labels for name in graph.labels])
 
     def drop_untracked(self) -> None:
-        """Leave out the objects that have no id, unless that is all of them."""
+        """Leave out the objects that have no id. It is an error if none has one."""
         untracked = total = 0
         for frames in self.frames.values():
             for number, graph in frames.items():

@@ -6,7 +6,7 @@ with the conventions of TrackEval, which is MOTChallenge's scorer.
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from scipy.sparse import csr_array, eye_array, hstack
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from sgg.structures.boxes import Boxes, iou
-from sgg.structures.packed import Indices, starts_of
+from sgg.structures.packed import Indices, Numbering, starts_of
 
 Values = NDArray[np.float64]
 
@@ -26,7 +26,7 @@ _KEPT_MATCH = 1000  # CLEAR prefers the last frame's match to any gain in IoU
 _BLOCK = 256  # true boxes whose IoUs are computed at once
 
 
-class Overlaps(NamedTuple):
+class FrameIous(NamedTuple):
     """The nonzero entries of one frame's matrix of IoUs, true boxes by predicted ones."""
 
     shape: tuple[int, int]
@@ -57,12 +57,12 @@ class Overlaps(NamedTuple):
         return np.flatnonzero((partners[self.rows] == self.columns) & (weights > 0))
 
 
-class Frame(NamedTuple):
+class FrameTracks(NamedTuple):
     """The track of each true and each predicted box in a frame, and how the boxes overlap."""
 
     true_tracks: Sequence[Hashable]
     tracks: Sequence[Hashable]
-    overlaps: Overlaps
+    overlaps: FrameIous
 
 
 @dataclass
@@ -127,7 +127,7 @@ class VideoMatcher:
         clear_matches: for each frame, the entries of its overlaps that CLEAR matches.
     """
 
-    def __init__(self, frames: Sequence[Frame], threshold: float) -> None:
+    def __init__(self, frames: Sequence[FrameTracks], threshold: float) -> None:
         self._frames, self._threshold = frames, threshold
         true_tracks, self._true_lengths = _numbered(frame.true_tracks for frame in frames)
         tracks, self._lengths = _numbered(frame.tracks for frame in frames)
@@ -160,7 +160,7 @@ class VideoMatcher:
             identity_matches=self._identity_matches(),
         )
 
-    def _by_frame(self) -> Iterator[tuple[Overlaps, Indices]]:
+    def _by_frame(self) -> Iterator[tuple[FrameIous, Indices]]:
         """Yield each frame's overlaps, and the couple of each entry."""
         for frame, start, end in zip(self._frames, self._starts, self._starts[1:], strict=False):
             yield frame.overlaps, self._couples[start:end]
@@ -217,17 +217,13 @@ class VideoMatcher:
         return int(weights[rows, columns].sum()) - len(rows)
 
 
-def _numbered(frames: Iterable[Sequence[Hashable]]) -> tuple[list[Indices], Indices]:
+def _numbered(frames: Iterable[Sequence[Any]]) -> tuple[list[Indices], Indices]:
     """Return each frame's tracks as numbers from 0, and the number of boxes in each track."""
-    numbers: dict[Hashable, int] = {}
-    tracks = [
-        np.array([numbers.setdefault(track, len(numbers)) for track in frame], np.int64)
-        for frame in frames
-    ]
+    tracks = list(map(Numbering().numbers, frames))
     return tracks, np.bincount(np.concatenate(tracks))
 
 
-def _shares_of_overlap(overlaps: Overlaps) -> Values:
+def _shares_of_overlap(overlaps: FrameIous) -> Values:
     """Return each IoU as a share of all the IoUs that either of its boxes has."""
     _, rows, columns, ious = overlaps
     return ious / (np.bincount(rows, ious)[rows] + np.bincount(columns, ious)[columns] - ious)

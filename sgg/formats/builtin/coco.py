@@ -13,7 +13,7 @@ from sgg.formats.base import FORMATS, Contents, Source
 from sgg.formats.graph_builder import GraphBuilder, declared, decode_entry, from_corner_and_size
 from sgg.formats.image_files import PhotoFinder, name_from, with_size_if_known
 from sgg.formats.records import ObjectRecord
-from sgg.formats.slips import RELATION_KEY, warn_of_unread_key
+from sgg.formats.sanity_checks import RELATION_KEY, warn_of_unread_key
 from sgg.formats.writing import OneFileFormat
 from sgg.structures.errors import DataError
 from sgg.structures.graph import Box, Id, SceneGraph, Score, Side, has_type
@@ -84,10 +84,10 @@ class CocoBoxes:
     def add_objects(self, *, by_position: bool) -> dict[str, list[Id]]:
         """Add the annotations under their ids or positions, and return each image's ids."""
         ids: dict[str, list[Id]] = defaultdict(list)
-        for part, builder, entry in self.entries(
+        for place, builder, entry in self.entries(
             self.file.annotations, _CocoAnnotation, "annotations"
         ):
-            label = builder.name(self.labels, id_key(entry.category_id), "category_id", part)
+            label = builder.name(self.labels, id_key(entry.category_id), "category_id", place)
             earlier, box = ids[id_key(entry.image_id)], from_corner_and_size(*entry.bbox)
             key = len(earlier) if by_position else id_key(entry.id)
             earlier.append(entry.id)
@@ -103,15 +103,15 @@ class CocoBoxes:
         self, raws: list[msgspec.Raw], cls: type, listed: str
     ) -> Iterator[tuple[str, GraphBuilder, Any]]:
         for position, raw in enumerate(raws):
-            part = f"{listed}[{position}]"
-            entry = decode_entry(raw, cls, self.source, part)
-            if entry and (builder := self.builder(entry.image_id, part)):
-                yield part, builder, entry
+            place = f"{listed}[{position}]"
+            entry = decode_entry(raw, cls, self.source, place)
+            if entry and (builder := self.builder(entry.image_id, place)):
+                yield place, builder, entry
 
-    def builder(self, image_id: Id, part: str) -> GraphBuilder | None:
+    def builder(self, image_id: Id, place: str) -> GraphBuilder | None:
         if id_key(image_id) not in self.builders:
             message = f"is on image {image_id}, which {self._path.name} does not list. Add it."
-            self.source.fault("index-out-of-range", part, message)
+            self.source.fault("index-out-of-range", place, message)
         return self.builders.get(id_key(image_id))
 
     def graphs(self) -> Iterator[SceneGraph]:
@@ -171,8 +171,8 @@ class Coco(OneFileFormat):
 def _graphs(boxes: CocoBoxes, predicates: dict[str, str]) -> Iterator[SceneGraph]:
     boxes.add_objects(by_position=False)
     raws = boxes.file.rel_annotations or []
-    for part, builder, entry in boxes.entries(raws, _CocoRelation, "rel_annotations"):
-        predicate = builder.name(predicates, id_key(entry.predicate_id), "predicate_id", part)
+    for place, builder, entry in boxes.entries(raws, _CocoRelation, "rel_annotations"):
+        predicate = builder.name(predicates, id_key(entry.predicate_id), "predicate_id", place)
         builder.relate(id_key(entry.subject_id), predicate, id_key(entry.object_id), entry.score)
     yield from boxes.graphs()
 

@@ -49,11 +49,13 @@ def _annotations(source: Source) -> Path:
 
 def _graphs(boxes: CocoBoxes) -> Iterator[SceneGraph]:
     """Yield every image of the COCO file. One without a result is one where nothing was found."""
-    for part, builder, entry in boxes.entries(boxes.source.records(), _Result, "results"):
-        label = builder.name(boxes.labels, id_key(entry.category_id), "category_id", part)
+    for place, builder, entry in boxes.entries(boxes.source.records(), _Result, "results"):
+        label = builder.name(boxes.labels, id_key(entry.category_id), "category_id", place)
         if entry.score is None:
-            boxes.source.warn("no-score", part, "has no score, so it counts as 1. Give it one.")
-        builder.add(part, ObjectRecord(label, from_corner_and_size(*entry.bbox), score=entry.score))
+            boxes.source.warn("no-score", place, "has no score, so it counts as 1. Give it one.")
+        builder.add(
+            place, ObjectRecord(label, from_corner_and_size(*entry.bbox), score=entry.score)
+        )
     bare = sum(not builder.record.objects for builder in boxes.builders.values())
     boxes.source.count("images without a result, read as empty", bare)
     yield from boxes.graphs()

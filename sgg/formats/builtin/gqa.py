@@ -8,7 +8,7 @@ from sgg.formats.base import FORMATS, Contents, Format, Source
 from sgg.formats.graph_builder import GraphBuilder, decode_entry, from_corner_and_size
 from sgg.formats.image_files import PhotoFinder
 from sgg.formats.records import ObjectRecord
-from sgg.formats.slips import with_key_check
+from sgg.formats.sanity_checks import with_key_check
 from sgg.io.text import Key
 from sgg.structures.graph import Id, SceneGraph, Side
 

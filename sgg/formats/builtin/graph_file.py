@@ -12,10 +12,10 @@ import numpy as np
 from sgg.formats.base import FORMATS, Contents, Source
 from sgg.formats.image_files import PhotoFinder, name_from
 from sgg.formats.records import ImageRecord, ObjectRecord, RelationRecord, to_graph
-from sgg.formats.slips import IdsAsPositions, UnreadRelations
+from sgg.formats.sanity_checks import IdsAsPositions, UnreadRelations
 from sgg.formats.vocabulary_file import vocabulary_beside
 from sgg.formats.writing import OneFileFormat
-from sgg.io.text import explain_bad_json, open_text
+from sgg.io.text import explain_bad_json, open_text, suffix_of
 from sgg.structures.errors import DataError
 from sgg.structures.graph import Extras, SceneGraph
 from sgg.structures.vocabulary import Vocabulary
@@ -26,7 +26,7 @@ MAX_DEPTH = 100  # of a value under a key that we do not know
 _DECODER = msgspec.json.Decoder(ImageRecord, strict=False)
 _RECORD_START = re.compile(r'\{\s*"\s*id\s*"|\{.*?"\s*objects\s*"\s*:\s*\[\s*[{\]]', re.I | re.S)
 _LIST_START = re.compile(r'\[.*?"objects"\s*:\s*\[\s*\{[^{}]*"box"', re.S)
-# Taking one of these for an unknown key would lose the annotations without a word.
+# Taking one of these for an unknown key would silently lose the annotations.
 _MISNAMED = {
     "objects": {"object", "boxes", "annotations"},
     "relations": {"relation", "relationships", "triplets", "edges", "rels"},
@@ -41,11 +41,13 @@ class GraphFile(OneFileFormat):
     priority = 2  # the others may parse a whole file to answer
 
     def recognises(self, source: Source) -> bool:
-        named_so = source.path.name.lower().removesuffix(".gz").endswith(".jsonl")
+        has_suffix = suffix_of(source.path) == ".jsonl"
         if not source.head:
-            return named_so and not source.is_binary
-        looks_so = _RECORD_START.match(source.head) or _LIST_START.match(source.head)
-        if not (looks_so or (named_so and source.head.startswith("{") and not source.outline.keys)):
+            return has_suffix and not source.is_binary
+        has_record = _RECORD_START.match(source.head) or _LIST_START.match(source.head)
+        if not (
+            has_record or (has_suffix and source.head.startswith("{") and not source.outline.keys)
+        ):
             return False
         return not _is_of_another_format(next(first_records(source), None))
 
@@ -102,22 +104,22 @@ def _graphs(source: Source) -> Iterator[SceneGraph]:
 
 def read_records(source: Source) -> Iterator[tuple[int, ImageRecord, Extras | None]]:
     """Yield each well-formed record with its line and unknown keys, and report the others."""
-    suspicion, unread = IdsAsPositions(), UnreadRelations()
+    id_check, unread = IdsAsPositions(), UnreadRelations()
     with open_text(source.path, source.options.encoding) as stream:
         for line, text in record_texts(stream, source.path):
             for record, extras in _decode(text, source, f"line {line}"):
                 if record.relations:
                     unread.is_refuted = True
-                    if not suspicion.is_refuted and any(
+                    if not id_check.is_refuted and any(
                         row.id is not None for row in record.objects
                     ):
                         ends = (end for r in record.relations for end in (r.subject, r.object))
                         ids = [row.id for row in record.objects]
-                        suspicion.add(f"line {line}, image {record.id}", ids, ends)
+                        id_check.add(f"line {line}, image {record.id}", ids, ends)
                 elif extras or text.count('"relations"') > 1:
                     unread.add(f"line {line}, image {record.id}", text)
                 yield line, record, extras
-    suspicion.warn(source, "If they are ids, rename 'relations' to 'relationships'.")
+    id_check.warn(source, "If they are ids, rename 'relations' to 'relationships'.")
     unread.warn(source, "relations")
 
 
@@ -173,13 +175,13 @@ def decode_loosely(
     entry: Any, source: Source, place: str
 ) -> tuple[ImageRecord, Extras | None] | None:
     """Decode a record that has unknown keys, missing labels or a fault. This is slower."""
-    known, unknown = _part_keys(entry, ImageRecord)
+    known, unknown = _split_keys(entry, ImageRecord)
     if isinstance(known, dict) and isinstance(known.get("id"), str | int):
         place = f"{place}, image {known['id']}"
     extras = Extras(
         unknown,
-        _part_rows(known, "objects", ObjectRecord),
-        _part_rows(known, "relations", RelationRecord),
+        _split_rows(known, "objects", ObjectRecord),
+        _split_rows(known, "relations", RelationRecord),
     )
     if (label := source.options.default_label) is not None:
         with suppress(AttributeError, KeyError, TypeError):  # `convert` reports what is malformed
@@ -201,7 +203,7 @@ def decode_loosely(
     return record, extras if any(kept) else None
 
 
-def _part_keys(entry: Any, cls: type[msgspec.Struct]) -> tuple[Any, dict[str, Any]]:
+def _split_keys(entry: Any, cls: type[msgspec.Struct]) -> tuple[Any, dict[str, Any]]:
     """Return the keys that `cls` knows, in whatever case they were typed, and the others."""
     if not isinstance(entry, dict):
         return entry, {}
@@ -215,16 +217,16 @@ def _part_keys(entry: Any, cls: type[msgspec.Struct]) -> tuple[Any, dict[str, An
     return known, unknown
 
 
-def _part_rows(known: Any, key: str, cls: type[msgspec.Struct]) -> dict[int, dict[str, Any]]:
+def _split_rows(known: Any, key: str, cls: type[msgspec.Struct]) -> dict[int, dict[str, Any]]:
     """Take the unknown keys out of the rows of `known[key]`, and return them by row."""
     if not isinstance(known, dict) or key not in known:
         return {}
     rows = [] if known[key] is None else known[key]
     if not isinstance(rows, list):
         return {}
-    parted = [_part_keys(row, cls) for row in rows]
-    known[key] = [row for row, _ in parted]
-    return {position: unknown for position, (_, unknown) in enumerate(parted) if unknown}
+    split = [_split_keys(row, cls) for row in rows]
+    known[key] = [row for row, _ in split]
+    return {position: unknown for position, (_, unknown) in enumerate(split) if unknown}
 
 
 def _deeper_than(value: Any, depth: int) -> bool:
@@ -235,7 +237,7 @@ def _deeper_than(value: Any, depth: int) -> bool:
 
 
 def encode_line(graph: SceneGraph, folder: Path) -> bytes:
-    """Return the graph's line, newline included, for a file that lies in `folder`."""
+    """Return the graph's line, newline included, for a file in `folder`."""
     image = {"image": name_from(folder, graph.image)} if graph.image else {}
     return _ENCODER.encode(graph.to_dict() | image) + b"\n"
 

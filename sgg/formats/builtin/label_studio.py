@@ -196,7 +196,7 @@ class LabelStudio(WritableFormat):
         roots = sorted({graph.image.absolute().anchor for graph in graphs if graph.image})
         if roots[1:]:
             raise DataError(
-                f"{path}: the photos lie on {' and '.join(roots)}, and Label Studio serves files "
+                f"{path}: the photos are on {' and '.join(roots)}, and Label Studio serves files "
                 "below one folder. Move them to one drive."
             )
         tasks, config = self.outputs(path)
@@ -269,16 +269,16 @@ def _graphs(source: Source) -> Iterator[SceneGraph]:
 
 
 def _explain_no_annotations(source: Source, tasks: dict[int, _StudioTask]) -> None:
-    cure = "Submit the tasks in Label Studio, and export them again."
+    hint = "Submit the tasks in Label Studio, and export them again."
     for number, task in tasks.items():
         if task.predictions and all(isinstance(entry, int) for entry in task.predictions):
             raise DataError(
                 f"{source.path}: has no annotations, and task number {number} holds only the ids "
-                f"of its predictions, as an export does. {cure} To have the predictions as they "
+                f"of its predictions, as an export does. {hint} To have the predictions as they "
                 "are, read the file that you imported."
             )
     if not any(task.predictions for task in tasks.values()):
-        message = f"none has an annotation or a prediction, so every graph is empty. {cure}"
+        message = f"none has an annotation or a prediction, so every graph is empty. {hint}"
         source.warn("no-annotations", "all tasks", message)
 
 
@@ -287,7 +287,7 @@ def _annotation(task: _StudioTask, source: Source) -> list[_TaskResult] | None:
     if not submitted:
         source.count("tasks left out because they were skipped, or never submitted")
         return None
-    source.count("annotations passed over for a task's ground truth or latest", len(submitted) - 1)
+    source.count("annotations skipped for a task's ground truth or latest", len(submitted) - 1)
     return sorted(submitted, key=lambda e: (e.ground_truth, e.updated_at or ""))[-1].result
 
 
@@ -295,7 +295,7 @@ def _prediction(task: _StudioTask, source: Source) -> list[_TaskResult]:
     whole = [entry for entry in task.predictions or () if isinstance(entry, _TaskAnnotation)]
     source.count("tasks read from their predictions, as no task is annotated", bool(whole))
     source.count("tasks read as empty, having no annotation and no prediction", not whole)
-    source.count("predictions passed over for a task's last", len(whole[1:]))
+    source.count("predictions skipped for a task's last", len(whole[1:]))
     return whole[-1].result if whole else []
 
 
@@ -321,7 +321,7 @@ def _add_objects(builder: GraphBuilder, results: list[_TaskResult]) -> None:
                 f"results left out for being no rectangle, polygon or ellipse ({_kind(parts[0])})"
             )
         elif box := _box(builder, shape):
-            builder.source.count("labels passed over for a box's first", len(labels[1:]))
+            builder.source.count("labels skipped for a box's first", len(labels[1:]))
             attributes = [name for part in parts for name in part.value.choices or ()]
             own_id = OWN_ID.fullmatch(str(key))
             label, user_id = next(iter(labels), ""), unquote(own_id[1]) if own_id else None

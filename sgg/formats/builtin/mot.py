@@ -28,7 +28,7 @@ from sgg.formats.spreadsheet import (
     rows_below,
 )
 from sgg.formats.writing import OneFileFormat
-from sgg.io.text import read_text
+from sgg.io.text import read_text, stem_of, suffix_of
 from sgg.structures.errors import DataError
 from sgg.structures.graph import Box, SceneGraph, Side, shortest_floats
 from sgg.structures.vocabulary import Vocabulary
@@ -61,7 +61,7 @@ _HEADINGS = {
 _REQUIRED = tuple(_HEADINGS)[:6]
 _MAX_CELLS = 10  # MOT15's rows, and all results, end in a position in the world and have no class
 _DELIMITERS = "\t;|, "
-_FIRST_LINES = 50  # in which a row must stand
+_FIRST_LINES = 50  # the first row must be among these
 _NUMERIC = re.compile(r"[-+−]?[\d.,]+([eE][-+]?\d+)?")
 
 
@@ -89,12 +89,12 @@ class _SequenceInfo(msgspec.Struct):
 class MotChallenge(OneFileFormat):
     suffixes = (".txt",)
     usual_names = (_TRUTH,)
-    priority = -1  # rows of bare numbers say little about whose they are
+    priority = -1  # bare rows of numbers could be in many formats, so this one is asked last
     lacks = ("attributes", "extras")
 
     def spans_folder(self, source: Source) -> bool:
         files = (replace(source, path=path) for path in _video_files(source.path))
-        with suppress(DataError):  # such a folder is for another format to explain
+        with suppress(DataError):  # another format may explain such a folder
             return any(file.head and _layout(file) for file in files)
         return False
 
@@ -102,7 +102,7 @@ class MotChallenge(OneFileFormat):
         if source.path.is_dir():
             return self.spans_folder(source)
         if not (source.head or source.is_binary):  # as from a tracker that found nothing
-            return source.path.name.lower().removesuffix(".gz").endswith(".txt")
+            return suffix_of(source.path) == ".txt"
         return _layout(source) is not None
 
     def read(self, source: Source) -> Contents:
@@ -185,7 +185,7 @@ def _rows(source: Source) -> list[_Row]:
     if layout := _layout(source):
         for place, cells in rows_below(layout.header, layout.columns, source):
             try:
-                if _is_remark(cells, is_above=not rows):
+                if _is_comment(cells, is_above=not rows):
                     source.count("titles and comments")
                 else:
                     rows.append(_row(cells, layout.decimal, place))
@@ -199,7 +199,7 @@ def _rows(source: Source) -> list[_Row]:
     return sorted(rows, key=attrgetter("frame"))
 
 
-def _is_remark(cells: Mapping[str, str], *, is_above: bool) -> bool:
+def _is_comment(cells: Mapping[str, str], *, is_above: bool) -> bool:
     """Return whether a line is a comment, or a title above the rows. Other headings are refused."""
     first = cells["frame"]
     if first[:1].isdecimal():
@@ -245,7 +245,7 @@ def _number(cell: str, decimal: str | None, column: str) -> float:
 def _graphs(source: Source) -> Iterator[SceneGraph]:
     """Yield a graph for each frame of one video, with or without rows."""
     source.watch(source.path.absolute())
-    video = _Video(source, rows := _rows(source))
+    video = _Sequence(source, rows := _rows(source))
     by_frame = {frame: [*group] for frame, group in groupby(rows, attrgetter("frame"))}
     length = video.info.seqlength or max(by_frame, default=1)
     if rows and rows[-1].frame > length:
@@ -262,12 +262,12 @@ def _graphs(source: Source) -> Iterator[SceneGraph]:
         yield video.graph(frame, by_frame.pop(frame, []))
 
 
-class _Video:
+class _Sequence:
     """Turns a file's rows into graphs, with what the whole file and those beside it say."""
 
     def __init__(self, source: Source, rows: list[_Row]) -> None:
         self.source = source
-        self.name, self.info = Path(source.path.name.removesuffix(".gz")).stem, _SequenceInfo()
+        self.name, self.info = stem_of(source.path), _SequenceInfo()
         if self.name == source.folder.name and self.name in ("gt", "det"):
             self.name, self.info = source.folder.parent.name, _sequence_info(source)
         self.photos = PhotoFinder(source, f"../{self.info.imdir}")
@@ -421,7 +421,7 @@ def _lines(frames: Mapping[int, SceneGraph], path: Path) -> Iterator[str]:
 
 
 def _track_numbers(tracks: Iterable[object], path: Path) -> dict[str, int]:
-    """Return each track's number: its id if all are whole numbers, or else its turn from 1."""
+    """Return each track's number: its id if all are whole numbers, or else its order from 1."""
     ids = dict.fromkeys(str(track) for track in tracks if track is not None)
     if all(re.fullmatch(r"0|[1-9][0-9]{0,14}", track) for track in ids):
         return {track: int(track) for track in ids}

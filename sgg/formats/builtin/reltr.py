@@ -8,7 +8,7 @@ from sgg.formats.base import FORMATS, SPLITS, Contents, Format, Source
 from sgg.formats.builtin.coco import Categories, Coco, CocoBoxes, id_key, names_by_id
 from sgg.formats.graph_builder import declared
 from sgg.formats.joins import joined_splits
-from sgg.formats.slips import IdsAsPositions
+from sgg.formats.sanity_checks import IdsAsPositions
 from sgg.io.text import Key
 from sgg.structures.graph import SceneGraph
 
@@ -58,18 +58,18 @@ class RelTr(Format):
 def _graphs(
     split: str, boxes: CocoBoxes, relations: _Relations, predicates: dict[str, str]
 ) -> Iterator[SceneGraph]:
-    ids, suspicion = boxes.add_objects(by_position=True), IdsAsPositions()
+    ids, id_check = boxes.add_objects(by_position=True), IdsAsPositions()
     if getattr(relations, split) is None:
         boxes.source.fault("malformed", _RELATIONS, f"has no {split!r}. Add its relations.")
     for key, triplets in (getattr(relations, split) or {}).items():
         builder = boxes.builder(key.text, f"{split} in {_RELATIONS}")
         ends = (end for triplet in triplets for end in triplet[:2])
-        if not suspicion.is_refuted:
-            suspicion.add(f"image {key.text}", ids.get(id_key(key.text), []), ends)
+        if not id_check.is_refuted:
+            id_check.add(f"image {key.text}", ids.get(id_key(key.text), []), ends)
         for position, (subject, target, number) in enumerate(triplets):
             if builder:
-                part = f"relation {position}"
-                predicate = builder.name(predicates, str(number), "predicate", part)
+                place = f"relation {position}"
+                predicate = builder.name(predicates, str(number), "predicate", place)
                 builder.relate(subject, predicate, target)
-    suspicion.warn(boxes.source, f"Give positions in {_RELATIONS}, from 0 in each image.")
+    id_check.warn(boxes.source, f"Give positions in {_RELATIONS}, from 0 in each image.")
     yield from boxes.graphs()

@@ -17,7 +17,7 @@ _VERSION = 1
 _Triplet = tuple[int, int, int]  # subject, object, predicate
 
 
-class _Prediction(msgspec.Struct):
+class _RankedImage(msgspec.Struct):
     id: Id
     categories: list[int]
     triplets: list[_Triplet]  # best first
@@ -78,7 +78,7 @@ def _graphs(
 ) -> Iterator[SceneGraph]:
     photos = PhotoFinder(source)
     for position, raw in enumerate(file.images):
-        image: _Prediction | None = decode_entry(raw, _Prediction, source, f"images[{position}]")
+        image: _RankedImage | None = decode_entry(raw, _RankedImage, source, f"images[{position}]")
         if image is None:
             continue
         builder, boxes = GraphBuilder(source, image.id), image.bboxes or []
@@ -93,7 +93,7 @@ def _graphs(
         yield builder.graph(photos.find_by_id(str(image.id)) if source.options.images else None)
 
 
-def _add_triplets(builder: GraphBuilder, image: _Prediction, predicates: Sequence[str]) -> None:
+def _add_triplets(builder: GraphBuilder, image: _RankedImage, predicates: Sequence[str]) -> None:
     """Add the relations. Ranks keep the order of `triplets`, and scores that of `ng_triplets`."""
     best_of_pair: dict[tuple[int, int], _Triplet] = {}
     for triplet in image.triplets:

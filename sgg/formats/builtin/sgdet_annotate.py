@@ -83,10 +83,10 @@ def _graphs(source: Source, inside: Source, tables: _Tables) -> Iterator[SceneGr
     for path in _json_files(source.path) if source.path.is_dir() else [source.path]:
         source.watch(path.absolute())
         file = replace(source, path=path)  # shares faults and counts
-        raws = file.records()  # first, so that a file that was cut short is no stray
+        raws = file.records()  # first, so that a truncated file is an error, and is not skipped
         if not _is_annotation(file):
             file.warn("stray-file", "top level", "has no 'boxes_1024', so it is not read.")
-            file.count("JSON files passed over, as they are no annotations")
+            file.count("JSON files skipped, as they are not annotations")
             continue
         for position, raw in enumerate(raws):
             if image := decode_entry(raw, _Annotated, file, f"entry {position}"):
@@ -100,24 +100,24 @@ def _graphs(source: Source, inside: Source, tables: _Tables) -> Iterator[SceneGr
 
 def _fill(builder: GraphBuilder, image: _Annotated, tables: _Tables) -> None:
     attributes = image.attribute or [[] for _ in image.labels]
-    for key, given, due, per in (
+    for key, given, expected, per in (
         ("boxes_1024", image.boxes_1024, image.labels, "labels"),
         ("attribute", attributes, image.labels, "labels"),
         ("predicates", image.predicates, image.relationships, "relationships"),
     ):
-        if len(given) != len(due):
-            message = f"has {len(given)} entries for {len(due)} {per}. Give one for each."
+        if len(given) != len(expected):
+            message = f"has {len(given)} entries for {len(expected)} {per}. Give one for each."
             return builder.fault("malformed", key, message)
 
-    def named(table: str, number: int, part: str) -> str:
-        return builder.name(tables[table], number, f"its number in {table}", part)
+    def named(table: str, number: int, place: str) -> str:
+        return builder.name(tables[table], number, f"its number in {table}", place)
 
     scale = max(image.width, image.height) / _FRAME
     for row, (x, y, width, height) in enumerate(image.boxes_1024):
         corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-        box, part = tuple(corner * scale for corner in corners), f"object {row}"
-        listed = [named(_ATTRIBUTES, number, part) for number in attributes[row] if number]
-        label = named(_LABELS, image.labels[row], part)
+        box, place = tuple(corner * scale for corner in corners), f"object {row}"
+        listed = [named(_ATTRIBUTES, number, place) for number in attributes[row] if number]
+        label = named(_LABELS, image.labels[row], place)
         builder.add(row, ObjectRecord(label, box, attributes=listed or None))
     for row, (subject, target) in enumerate(image.relationships):
         builder.relate(

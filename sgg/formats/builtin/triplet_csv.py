@@ -17,9 +17,18 @@ from sgg.formats.base import FORMATS, Contents, Source
 from sgg.formats.graph_builder import GraphBuilder, from_corner_and_size
 from sgg.formats.image_files import PhotoFinder, has_photo_suffix, name_from, portable
 from sgg.formats.records import clean_name
-from sgg.formats.spreadsheet import CsvHeader, decimal_mark, find_header, parse_number, rows_below
+from sgg.formats.spreadsheet import (
+    CsvHeader,
+    csv_cell,
+    decimal_mark,
+    find_header,
+    parse_number,
+    rows_below,
+    unescaped_cell,
+)
 from sgg.formats.vocabulary_file import vocabulary_beside
 from sgg.formats.writing import OneFileFormat
+from sgg.io.text import suffix_of
 from sgg.structures.errors import DataError
 from sgg.structures.graph import MAX_SIDE, Box, SceneGraph, shortest_floats
 from sgg.structures.vocabulary import Vocabulary
@@ -57,7 +66,6 @@ _WRITTEN = (
     *("subject", "subject_x1", "subject_y1", "subject_x2", "subject_y2", "predicate"),
     *("object", "object_x1", "object_y1", "object_x2", "object_y2", "score"),
 )
-_FORMULA = re.compile(r"'*\s*[-+=@]")  # as a spreadsheet takes it, but for apostrophes in front
 _Row = Mapping[str, str]
 
 
@@ -85,18 +93,20 @@ class TripletCsv(OneFileFormat):
         path: Path,
         declared: Vocabulary | None,
     ) -> None:
-        is_tsv = path.name.lower().removesuffix(".gz").endswith(".tsv")
+        is_tsv = suffix_of(path) == ".tsv"
         text = codecs.getwriter("utf-8")(stream, "backslashreplace")
         writer = csv.writer(text, delimiter="\t" if is_tsv else ",", lineterminator="\n")
         writer.writerow(_WRITTEN)
-        twins = 0
+        duplicates = 0
         for graph in graphs:
             writer.writerows(map(csv_cell, row) for row in _rows(graph, path.parent))
-            twins += len(graph.boxes) - len(
+            duplicates += len(graph.boxes) - len(
                 {*zip(graph.labels, map(bytes, graph.boxes), strict=True)}
             )
-        if twins:
-            logger.warning("%s: objects merged with one of the same label and box: %d", path, twins)
+        if duplicates:
+            logger.warning(
+                "%s: objects merged with one of the same label and box: %d", path, duplicates
+            )
 
 
 def _rows(graph: SceneGraph, folder: Path) -> Iterator[list[Any]]:
@@ -119,19 +129,8 @@ def _rows(graph: SceneGraph, folder: Path) -> Iterator[list[Any]]:
         yield [*image, *[None] * 12]
 
 
-def csv_cell(value: Any) -> Any:
-    """Return a value in a form that no spreadsheet runs as a formula, or misreads."""
-    if isinstance(value, str):
-        return f"'{value}" if _FORMULA.match(value) else value
-    if isinstance(value, float):  # 1.234 could be read as over a thousand
-        return re.sub(r"(?<=\.\d{3})$", "0", repr(value)).removesuffix(".0")
-    return value
-
-
-def _as_typed(row: _Row) -> _Row:
-    """Return a row without the apostrophes that keep its text from being run as a formula."""
-    marked = (name for name in _TEXT_COLUMNS if row.get(name, "").startswith("'"))
-    return {**row, **{name: row[name][1:] for name in marked if _FORMULA.match(row[name])}}
+def _unescaped(row: _Row) -> _Row:
+    return {**row, **{name: unescaped_cell(row[name]) for name in _TEXT_COLUMNS if name in row}}
 
 
 def _column_of(key: str) -> str | None:
@@ -154,9 +153,14 @@ def _columns(header: CsvHeader, source: Source) -> dict[str, int]:
         if count > 1:
             raise DataError(f"{where}: {count} columns stand for {name}. Remove or rename one.")
     positions = {name: position for position, name in enumerate(named) if name}
-    due = ["image_id" if "image_id" in positions else "image", "subject", "predicate", "object"]
-    due += (column for end in _ENDS for column in _box_columns(end, positions))
-    if absent := [name for name in due if name not in positions]:
+    required = [
+        "image_id" if "image_id" in positions else "image",
+        "subject",
+        "predicate",
+        "object",
+    ]
+    required += (column for end in _ENDS for column in _box_columns(end, positions))
+    if absent := [name for name in required if name not in positions]:
         raise DataError(f"{where}: has no column {', '.join(absent)}. Add it to the header.")
     others = [h.strip() for h, name in zip(header.headings, named, strict=True) if not name]
     if unused := list(filter(None, others)):
@@ -177,7 +181,7 @@ def _graphs(source: Source, declared: Vocabulary) -> Iterator[SceneGraph]:
     if header is None:
         raise DataError(f"{source.path}: has no header. docs/formats.md shows one.")
     rows = [
-        (at, _as_typed(row)) for at, row in rows_below(header, _columns(header, source), source)
+        (at, _unescaped(row)) for at, row in rows_below(header, _columns(header, source), source)
     ]
     numbers = (cell for _, row in rows for name, cell in row.items() if name not in _TEXT_COLUMNS)
     sheet = _Sheet(
@@ -203,7 +207,7 @@ def _graphs(source: Source, declared: Vocabulary) -> Iterator[SceneGraph]:
 
 
 def _usual_spellings(cells: Iterable[str], declared: Collection[str]) -> dict[str, str]:
-    """Return each name's declared or commonest spelling, as spreadsheets change case unasked."""
+    """Return each name's declared or commonest spelling, as spreadsheets autocorrect case."""
     counts = Counter(map(clean_name, cells))
     ordered = [*sorted(counts, key=lambda name: (counts[name], name)), *declared]
     usual, exact = {_spelling_key(name): name for name in ordered}, set(declared)

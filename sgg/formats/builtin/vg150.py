@@ -1,9 +1,11 @@
 """The original's Visual Genome files: an HDF5 file, a dictionary, and an index of images."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -66,12 +68,7 @@ class Vg150(WritableFormat):
             raise DataError(f"VG150 files have the splits {', '.join(SPLITS)}, not {min(unknown)}.")
         # The original takes the first images of the pool for validation.
         val, train, test = (list(splits.get(split, ())) for split in ("val", "train", "test"))
-        graphs = list(noting_losses([*val, *train, *test], ("crowds",), path))
-        if unfit := [g.id for g in graphs if not _names_a_file(g.id)]:
-            raise DataError(
-                f"{path}: a VG150 id names a file below {PHOTO_FOLDERS[0]}, which these cannot: "
-                f"{list_some([repr(name[:60]) for name in unfit])}. Change them."
-            )
+        graphs = _with_file_ids(list(noting_losses([*val, *train, *test], ("crowds",), path)), path)
         if unsized := [graph.id for graph in graphs if not (graph.width and graph.height)]:
             raise DataError(f"VG150 files need sizes. Give those of images {list_some(unsized)}.")
         used = Vocabulary.of_graphs(graphs)
@@ -97,10 +94,39 @@ class Vg150(WritableFormat):
             index.write_bytes(listed)
 
 
-def _names_a_file(image_id: str) -> bool:
-    parts = image_id.replace("\\", "/").split("/")
-    is_short = all(len(f"{part}.jpg".encode(errors="replace")) <= 255 for part in parts)
-    return is_short and "\0" not in image_id and not {"", ".."} & set(parts)
+def _with_file_ids(graphs: list[SceneGraph], path: Path) -> list[SceneGraph]:
+    """Return the graphs with ids that name files inside the photo folder, as the format needs.
+
+    A CSV's ids are often paths such as ../photos/a.jpg. That id becomes photos/a.jpg.
+    """
+    ids = [_inside_folder(graph.id) for graph in graphs]
+    changed = {graph.id: new for graph, new in zip(graphs, ids, strict=True) if graph.id != new}
+    counts = Counter(ids)
+    unfit = [graph.id for graph, new in zip(graphs, ids, strict=True) if not _is_file_name(new)]
+    unfit += (old for old, new in changed.items() if counts[new] > 1)
+    if unfit:
+        raise DataError(
+            f"{path}: each VG150 id names its own file below {PHOTO_FOLDERS[0]}, and these ids "
+            f"cannot: {list_some([repr(name[:60]) for name in unfit])}. Change them."
+        )
+    if changed:
+        logger.warning(
+            "%s: ids that lead out of %s are shortened, such as %r to %r (images: %d).",
+            *(path, PHOTO_FOLDERS[0], *next(iter(changed.items())), len(changed)),
+        )
+    return [replace(g, id=changed[g.id]) if g.id in changed else g for g in graphs]
+
+
+def _inside_folder(image_id: str) -> str:
+    """Return an id without any leading slash or "..", or else unchanged."""
+    steps = re.split(r"[/\\]", image_id)
+    kept = [step for step in steps if step not in ("", "..")]
+    return image_id if kept == steps else "/".join(kept)
+
+
+def _is_file_name(image_id: str) -> bool:
+    longest = max(len(step.encode(errors="replace")) for step in re.split(r"[/\\]", image_id))
+    return 0 < longest <= 255 - len(".jpg") and "\0" not in image_id
 
 
 def _require_own_index(annotations: Path, listed: bytes) -> None:

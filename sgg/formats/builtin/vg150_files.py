@@ -187,9 +187,9 @@ class Vg150Files:
             self._fault(position, "missing-size", "", f"has a side of 0 in {IMAGE_INDEX}. Fix it.")
         return len(self.source.faults) == before
 
-    def _fault(self, position: int, kind: str, part: str, message: str) -> None:
+    def _fault(self, position: int, kind: str, place: str, message: str) -> None:
         image_id = self.index[position].image_id
-        self.source.fault(kind, f"row {position}, image {image_id}{part}", message)
+        self.source.fault(kind, f"row {position}, image {image_id}{place}", message)
 
     def _overlapping(self, row: Vg150Row) -> Vg150Row | None:
         # Corners count as pixels here, so boxes that only touch do overlap.
@@ -249,8 +249,10 @@ def _dataset(file: h5py.File, name: str, rows: int | None, columns: int | None) 
     if values.ndim == 1:
         values = values[:, None] if len(values) else values.reshape(0, columns or 1)
     if values.shape != (len(values) if rows is None else rows, columns or values.shape[1]):
-        due = f"({'any' if rows is None else rows}, {columns or 'any'})"
-        raise DataError(f"{file.filename}: `{name}` has shape {stored.shape}. It must be {due}.")
+        expected = f"({'any' if rows is None else rows}, {columns or 'any'})"
+        raise DataError(
+            f"{file.filename}: `{name}` has shape {stored.shape}. It must be {expected}."
+        )
     return values
 
 

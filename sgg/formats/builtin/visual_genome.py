@@ -10,11 +10,11 @@ from sgg.formats.builtin.vg150_side_files import IMAGE_INDEX, PHOTO_FOLDERS, Ind
 from sgg.formats.graph_builder import GraphBuilder, decode_entry, from_corner_and_size
 from sgg.formats.image_files import PhotoFinder
 from sgg.formats.records import ObjectRecord, clean_name
-from sgg.formats.slips import with_key_check
+from sgg.formats.sanity_checks import with_key_check
 from sgg.structures.errors import DataError
 from sgg.structures.graph import Id, SceneGraph
 
-_PARTS = ("objects", "attributes", "relationships")  # each is a key, and the name of a file
+_SECTIONS = ("objects", "attributes", "relationships")  # each is a key, and the name of a file
 
 
 class _GenomeObject(msgspec.Struct):
@@ -37,7 +37,7 @@ class _Relationship(msgspec.Struct):
     object_id: int | None = None
 
 
-class _Part(msgspec.Struct):
+class _GenomeEntry(msgspec.Struct):
     objects: list[_GenomeObject] | None = None
     attributes: list[_GenomeObject] | None = None
     relationships: list[_Relationship] | None = None
@@ -54,10 +54,10 @@ class VisualGenome(Format):
 
     def recognises(self, source: Source) -> bool:
         keys = source.outline.item_keys
-        return "image_id" in keys and not keys.isdisjoint((*_PARTS, "width"))
+        return "image_id" in keys and not keys.isdisjoint((*_SECTIONS, "width"))
 
     def read(self, source: Source) -> Contents:
-        held = source.outline.item_keys.intersection(_PARTS)
+        held = source.outline.item_keys.intersection(_SECTIONS)
         if not held:
             raise DataError(
                 f"{source.path}: holds only the images' sizes. Name the annotations beside it: "
@@ -65,7 +65,9 @@ class VisualGenome(Format):
             )
         if {"objects", "relationships"} <= held:
             return Contents(with_key_check(_graphs(source, [source.path]), source, "relationships"))
-        paths = (source.path if part in held else source.beside(f"{part}.json") for part in _PARTS)
+        paths = (
+            source.path if part in held else source.beside(f"{part}.json") for part in _SECTIONS
+        )
         graphs = _graphs(source, list(dict.fromkeys(filter(None, paths))))
         return Contents(with_key_check(graphs, source, "relationships"))
 
@@ -80,7 +82,9 @@ def _graphs(source: Source, paths: list[Path]) -> Iterator[SceneGraph]:
     sizes = {str(entry.image_id): (entry.width, entry.height) for entry in filter(None, entries)}
     for image_id, held in _by_image(source, paths).items():
         builder = GraphBuilder(source, image_id, *sizes.get(image_id, ()))
-        parts = [decode_entry(raw, _Part, source, f"image {image_id}{at}") for at, raw in held]
+        parts = [
+            decode_entry(raw, _GenomeEntry, source, f"image {image_id}{at}") for at, raw in held
+        ]
         _fill(builder, list(filter(None, parts)))
         yield builder.graph(photos.find_any(f"{image_id}.jpg"))
 
@@ -96,7 +100,7 @@ def _by_image(source: Source, paths: list[Path]) -> dict[str, list[tuple[str, ms
     return joined
 
 
-def _fill(builder: GraphBuilder, parts: list[_Part]) -> None:
+def _fill(builder: GraphBuilder, parts: list[_GenomeEntry]) -> None:
     relationships = [entry for part in parts for entry in part.relationships or ()]
     objects = [entry for part in parts for entry in part.objects or part.attributes or ()]
     objects += filter(None, (end for r in relationships for end in (r.subject, r.object)))
@@ -128,7 +132,7 @@ def _add(builder: GraphBuilder, entry: _GenomeObject) -> None:
             return builder.source.count("objects left out for having no name")
         builder.add(entry.object_id, ObjectRecord(name, box, attributes=[]))
     known = builder[entry.object_id]
-    builder.source.count("later boxes of one object passed over for its first", known.box != box)
+    builder.source.count("later boxes of one object skipped for its first", known.box != box)
     added = (_lowered(name, builder.source) for name in entry.attributes or ())
     known.attributes = list(dict.fromkeys([*(known.attributes or ()), *added]))
     return None

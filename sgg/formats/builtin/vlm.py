@@ -20,9 +20,9 @@ from sgg.formats.builtin.graph_file import (
 )
 from sgg.formats.image_files import PhotoFinder, portable, size_from_photo, with_size_if_known
 from sgg.formats.records import clean_name, to_graph
-from sgg.formats.slips import with_key_check
+from sgg.formats.sanity_checks import with_key_check
 from sgg.formats.vocabulary_file import vocabulary_beside
-from sgg.io.text import explain_bad_json, open_text, read_text
+from sgg.io.text import explain_bad_json, open_text, read_text, stem_of
 from sgg.structures.graph import SceneGraph
 
 # Each key of the graph file, and the others that models write for it.
@@ -188,7 +188,7 @@ def _graphs(source: Source) -> Iterator[SceneGraph]:
             if "id" not in entry and isinstance(entry.get("image"), str):
                 entry["id"] = portable(entry["image"])
             elif len(first) == 1:
-                entry.setdefault("id", Path(source.path.name.removesuffix(".gz")).stem)
+                entry.setdefault("id", stem_of(source.path))
             place = f"{line}, image {entry['id']}" if "id" in entry else line
             if (entry := _unwrapped(entry, source, place)) is None:
                 continue

@@ -52,11 +52,11 @@ def _graphs(source: Source, objects: list[str], predicates: list[str]) -> Iterat
         builder = GraphBuilder(source, name.removesuffix(PurePosixPath(name).suffix))
         triplets = decode_entry(raw, list[_Triplet], source, f"image {name}")
         for position, triplet in enumerate(triplets or ()):
-            part, ends = f"relation {position}", []
+            place, ends = f"relation {position}", []
             for end in (triplet.subject, triplet.object):
                 top, bottom, left, right = end.bbox
-                label = builder.name(objects, end.category, "category", part)
+                label = builder.name(objects, end.category, "category", place)
                 ends.append(builder.merge(label, (left, top, right, bottom)))
-            predicate = builder.name(predicates, triplet.predicate, "predicate", part)
+            predicate = builder.name(predicates, triplet.predicate, "predicate", place)
             builder.relate(ends[0], predicate, ends[1])
         yield builder.graph(photos.find(name))

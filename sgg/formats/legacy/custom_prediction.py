@@ -28,7 +28,7 @@ INFO_FILE = "custom_data_info.json"
 _START = re.compile(r'\{\s*"\d+"\s*:\s*\{\s*"(bbox|rel_)')
 _KEYS = ("bbox_labels", "bbox_scores", "rel_pairs", "rel_all_scores")
 _SLACK_PIXELS = 2
-# Of this many detections, some come nearer than this share of the way to an edge.
+# Among this many detections, some box reaches this share of its image's width or height.
 _MANY_BOXES, _MIN_REACH = 500, 0.9
 _SIZE_HINT = "Give the run's INPUT.MIN_SIZE_TEST and MAX_SIZE_TEST with --test-size."
 

@@ -1,4 +1,4 @@
-"""The original's form of a prediction: numbered classes, and a row of probabilities a pair."""
+"""The original's form of a prediction: numbered classes, and probabilities for each pair."""
 
 from dataclasses import dataclass
 from typing import Any

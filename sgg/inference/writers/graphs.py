@@ -19,7 +19,7 @@ from sgg.io.guard import claim, is_claimed, reading_outputs
 from sgg.io.hashing import portable_stamp
 from sgg.io.text import open_text, read_json
 from sgg.runtime.world import join_parts, part_file
-from sgg.structures.errors import DataError, OutputError, cure_for, list_some
+from sgg.structures.errors import DataError, OutputError, hint_for, list_some
 from sgg.structures.graph import SceneGraph
 
 logger = logging.getLogger(__name__)
@@ -243,7 +243,7 @@ class GraphWriter:
         except OSError as error:
             raise OutputError(
                 f"{self.path}: cannot be written ({error.strerror or error}). "
-                f"{cure_for(error, 'Fix this.')} Then run the same command to resume."
+                f"{hint_for(error, 'Fix this.')} Then run the same command to resume."
             ) from error
 
 

@@ -1,4 +1,4 @@
-// The large view of one graph: its photo, all its relations and objects, and the least score.
+// The large view of one graph: its photo, all its relations and objects, and the minimum score.
 
 const scoreOf = (scores, row) => scores ? [element("span", {className: "score"}, scores[row].toFixed(3))] : [];
 const highlighted = (isMarked, parts) => element(isMarked ? "mark" : "span", {}, parts);
@@ -34,7 +34,7 @@ function sceneOf(hit, rows, objects, top) {
 }
 
 // Fills the dialog with a hit, and returns the function that shows it for an object (or null) and
-// a least score. `choose` is called with the object that the user picks, or null for none.
+// a minimum score. `choose` is called with the object that the user picks, or null for none.
 function largeView(hit, top, choose) {
   const {graph} = hit;
   const figure = picture(graph, {rows: []}, "var(--tallest)");

@@ -1,4 +1,4 @@
-// The twin of sgg/query/parser.py, which explains each step.
+// The JavaScript port of sgg/query/parser.py, which explains each step.
 
 class QueryError extends Error {}
 

@@ -1,4 +1,4 @@
-// The graphs that have all of a query: the twin of `exact_matches` in sgg/query/matching.py.
+// The graphs that match a whole query: the port of `exact_matches` in sgg/query/matching.py.
 
 const MAX_STEPS = 10_000;
 const MAX_MARKED = 10;
@@ -29,7 +29,7 @@ function namesWhere(kind, keysOf, test) {
 
 function patternOf({objects, relations}) {
   const having = (kind, keysOf, key) => namesWhere(kind, keysOf, (keys) => keys.includes(key));
-  const parts = relations.map(({subject, predicate, object}) => {
+  const constraints = relations.map(({subject, predicate, object}) => {
     const [key, isSwapped] = predicateKey(predicate);
     const [predicates, swapped] = [isSwapped, !isSwapped].map(
       (way) => namesWhere("predicates", predicateKey, ([own, ownWay]) => own === key && ownWay === way),
@@ -37,41 +37,41 @@ function patternOf({objects, relations}) {
     return {rows: [subject, object], predicates, swapped};
   });
   for (const [row, {attributes}] of objects.entries()) {
-    parts.push(...attributes.map((name) => ({rows: [row], attributes: having("attributes", attributeKeys, attributeKey(name))})));
-    if (!parts.some((part) => part.rows.includes(row))) parts.push({rows: [row]});
+    constraints.push(...attributes.map((name) => ({rows: [row], attributes: having("attributes", attributeKeys, attributeKey(name))})));
+    if (!constraints.some((constraint) => constraint.rows.includes(row))) constraints.push({rows: [row]});
   }
   const labels = objects.map(({label}) => having("labels", labelKeys, labelKey(label)));
-  return {labels, counts: objects.map(({count}) => count), parts};
+  return {labels, counts: objects.map(({count}) => count), constraints};
 }
 
-// Returns the places in a graph that fit one part, the best first.
-function matchesOf(graph, part, labels) {
-  const [first, last] = [part.rows[0], part.rows.at(-1)].map((row) => (object) => labels[row].has(graph.labels[object]));
+// Returns the places in a graph that fit one constraint, the best first.
+function matchesOf(graph, constraint, labels) {
+  const [first, last] = [constraint.rows[0], constraint.rows.at(-1)].map((row) => (object) => labels[row].has(graph.labels[object]));
   const found = [];
-  if (part.predicates) {
+  if (constraint.predicates) {
     graph.pairs.forEach(([s, o], row) => {
       const name = graph.predicates[row], score = graph.scores?.[row] ?? 1;
-      if (part.predicates.has(name) && first(s) && last(o) && s !== o) found.push({objects: [s, o], score, row});
-      if (part.swapped.has(name) && first(o) && last(s) && s !== o) found.push({objects: [o, s], score, row});
+      if (constraint.predicates.has(name) && first(s) && last(o) && s !== o) found.push({objects: [s, o], score, row});
+      if (constraint.swapped.has(name) && first(o) && last(s) && s !== o) found.push({objects: [o, s], score, row});
     });
   } else {
     for (const object of [...graph.labels.keys()].filter(first)) {
       const score = graph.objectScores?.[object] ?? 1;
-      if (!part.attributes) found.push({objects: [object], score});
+      if (!constraint.attributes) found.push({objects: [object], score});
       else graph.attributes?.[object].forEach((name, place) => {
         const own = graph.attributeScores?.[object][place] ?? 1;
-        if (part.attributes.has(name)) found.push({objects: [object], score: own * score});
+        if (constraint.attributes.has(name)) found.push({objects: [object], score: own * score});
       });
     }
   }
   return found.sort((a, b) => b.score - a.score);
 }
 
-function hitIn(graph, {labels, counts, parts}) {
+function hitIn(graph, {labels, counts, constraints}) {
   if (!labels.every((names) => graph.labels.some((label) => names.has(label)))) return null;
-  const choices = parts.map((part) => matchesOf(graph, part, labels));
+  const choices = constraints.map((constraint) => matchesOf(graph, constraint, labels));
   for (const [row, count] of counts.entries()) {
-    const fitting = parts.flatMap(({rows}, place) => rows.includes(row)
+    const fitting = constraints.flatMap(({rows}, place) => rows.includes(row)
       ? [new Set(choices[place].map((match) => match.objects[rows.indexOf(row)]))] : []);
     if ([...fitting[0]].filter((object) => fitting.every((set) => set.has(object))).length < count) return null;
   }
@@ -84,7 +84,7 @@ function hitIn(graph, {labels, counts, parts}) {
       [best, bestTotal] = [chosen, total];
       return;
     }
-    const {rows} = parts[depth], ahead = choices.slice(depth + 1).reduce((sum, [match]) => sum + match.score, 0);
+    const {rows} = constraints[depth], ahead = choices.slice(depth + 1).reduce((sum, [match]) => sum + match.score, 0);
     for (const match of choices[depth]) {
       steps += 1;
       if (total + match.score + ahead <= bestTotal || (best && steps > MAX_STEPS)) return;
@@ -96,8 +96,8 @@ function hitIn(graph, {labels, counts, parts}) {
   extend([], new Map(), 0);
   if (!best) return null;
 
-  // Each match of a query's only part is a whole answer.
-  const marked = parts.length === 1 ? choices[0].slice(0, MAX_MARKED) : best;
+  // Each match of a query's only constraint is a whole answer.
+  const marked = constraints.length === 1 ? choices[0].slice(0, MAX_MARKED) : best;
   const objectsOf = (matches) => unique(matches.flatMap((match) => match.objects));
   return {
     graph,

@@ -1,4 +1,4 @@
-// The twin of sgg/query/words.py and tagger.py. Their word lists and rules come as data.
+// The JavaScript port of sgg/query/words.py and tagger.py. Their word lists and rules come as data.
 
 const ENGLISH = JSON.parse(byId("english").textContent);
 const SETS = Object.fromEntries(Object.entries(ENGLISH.sets).map(([name, words]) => [name, new Set(words)]));

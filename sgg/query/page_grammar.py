@@ -1,6 +1,6 @@
 """The word lists and rules of queries, as the gallery page's scripts read them.
 
-The scripts in sgg/visualize/web are twins of this package's code, and hold no word list.
+The scripts in sgg/visualize/web are a JavaScript port of this package, and hold no word list.
 """
 
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ _LISTS = "intransitives colours noun_verbs containers accessories"
 def page_grammar(
     labels: Sequence[str], predicates: Sequence[str], attributes: Sequence[str]
 ) -> dict[str, Any]:
-    """Return, in JSON's types, all that reads a query on graphs with these names."""
+    """Return, as JSON values, everything needed to parse a query on graphs with these names."""
     own = tagger.Tagger(labels, predicates, attributes)
     sets = {name: listed(name) for name in _LISTS.split()} | {
         "plain_adjectives": listed("adjectives"),

@@ -1,4 +1,4 @@
-"""Mistakes that leave a file valid and change its meaning. Only the whole file gives them away."""
+"""Warnings of mistakes that leave a file valid but change its meaning. They need the whole file."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,9 +17,9 @@ _RELATION_LIST = re.compile(
 
 
 class IdsAsPositions:
-    """Watches for relations that give their objects' ids where positions are due.
+    """Watches for relations that give their objects' ids in place of positions.
 
-    One end that is no object's id shows that the file means positions.
+    One subject or object that is not an object's id shows that the file means positions.
     """
 
     def __init__(self) -> None:
@@ -35,14 +35,14 @@ class IdsAsPositions:
             elif position != end:
                 self._first = self._first or (record, end, position)
 
-    def warn(self, source: Source, cure: str) -> None:
+    def warn(self, source: Source, hint: str) -> None:
         if self._first and not self.is_refuted:
             record, end, position = self._first
             message = (
                 "every subject and object in the file is also an object's id, but they are read "
                 f"as positions from 0: the object with the id {end} is at position {position}."
             )
-            source.warn("ids-as-positions", record, f"{message} {cure}")
+            source.warn("ids-as-positions", record, f"{message} {hint}")
 
 
 class UnreadRelations:
@@ -63,10 +63,10 @@ class UnreadRelations:
 
 
 def warn_of_unread_key(source: Source, record: str, key: str, right_key: str) -> None:
-    cure = f"If those are relations, rename the key to {right_key!r}."
+    hint = f"If those are relations, rename the key to {right_key!r}."
     if key == right_key:
-        cure = "Write that key once in a record, where docs/formats.md shows it."
-    message = f"the file gives no relations, and the list under {key!r} is not read. {cure}"
+        hint = "Write that key once in a record, where docs/formats.md shows it."
+    message = f"the file gives no relations, and the list under {key!r} is not read. {hint}"
     source.warn("unread-key", record, message)
 
 
