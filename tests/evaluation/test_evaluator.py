@@ -115,7 +115,7 @@ def test_ranks_alone_choose_and_order():
     assert (scores["R@1"], scores["ngR@1"]) == (1, 0)
 
 
-def test_predcls_reads_indices_as_the_truths_when_objects_are_fewer():
+def test_predcls_reads_indices_as_the_ground_truths_when_objects_are_fewer():
     prediction = line("1", [("horse", HORSE), ("hat", HAT)], [(0, "riding", 1)])
     scores = scored(rider("1", (0, "riding", 1)), prediction, "predcls")
     assert (scores["R@1"], scores["A@1"], scores["mAP50"]) == (1, 1, 1)

@@ -70,7 +70,9 @@ def test_a_photo_found_by_the_end_of_its_path(named, is_suspect, days, tmp_path,
         (["a/1.jpg"], [None], False),
     ],
 )
-def test_predictions_name_the_truths_photos(true, predicted, is_suspect, days, tmp_path, caplog):
+def test_predictions_name_the_ground_truths_photos(
+    true, predicted, is_suspect, days, tmp_path, caplog
+):
     shutil.copy("day1/1.jpg", "renamed.jpg")
     files = [
         save_lines(tmp_path / name, [scene(n, image=photo) for n, photo in enumerate(photos)])

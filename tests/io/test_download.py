@@ -68,7 +68,7 @@ def test_a_run_that_was_stopped_while_it_verified_asks_for_nothing_more(fetch, f
 @pytest.mark.parametrize(
     ("tags", "new"), [(True, CONTENT[::-1]), (False, CONTENT[5:])], ids=["tag", "size"]
 )
-def test_two_editions_of_a_file_are_never_spliced(tags, new, fetch, file_server):
+def test_two_versions_of_a_file_are_never_spliced(tags, new, fetch, file_server):
     file_server.tags = tags
     give_up(fetch, file_server)
     file_server.files["w.pth"] = new

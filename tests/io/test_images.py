@@ -187,7 +187,7 @@ def test_heic_is_read_upright(phone_photo):
     assert np.argmax(photo.getpixel((16, 56))) == 2
 
 
-def test_heic_without_the_extra_names_the_cure(phone_photo):
+def test_heic_without_the_extra_names_the_hint(phone_photo):
     script = (
         "import sys; sys.modules['pillow_heif'] = None\n"
         "from sgg.io.images import as_photo; as_photo(sys.argv[1])"

@@ -15,7 +15,7 @@ def predicates(graph, top=None):
     return [predicate for _, predicate, _ in graph.triplets(top)]
 
 
-def test_the_truth_keeps_its_order():
+def test_the_ground_truth_keeps_its_order():
     assert scene().triplets() == [("man", "riding", "horse"), ("man", "near", "man")]
     assert scene().to_text() == "man#1 riding horse#2\nman#3 near man#1"
 

@@ -66,7 +66,7 @@ def test_plain_coco_has_boxes_and_says_why_it_has_no_relations(tmp_path):
     assert "its export named JSON keeps them" in next(iter(source.counts))
 
 
-def test_coco_relations_under_another_key_are_not_passed_over(tmp_path):
+def test_coco_relations_under_another_key_are_not_skipped(tmp_path):
     path = save_json(tmp_path / "c.json", samples.coco_boxes() | {"relationships": []})
     with pytest.raises(DataError, match="has 'relationships', but"):
         list(sgg.read(path))

@@ -90,7 +90,7 @@ def test_a_seed_repeats_in_any_order_and_a_model_equals_itself():
     assert {(d.low, d.difference, d.high, d.significant) for d in same} == {(0, 0, 0, False)}
 
 
-def test_too_little_to_go_on(caplog):
+def test_too_few_images(caplog):
     with pytest.raises(DataError, match="fewer than two images"):
         differences(*contest(1, 0.5, 0.6))
     differences(*contest(5, 0.5, 0.6))

@@ -1,4 +1,4 @@
-"""The other forms that a format's own tools write, and slips that leave a file valid."""
+"""The other forms that a format's own tools write, and mistakes that leave a file valid."""
 
 import base64
 import json

@@ -28,7 +28,7 @@ def edit(path, change):
 
 
 @pytest.mark.parametrize("test_size", [(600, 1000), (800, 900), (0, 0)])
-def test_the_truth_gives_the_ids_and_sizes(tmp_path, graphs, test_size):
+def test_the_ground_truth_gives_the_ids_and_sizes(tmp_path, graphs, test_size):
     path = write_custom(tmp_path, graphs[1], PHOTOS, test_size)
     expected = sgg.score(*graphs, "sgdet").metrics
     assert sgg.score(graphs[0], path, "sgdet", test_size=test_size).metrics == expected
@@ -75,7 +75,7 @@ def test_a_bad_entry_is_named(tmp_path, graphs, change, message):
         sgg.score(graphs[0], path, "sgdet")
 
 
-def test_a_photo_that_the_truth_lacks_is_an_unknown_id(tmp_path, graphs):
+def test_a_photo_that_the_ground_truth_lacks_is_an_unknown_id(tmp_path, graphs):
     path = write_custom(tmp_path, graphs[1], ["7.jpg", "9.jpg"])
     with pytest.raises(DataError, match=r"9\.jpg.*has no image with this id"):
         sgg.score(graphs[0], path, "sgdet")

@@ -10,7 +10,7 @@ import pytest
 import sgg
 from sgg.cli.main import main
 from sgg.structures.errors import ConfigError, DataError
-from tests.evaluation.random_tracks import random_rows, save_video, trackeval_scores
+from tests.evaluation.tracking.random_tracks import random_rows, save_video, trackeval_scores
 from tests.formats.samples import save_lines
 
 PLACES = {"man": [0, 0, 10, 10], "cup": [50, 0, 60, 10], "dog": [100, 0, 110, 10]}
