@@ -19,7 +19,7 @@ SEEN = ZeroShot.unseen_in({("man", "on", "man"), ("man", "near", "horse")}, "tra
 def scores(truths, predictions, block, **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(crowded, "BLOCK", block)
-        patch.setattr(crowded, "_FEWEST", 2)
+        patch.setattr(crowded, "_MIN_ROWS", 2)
         found = sgg.score(
             truths, predictions, "sgdet", vocabulary=VOCABULARY, zero_shot=SEEN, **options
         )
