@@ -77,7 +77,7 @@ def readers_folder(readers_files, tmp_path, monkeypatch):
     for name in ("configs", "examples", "tests", "tools"):
         (folder / name).symlink_to(ROOT / name)
     monkeypatch.chdir(folder)
-    monkeypatch.setattr("sgg.inference.predictor.load_hub_detector", stand_in_detector)
+    monkeypatch.setattr("sgg.inference.torch_loading.load_hub_detector", stand_in_detector)
     return folder
 
 

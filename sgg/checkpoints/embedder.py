@@ -43,7 +43,7 @@ class BoxEmbedder:
         return embeddings
 
 
-def load_embedder(source: str | Path, device: torch.device) -> BoxEmbedder:
+def load_embedder(source: str | Path, device: torch.device | str) -> BoxEmbedder:
     """Return the embedder of a run folder or a checkpoint, in float32. It reads no shard.
 
     Raises:

@@ -23,6 +23,7 @@ COMMANDS = {
     "track": "link any detections in the frames of a video into tracks",
     "draw": "draw saved predictions or ground truth, with a page to browse them",
     "search": "find the graphs that an English sentence describes",
+    "export": "write a model as ONNX, to run without PyTorch",
     "train": "train a relation model, or a detector",
     "test": "test a trained model",
     "fit": "train a model on a data set, with no config to write",

@@ -32,9 +32,8 @@ from sgg.formats.given_objects import UNLABELLED
 from sgg.formats.table import GraphTable
 from sgg.inference.bulk import BulkRun, Pictures, model_begun_with
 from sgg.inference.inputs import InputList, boxes_of, photos_under
-from sgg.inference.postprocess import PostprocessOptions, Thresholds
+from sgg.inference.postprocess import VERIFY_BUDGET, PostprocessOptions, Thresholds
 from sgg.inference.predictor import load
-from sgg.inference.verification import BUDGET
 from sgg.inference.video import VideoPipeline, VideoRun
 from sgg.inference.word_lists import read_words
 from sgg.inference.writers.graphs import without_non_utf8_path
@@ -74,20 +73,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _add_model_arguments(group: Any) -> None:
     add = group.add_argument
-    add("--model", help="open-vocab (the default), starter, a checkpoint, a run folder or a hub id")
-    words: dict[str, Any] = {"nargs": "+", "metavar": "WORD"}
-    add("--names", **words, help="the only labels to look for; @FILE has one a line")
-    add("--predicates", **words, help="the only predicates to write, in any wording; or @FILE")
+    add(
+        "--model",
+        help="open-vocab (the default), starter, a checkpoint, a run folder, a hub id or an export",
+    )
+    add_model_options(group)
     add("--verify", action="store_true", help="have SigLIP look at pairs whose verb is in doubt")
     add(
         "--verify-budget",
         type=positive,
         metavar="K",
-        help=f"how many pairs of an image it may look at (default: {BUDGET})",
+        help=f"how many pairs of an image it may look at (default: {VERIFY_BUDGET})",
     )
+    add("--device", metavar="D", help="cpu, cuda, cuda:1 or mps (default: CUDA if there is one)")
+
+
+def add_model_options(group: Any) -> None:
+    """Add the options that change a model as it loads, which `sgg export` takes too."""
+    add = group.add_argument
+    words: dict[str, Any] = {"nargs": "+", "metavar": "WORD"}
+    add("--names", **words, help="the only labels to look for; @FILE has one a line")
+    add("--predicates", **words, help="the only predicates to write, in any wording; or @FILE")
+    add("--fast", action="store_true", help="trade a little of open-vocab's recall for speed")
     add("--config-file", metavar="YAML", help="for a checkpoint with no config in or beside it")
     add("--set", **_pairs("KEY", "VALUE"), help="override a config key")
-    add("--device", metavar="D", help="cpu, cuda, cuda:1 or mps (default: CUDA if there is one)")
+
+
+def model_options(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the keywords of `sgg.load` for the options of `add_model_options`."""
+    return {
+        "names": read_words(args.names, "names", args.encoding) if args.names else (),
+        "predicates": args.predicates and read_words(args.predicates, "predicates", args.encoding),
+        "fast": args.fast,
+        "config_file": args.config_file,
+        "settings": read_overrides([word for pair in args.set for word in pair]),
+    }
 
 
 def _add_object_arguments(group: Any) -> None:
@@ -181,22 +201,18 @@ def run(args: argparse.Namespace) -> int:
     given, known = vars(args), dataclasses.fields(PostprocessOptions)
     chosen = {field.name: given[field.name] for field in known if field.name in given}
     PostprocessOptions.of(chosen)  # a bad value is refused before the model loads
-    names = read_words(args.names, "names", args.encoding) if args.names else ()
-    predicates = args.predicates and read_words(args.predicates, "predicates", args.encoding)
+    of_model = model_options(args)
     videos = _videos(args)
     inputs = InputList({}) if videos else _inputs(args)
     pipeline = load(
         args.model or _earlier_model(args),
         device=args.device,
         detector=args.detector,
-        names=names,
-        predicates=predicates,
         verify=args.verify or args.verify_budget is not None,
-        verify_budget=args.verify_budget or BUDGET,
+        verify_budget=args.verify_budget or VERIFY_BUDGET,
         detector_size=args.detector_size,
         rename=dict(args.rename),
-        config_file=args.config_file,
-        settings=read_overrides([word for pair in args.set for word in pair]),
+        **of_model,
     ).pipeline
     options = pipeline.thresholds.selection(chosen, detected=not args.boxes)
     cutoff = _min_shown_score(args, pipeline.thresholds.show_from)
@@ -209,7 +225,7 @@ def run(args: argparse.Namespace) -> int:
     is_shown = pictures or (not args.out and sys.stdout.isatty())
     show_from = cutoff if is_shown else 0
     job = BulkRun(pipeline, inputs, options, pictures, args.features, args.overwrite, show_from)
-    with join_world(pipeline.precision.device) as world:
+    with join_world(pipeline.device) as world:
         if args.out:
             failures = job.into(args.out, world)
         elif world.size > 1:
@@ -271,7 +287,7 @@ def _videos(args: argparse.Namespace) -> list[Video]:
 
 def _earlier_model(args: argparse.Namespace) -> str | None:
     """Return the model that a stopped run began with. It resumes with it, whatever the default."""
-    if args.overwrite or args.names or args.detector:
+    if args.overwrite or args.names or args.detector or args.fast:
         return None
     model = model_begun_with(args.out, args.features)
     if model == STARTER:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Generator
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
@@ -22,13 +23,15 @@ from sgg.inference.writers.graphs import GraphWriter
 from sgg.io.atomic import remove, write_text
 from sgg.io.guard import claim, note_input, reading_outputs, require_writable
 from sgg.io.text import read_start
-from sgg.models.detectors.base import Detector
 from sgg.runtime.world import DistContext
 from sgg.structures.errors import DataError, OutputError, PhotoError
 from sgg.structures.graph import SceneGraph
 from sgg.visualize.drawing import draw
 from sgg.visualize.gallery import Gallery, open_gallery, picture_name, require_own_page
 from sgg.visualize.text import above_score
+
+if TYPE_CHECKING:
+    from sgg.models.detectors.base import Detector
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +70,7 @@ class Pictures:
 class BulkRun:
     """A prediction over a list of inputs, with its outputs and progress bar."""
 
-    pipeline: Pipeline
+    pipeline: Pipeline[Any]
     inputs: InputList
     options: PostprocessOptions
     pictures: Pictures | None = None
@@ -135,7 +138,7 @@ class BulkRun:
         return failures
 
     @property
-    def _detector(self) -> Detector | None:
+    def _detector(self) -> "Detector | None":
         """The external detector, if one finds the objects."""
         return self.pipeline.detector if self.inputs.boxes is None else None
 
@@ -198,8 +201,7 @@ class BulkRun:
             return
         of_objects = options.min_object_score
         if of_objects is None and self.inputs.boxes is None:
-            detector = self.pipeline.detector or self.pipeline.model.detector
-            of_objects = detector.default_min_score
+            of_objects = self.pipeline.default_min_score
         for name, kind, score, effect in (
             ("min_object_score", "object", of_objects, "fewer than two objects"),
             ("min_score", "triplet", options.min_score, "no relation"),

@@ -2,11 +2,12 @@
 
 import logging
 import os
+import typing
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -16,11 +17,13 @@ from sgg.formats.joins import ImageIndex, JoinCheck
 from sgg.formats.table import GraphTable
 from sgg.io.image_paths import absolute, common_folder, find_photos, id_below
 from sgg.io.images import PhotoLike, as_photo, photo_size
-from sgg.models.base import Model
-from sgg.models.detectors.base import Detector
 from sgg.structures.errors import DataError, PhotoError, list_some, suggest
 from sgg.structures.graph import SceneGraph, names
 from sgg.structures.protocol import Protocol
+from sgg.structures.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from sgg.models.detectors.base import Detector
 
 logger = logging.getLogger(__name__)
 
@@ -170,21 +173,41 @@ def _is_path(item: object) -> bool:
     return isinstance(item, str | os.PathLike)
 
 
+class Labelled(typing.Protocol):
+    """What the validator needs of a model."""
+
+    @property
+    def vocabulary(self) -> Vocabulary: ...
+
+    def extend_vocabulary(self, labels: Iterable[str]) -> list[str]:
+        """Take in those of `labels` that the model can, and return those that stay unknown."""
+
+
 class ObjectValidator:
     """The validator of given and detected objects, which also maps their labels to the model's.
 
-    `protocols` are those that the model's trained layers support.
+    Args:
+        model: knows the labels.
+        protocols: those that the model's trained layers support.
+        renames: the model's label for some of the user's.
+        relabels: whether the model's head classifies an external detector's boxes.
+        other_way: how to get a model that knows a label, for messages.
     """
 
     def __init__(
-        self, model: Model, protocols: Collection[Protocol], renames: Mapping[str, str]
+        self,
+        model: Labelled,
+        protocols: Collection[Protocol],
+        renames: Mapping[str, str],
+        *,
+        relabels: bool = False,
+        other_way: str = "use `open-vocab`, which takes any",
     ) -> None:
-        self._model = model
+        self._model, self._other_way = model, other_way
         self.protocols = protocols
-        own = model.detector.setup.external.label_map.renames
-        self.label_map = LabelMap({**own, **renames}, "To keep them, use --rename OLD NEW.")
+        self.label_map = LabelMap(renames, "To keep them, use --rename OLD NEW.")
         # A head that was trained to classify one external detector's boxes classifies any other's.
-        self._relabels = model.detector.setup.external.relabel and Protocol.SGCLS in protocols
+        self._relabels = relabels and Protocol.SGCLS in protocols
 
     def check(self, graph: SceneGraph) -> None:
         """Refuse objects unless the model can take every one of them."""
@@ -202,7 +225,7 @@ class ObjectValidator:
             )
         self._require_known(self.label_map(graph.labels[~unlabelled]), f"image {graph.id}")
 
-    def check_detector(self, detector: Detector) -> None:
+    def check_detector(self, detector: "Detector") -> None:
         """Refuse a label that the user chose and the model lacks, or a detector of no use."""
         labels = list(dict.fromkeys(self.label_map(detector.labels)))
         if self._relabels and detector.has_fixed_classes:
@@ -210,7 +233,7 @@ class ObjectValidator:
         if not detector.has_fixed_classes or self._model.extend_vocabulary(labels) == labels:
             self._require_known(labels, detector.setup.name)
 
-    def usable(self, found: SceneGraph, detector: Detector) -> SceneGraph:
+    def usable(self, found: SceneGraph, detector: "Detector") -> SceneGraph:
         """Return the detections that the model can take, and warn once of each other label."""
         if self._relabels and detector.has_fixed_classes:
             return replace(found, labels=names([UNLABELLED] * len(found.labels)))
@@ -227,5 +250,5 @@ class ObjectValidator:
             raise DataError(
                 f"{place}: the model does not know {list_some([repr(n) for n in unknown], 10)}."
                 f"{suggest(unknown[0], known)} Its {len(known)} labels are {list_some(known)}. "
-                "Map yours to them with --rename OLD NEW, or use `open-vocab`, which takes any."
+                f"Map yours to them with --rename OLD NEW, or {self._other_way}."
             )

@@ -15,6 +15,8 @@ from sgg.structures.errors import ConfigError, suggest
 from sgg.structures.graph import SceneGraph, Triplet
 from sgg.structures.vocabulary import MIN_ATTRIBUTE_SCORE
 
+VERIFY_BUDGET = 6  # the pairs of an image that `--verify` looks at, by default
+
 _COUNTS = ("top", "max_objects", "max_repeats", "max_parts", "max_attributes")
 _NOT_NUMBERS = ("keep_mirrored", "attributes", "one_subject")
 

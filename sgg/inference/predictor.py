@@ -1,65 +1,41 @@
 """The `Predictor` that Python programs use, and `load`, which makes one from a model's name."""
 
-import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
 from numpy.typing import ArrayLike
 
-from sgg.checkpoints.file import DETECTION, Checkpoint, open_checkpoint
-from sgg.checkpoints.load_model import load_model, stored_settings
-from sgg.checkpoints.resolve import OPEN_VOCAB, STARTER
-from sgg.config.build.heads import protocol_of
-from sgg.config.build.model import head_predicts_attributes, validate_config
-from sgg.config.build.transforms import build_preprocessing
-from sgg.config.build.unused import warn_of_unused_settings
-from sgg.config.load import Config, Section, check_settings, make_config, read_shipped_config
-from sgg.config.roles import NOT_IN_PREDICT_RUN, only, select_keys, without
-from sgg.config.schema import SMALLEST_DETECTOR_SIZE, Settings
-from sgg.data.samples import SampleMaker
 from sgg.formats.given_objects import with_objects
-from sgg.inference.inputs import Input, ObjectValidator, PathLike, frames_of, input_of, inputs_of
+from sgg.inference.export_folder import find_export
+from sgg.inference.inputs import Input, PathLike, frames_of, input_of, inputs_of
 from sgg.inference.pipeline import OnError, Pipeline
-from sgg.inference.postprocess import Thresholds
-from sgg.inference.verification import BUDGET, Verifier
+from sgg.inference.postprocess import VERIFY_BUDGET
 from sgg.inference.video import LiveTracker, VideoPipeline
-from sgg.inference.word_lists import look_for, read_words, use_predicates
-from sgg.io.hashing import file_digest
-from sgg.io.hub import OPEN_VOCAB_DETECTOR, STARTER_DETECTOR, require_reachable, whole_copy
 from sgg.io.images import PhotoLike
 from sgg.io.video import Video, checked_fps
-from sgg.models.detectors.base import DETECTORS, Detector, FunctionDetector
-from sgg.models.detectors.hub import load_hub_detector
-from sgg.models.relation.model import RelationModel
-from sgg.runtime.devices import Precision, resolve_device
-from sgg.structures.errors import CheckpointError, ConfigError
+from sgg.structures.errors import ConfigError
 from sgg.structures.events import USUAL_FPS
 from sgg.structures.graph import SceneGraph
-from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary
 
-logger = logging.getLogger(__name__)
-
-# For checkpoints without a PREDICT section, whose pixel-free heads have always run on DETR.
-_FIRST_RELEASE_DEFAULTS = {"PREDICT.DETECTOR": STARTER_DETECTOR}
+if TYPE_CHECKING:
+    import torch
 
 
 class Predictor:
     """A loaded model that turns images into scene graphs. `sgg.load` returns one."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline[Any]) -> None:
         self.pipeline = pipeline
 
     @property
     def vocabulary(self) -> Vocabulary:
         """The labels and predicates that the model knows, or those that it was asked for."""
-        known, asked = self.pipeline.model.vocabulary, self.pipeline.spelling.values()
+        known, asked = self.pipeline.vocabulary, self.pipeline.spelling.values()
         return replace(known, objects=tuple(asked)) if asked else known
 
     def predict(
@@ -228,7 +204,7 @@ def _input_with_boxes(graph: object) -> Input:
 def load(
     model: str | Path | None = None,
     *,
-    device: str | torch.device | None = None,
+    device: "str | torch.device | None" = None,
     detector: str | Path | Callable[..., Any] | None = None,
     names: str | Sequence[str] = (),
     detector_size: int | None = None,
@@ -237,13 +213,15 @@ def load(
     settings: Mapping[str, Any] | None = None,
     predicates: str | Sequence[str] | None = None,
     verify: bool = False,
-    verify_budget: int = BUDGET,
+    verify_budget: int = VERIFY_BUDGET,
+    fast: bool = False,
 ) -> Predictor:
     """Load a model, ready to predict.
 
     Args:
-        model: `open-vocab`, `starter`, a checkpoint, a run folder or a hub id. The default is
-            `open-vocab`, or `starter` under another `detector`.
+        model: `open-vocab`, `starter`, a checkpoint, a run folder, a hub id, or a folder of
+            `sgg export`. The default is `open-vocab`, or `starter` under another `detector`. An
+            export takes only `device` and `rename`.
         device: such as "cpu" or "cuda:1". The default is CUDA if there is one.
         detector: finds the objects in place of the model's own: a hub id or its folder, or a
             function from a PIL image to (boxes, labels, scores).
@@ -256,6 +234,7 @@ def load(
         predicates: the only predicates to write, in any wording. "@FILE" works here too.
         verify: whether SigLIP looks at the pairs whose verb is in doubt.
         verify_budget: the most pairs of an image that it looks at.
+        fast: whether `open-vocab` trades a little recall for speed.
 
     Returns:
         A `Predictor`, with `predict`, `predict_many`, `predict_video`, `tracker`,
@@ -264,169 +243,25 @@ def load(
     Raises:
         SggError: if the model cannot be found or read, or an argument does not suit it.
     """
-    overrides = check_settings(settings or {}, "settings")
-    is_empty_list = isinstance(names, list) and not names
-    names = read_words(names, "names") if isinstance(names, str) or len(names) else ()
-    predicates = None if predicates is None else read_words(predicates, "predicates")
-    if not isinstance(verify_budget, int) or verify_budget < 1:
-        raise ConfigError(f"verify_budget is {verify_budget!r}. Give a whole number of 1 or more.")
-    if model is None:
-        is_other = detector is not None or detector_size is not None
-        model = STARTER if is_other else OPEN_VOCAB if names else default_model()
-    place = resolve_device(str(device or overrides.get("MODEL.DEVICE", "auto")))
-    checkpoint = open_checkpoint(model)
-    defaults = _starter_defaults() if model == STARTER else _FIRST_RELEASE_DEFAULTS
-    config = make_config(defaults, stored_settings(checkpoint, config_file), overrides=overrides)
-    if protocol_of(config) is None:
-        raise CheckpointError(
-            f"{checkpoint.path}: its config is that of a detector alone (MODEL.RELATION_ON is "
-            "False), and a graph needs a relation head. Give the checkpoint of a relation run."
-        )
-    validate_config(config)
-    if overrides:
-        warn_of_unused_settings(config)
-    config, network, precision = load_model(
-        checkpoint, config.updated({"MODEL.DEVICE": str(place)})
-    )
-    assert isinstance(network, RelationModel)
-    vocabulary, renames, spelling = network.vocabulary, dict(rename or {}), {}
-    thresholds = Thresholds.of(config.PREDICT)
-    if detector is not None:
-        thresholds = _for_detector(thresholds, detector, config)
-    elif network.detector.takes_names and (names or is_empty_list):
-        labels = look_for(network, read_words(names, "names"), renames)
-        spelling = {label: name for name, label in labels.items()}
-        renames |= {name: label for name, label in labels.items() if name != label}
-    if predicates:
-        use_predicates(network, predicates)
-    asked = {
-        "names": [*spelling.values()],
+    for_checkpoint: dict[str, Any] = {
+        "detector": detector,
+        "names": names,
+        "detector_size": detector_size,
+        "config_file": config_file,
+        "settings": settings,
         "predicates": predicates,
-        "verify": verify and verify_budget,
+        "verify": verify,
+        "fast": fast,
     }
-    by_detector = network.detector.predicts_attributes and DETECTION in checkpoint.tasks
-    has_attributes = by_detector or head_predicts_attributes(config)
-    logger.info(
-        "%s on %s: %d labels, %d predicates, %s attributes.",
-        model if model == OPEN_VOCAB else config.MODEL.ROI_RELATION_HEAD.PREDICTOR,
-        place,
-        len(network.detector.labels if network.detector.takes_names else vocabulary.objects),
-        len(network.vocabulary.predicates),
-        len(vocabulary.attributes) if has_attributes else "no",
-    )
+    # Each runtime is imported only when it is used: an export must not load torch.
+    if model is not None and (folder := find_export(model)):
+        from sgg.inference.onnx_pipeline import load_export
 
-    maker = SampleMaker(
-        vocabulary,
-        build_preprocessing(config),
-        network.needs_pixels,
-        needs_photos=network.detector.needs_photos,
-    )
-    pipeline = Pipeline(
-        network,
-        maker,
-        precision,
-        ObjectValidator(network, _protocols(checkpoint, network), renames),
-        _detector_loader(
-            network, config.PREDICT, precision, detector, () if spelling else names, detector_size
-        ),
-        partial(_identity, checkpoint.path, config, network, asked),
-        thresholds,
-        has_attributes,
-        spelling,
-        Verifier(place, verify_budget) if verify else None,
-    )
-    if detector is not None:
-        _ = pipeline.detector  # so that a mistake shows here, and not at the first image
-    return Predictor(pipeline)
+        return Predictor(load_export(folder, device and str(device), rename or {}, for_checkpoint))
+    from sgg.inference.torch_loading import load_checkpoint
 
-
-def default_model() -> str:
-    """Return `open-vocab`, unless the hub is out of reach and only the starter's files are here."""
-    if whole_copy(OPEN_VOCAB_DETECTOR) or not whole_copy(STARTER_DETECTOR):
-        return OPEN_VOCAB
-    try:
-        require_reachable(OPEN_VOCAB_DETECTOR)
-    except CheckpointError as error:
-        logger.warning(
-            "Using the older model `starter`, whose files are here. The default, `open-vocab`, "
-            "needs a download: run `sgg fetch open-vocab` with a network. %s",
-            error,
+    return Predictor(
+        load_checkpoint(
+            model, device=device, rename=rename, verify_budget=verify_budget, **for_checkpoint
         )
-        return STARTER
-    return OPEN_VOCAB
-
-
-def _for_detector(thresholds: Thresholds, detector: object, config: Config) -> Thresholds:
-    """Return the thresholds for use with `detector`. A model's own suit only its usual one."""
-    if DETECTORS[config.MODEL.DETECTOR.NAME].classifies_boxes:
-        return replace(thresholds, min_score=0.0, min_object_score=None)
-    is_usual = str(detector) == (config.PREDICT.DETECTOR or STARTER_DETECTOR)
-    return thresholds if is_usual else replace(thresholds, show_from=0.0)
-
-
-def _starter_defaults() -> Settings:
-    """Return the starter's PREDICT section.
-
-    Its checkpoint lacks it, and must not change: its hash identifies stopped runs.
-    """
-    return only(read_shipped_config("starter.yaml"), select_keys("predict"))
-
-
-def _protocols(checkpoint: Checkpoint, model: RelationModel) -> list[Protocol]:
-    """Return the protocols that the model's trained layers support.
-
-    The original's checkpoints do not say which layers were trained, so their config decides.
-    """
-    most_given_first, detector = list(Protocol), model.detector
-    protocols = [protocol for protocol in most_given_first if protocol in checkpoint.tasks]
-    if checkpoint.is_original or not model.needs_pixels:
-        protocols = most_given_first[: most_given_first.index(model.head.setup.protocol) + 1]
-    if detector.classifies_boxes and model.needs_pixels:
-        return most_given_first
-    if not detector.external_source:
-        return protocols
-    # A file of detections says nothing of new images.
-    finds = detector.finds_objects and detector.setup.precomputed is None
-    finds &= Protocol.SGCLS in protocols or not detector.setup.external.relabel
-    given = [protocol for protocol in protocols if protocol.gives_boxes]
-    return [*given, Protocol.SGDET] if finds else given
-
-
-def _detector_loader(
-    model: RelationModel,
-    defaults: Section,
-    precision: Precision,
-    detector: str | Path | Callable[..., Any] | None,
-    names: Sequence[str],
-    size: int | None,
-) -> Callable[[], Detector] | None:
-    if size is not None and size < SMALLEST_DETECTOR_SIZE:
-        raise ConfigError(f"The detector's size is {size}. Give {SMALLEST_DETECTOR_SIZE} or more.")
-    if detector is None and model.head.takes_any_label and not model.needs_pixels:
-        detector = defaults.DETECTOR or model.head.default_detector
-        if names and detector == STARTER_DETECTOR:
-            detector = None  # DETR takes no names, and saying so needs no download
-    if detector is None or callable(detector):
-        if names or size:
-            raise ConfigError(
-                "Names and a detector's size are for a hub detector. Name one with --detector, or "
-                "for names, use the model open-vocab."
-            )
-        return partial(FunctionDetector, model.detector.setup, detector) if detector else None
-    load = partial(load_hub_detector, is_size_asked=size is not None)
-    if str(detector) == (defaults.DETECTOR or STARTER_DETECTOR):
-        size = size or defaults.DETECTOR_SIZE
-    setup = model.detector.setup.for_finder(str(detector))
-    return partial(load, setup, precision.device, names, size, precision.dtype)
-
-
-def _identity(
-    weights: Path, config: Config, model: RelationModel, asked: Mapping[str, object]
-) -> dict[str, str]:
-    """Return what identifies the model in a run that may resume.
-
-    Options that are not used stay out, so that the runs of earlier versions resume.
-    """
-    digest = file_digest(weights, repr(model.head.setup.vocabulary).encode())
-    chosen = {k: str(v) for k, v in without(config.settings, NOT_IN_PREDICT_RUN).items()}
-    return {"model": digest, **chosen} | {k: str(v) for k, v in asked.items() if v}
+    )

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from sgg.inference.postprocess import VERIFY_BUDGET
 from sgg.io.hub import VERIFIER, hub_errors
 from sgg.models.optimize import optimize_for_cpu
 from sgg.models.pretrained import pretrained_source, quiet_transformers
@@ -18,7 +19,6 @@ from sgg.query.predicates import is_verb
 from sgg.structures.boxes import scale_boxes
 from sgg.structures.graph import SceneGraph, names
 
-BUDGET = 6  # crops a photo
 PAIRS = 1000  # the best of a photo, among which the doubtful ones are looked for
 _VERBS = 4  # of a pair that are compared
 _LEAST_SHARE = 0.03  # of the best verb's probability, for another to be compared with it
@@ -34,7 +34,7 @@ class Verifier:
     around both with a sentence for each verb, such as "a man riding a horse".
     """
 
-    def __init__(self, device: torch.device, budget: int = BUDGET) -> None:
+    def __init__(self, device: torch.device, budget: int = VERIFY_BUDGET) -> None:
         from transformers import AutoModel, PreTrainedTokenizerFast
 
         self.budget, self._device = budget, device

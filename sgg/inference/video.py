@@ -15,7 +15,6 @@ from PIL import Image
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from sgg.checkpoints.embedder import load_embedder
 from sgg.inference.inputs import Input, PathLike
 from sgg.inference.pipeline import Pipeline
 from sgg.inference.postprocess import PostprocessOptions
@@ -39,20 +38,24 @@ _SECONDS_BETWEEN_BARS_IN_A_LOG = 60
 class VideoPipeline:
     """A pipeline whose thresholds act after tracking, so the tracker sees what is below them."""
 
-    pipeline: Pipeline
+    pipeline: Pipeline[Any]
     options: PostprocessOptions
     is_threshold_given: bool = False  # by the user, for objects
     embedder: Embedder | None = None
     embedder_digest: str = ""
 
     @classmethod
-    def of(cls, pipeline: Pipeline, options: Mapping[str, Any], embedder: PathLike | None) -> Self:
+    def of(
+        cls, pipeline: Pipeline[Any], options: Mapping[str, Any], embedder: PathLike | None
+    ) -> Self:
         """Return the pipeline for the user's options, and their re-identification run, if any."""
         chosen = pipeline.thresholds.selection(options, detected=True)
         is_given = options.get("min_object_score") is not None
         if embedder is None:
             return cls(pipeline, chosen, is_given)
-        loaded = load_embedder(Path(embedder), pipeline.precision.device)
+        from sgg.checkpoints.embedder import load_embedder  # which imports torch
+
+        loaded = load_embedder(Path(embedder), pipeline.device)
         return cls(pipeline, chosen, is_given, loaded, file_digest(loaded.path))
 
     @cached_property
@@ -60,7 +63,7 @@ class VideoPipeline:
         """The score from which a detection can start a track."""
         if self.options.min_object_score is not None:
             return self.options.min_object_score
-        return (self.pipeline.detector or self.pipeline.model.detector).default_min_score
+        return self.pipeline.default_min_score
 
     def new_tracker(self, look_ahead: float = LOOK_AHEAD) -> Tracker:
         lowest = None if self.is_threshold_given else _LOWEST_SHARE * self.threshold
@@ -79,7 +82,7 @@ class VideoPipeline:
     def graphs(
         self, video: Video, tracker: Tracker | None = None
     ) -> Generator[list[SceneGraph], None, None]:
-        """Yield the graphs that each frame makes ready. A used `tracker` goes on where it stopped.
+        """Yield the graphs that each frame makes ready. A used `tracker` resumes where it stopped.
 
         Raises:
             DamagedVideo: after the graphs of the frames before the damage.

@@ -1,15 +1,11 @@
 """The names and predicates that a user asks for, as words or as `@FILE`."""
 
-import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from sgg.formats.records import clean_name
 from sgg.io.text import UTF8, read_text
-from sgg.models.relation.model import RelationModel
-from sgg.structures.errors import ConfigError, list_some
-
-logger = logging.getLogger(__name__)
+from sgg.structures.errors import ConfigError
 
 MAX_WORDS = {"names": 20_000, "predicates": 2_000}
 MAX_PREDICATE_LENGTH = 100  # characters
@@ -44,37 +40,6 @@ def read_words(given: str | Iterable[str], kind: str, encoding: str = UTF8) -> t
     if not found:
         raise ConfigError(f"The list of {kind} is empty. Give at least one, or leave it out.")
     return tuple(word for word, _ in found.values())
-
-
-def look_for(
-    model: RelationModel, names: Sequence[str], renames: Mapping[str, str]
-) -> dict[str, str]:
-    """Have an open-vocabulary model detect only `names`. Return its own label for each."""
-    known, name_of = model.vocabulary.object_ids, dict[str, str]()
-    for name in names:
-        # A stored label has training statistics, and needs no text model.
-        plain = name.casefold().replace("_", " ")
-        label = renames.get(name) or (plain if name not in known and plain in known else name)
-        if name_of.setdefault(label, name) != name:
-            raise ConfigError(
-                f"The names {name_of[label]!r} and {name!r} are both {label!r} to the model. "
-                "Keep one."
-            )
-    if not model.extend_vocabulary(name_of):
-        model.detector.look_for(list(name_of))
-        return {name: label for label, name in name_of.items()}
-    raise ConfigError("This model's relation head takes no new labels. Give names that it knows.")
-
-
-def use_predicates(model: RelationModel, predicates: Sequence[str]) -> None:
-    """Have any model predict only `predicates`, and say which it was not trained on."""
-    if by_meaning := model.use_predicates(predicates):
-        listed = [f"{name!r} (as {nearest!r})" for name, nearest in by_meaning.items()]
-        logger.warning(
-            "The relation head knows these predicates only by their meaning: %s. If one is "
-            "misread, reword it, or teach it with `sgg fit --model open-vocab`.",
-            list_some(listed, 100),
-        )
 
 
 def _placed(items: Sequence[object], kind: str, encoding: str) -> Iterator[tuple[str, str]]:

@@ -32,7 +32,7 @@ def run(counts, tmp_path, monkeypatch, capsys):
     """Runs in a folder with a clip of 30 frames, and returns the status, the output and the log."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
-        "sgg.inference.predictor.load_hub_detector",
+        "sgg.inference.torch_loading.load_hub_detector",
         lambda setup, *_, **__: FunctionDetector(setup, detect),
     )
     save_video(tmp_path / "clip.mp4", walkers(30), movflags="faststart")

@@ -123,7 +123,7 @@ def riders(path, count):
 def test_given_boxes_need_no_photo_and_no_download(tmp_path, monkeypatch, no_text_model, capsys):
     monkeypatch.setattr(Image, "open", lambda *_, **__: pytest.fail("a photo was opened"))
     monkeypatch.setattr(
-        "sgg.inference.predictor.load_hub_detector", lambda *_, **__: pytest.fail("DETR")
+        "sgg.inference.torch_loading.load_hub_detector", lambda *_, **__: pytest.fail("DETR")
     )
     assert (
         main(["predict", "--model", "starter", "--boxes", riders(tmp_path / "boxes.jsonl", 2)]) == 0

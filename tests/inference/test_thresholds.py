@@ -44,7 +44,7 @@ def asked(monkeypatch):
         loaded.append((setup.name, size))
         return FunctionDetector(setup, three_objects)
 
-    monkeypatch.setattr("sgg.inference.predictor.load_hub_detector", load)
+    monkeypatch.setattr("sgg.inference.torch_loading.load_hub_detector", load)
     return loaded
 
 

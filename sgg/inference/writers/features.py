@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import h5py
 import msgspec
 import numpy as np
 
@@ -18,6 +17,9 @@ from sgg.io.guard import claim
 from sgg.io.hashing import bytes_digest, portable_stamp, text_digest
 from sgg.io.hdf5 import new_hdf5
 from sgg.structures.errors import DataError, OutputError
+
+if TYPE_CHECKING:
+    import h5py
 
 FORMAT_VERSION = 1
 _TABLES = ("objects", "relations")
@@ -56,7 +58,7 @@ class FeatureFile:
                     f"{self.path}: exists, and does not hold features of this model with these "
                     "options. Choose another name, or add --overwrite."
                 )
-            with h5py.File(self.path) as file:
+            with _open(self.path) as file:
                 self._finished = {i: file[i].attrs.get(_STAMP) for i in photos if i in file}
 
     def has(self, image_id: str, photo: Path | None) -> bool:
@@ -78,7 +80,7 @@ class FeatureFile:
             new = stack.enter_context(new_hdf5(partial))
             self._write_header(new)
             reusable = self._stored_run() == self._run
-            old = stack.enter_context(h5py.File(self.path)) if reusable else {}
+            old = stack.enter_context(_open(self.path)) if reusable else {}
             for image_id in ids:
                 if self._part(image_id).exists():
                     with np.load(self._part(image_id)) as rows:
@@ -87,7 +89,7 @@ class FeatureFile:
                     _write(new, image_id, old[image_id], old[image_id].attrs.get(_STAMP, ""))
         shutil.rmtree(self._waiting, ignore_errors=True)
 
-    def _write_header(self, file: h5py.File) -> None:
+    def _write_header(self, file: "h5py.File") -> None:
         file.attrs[_VERSION] = FORMAT_VERSION
         file.attrs[_RUN] = self._run
         file.attrs[_DETECTOR] = self._detector
@@ -115,13 +117,19 @@ def stored_detector(path: Path) -> str | None:
     return header.get(_DETECTOR, "unrecorded") if _RUN in header else None
 
 
+def _open(path: Path) -> "h5py.File":
+    import h5py  # slow to import, and most runs write no features
+
+    return h5py.File(path)
+
+
 def _read_header(path: Path) -> dict[str, Any]:
-    with suppress(OSError), h5py.File(path) as file:
+    with suppress(OSError), _open(path) as file:
         return {key: file.attrs[key] for key in (_VERSION, _RUN, _DETECTOR) if key in file.attrs}
     return {}
 
 
-def _write(file: h5py.File, image_id: str, rows: Mapping[str, np.ndarray], photo: str) -> None:
+def _write(file: "h5py.File", image_id: str, rows: Mapping[str, np.ndarray], photo: str) -> None:
     group = file.require_group(image_id)
     group.attrs[_STAMP] = photo
     for table in (*_TABLES, _EMBEDDINGS):
