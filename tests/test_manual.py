@@ -193,7 +193,8 @@ def test_the_examples_that_take_minutes_run_for_two_steps(page, readers_folder):
         people.write_market(Path(name))
     shutil.copytree("market1501/bounding_box_train", "my-crops")
     shutil.copytree("scenes", "gqa/images")
-    sgg.write("gqa/train_sceneGraphs.json", sgg.read("truth.jsonl"), to="gqa")
+    # A format is told by its content, so a graph file can have the name of GQA's.
+    sgg.write("gqa/train_sceneGraphs.json", sgg.read("truth.jsonl"), to="graphs")
     captions = (f"{g.id}\ta {' '.join(g.triplets()[0])}\n" for g in sgg.read("graphs.jsonl"))
     Path("captions.tsv").write_text("".join(captions))
     for command in long_commands(page):
