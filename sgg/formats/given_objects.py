@@ -46,7 +46,7 @@ class LabelMap:
 
 
 def read_detections(found: Any, blank: SceneGraph, detector: str) -> SceneGraph:
-    """Return `blank` with what a user's detector gave for it."""
+    """Return the empty graph `blank` with the objects that a user's detector returned."""
     if isinstance(found, Mapping):
         found = [found.get(key) for key in ("boxes", "labels", "scores")]
     if (
@@ -99,7 +99,7 @@ def with_objects(
 
 
 def check_corners(graph: SceneGraph) -> None:
-    """Refuse boxes that are plainly written in another way."""
+    """Refuse boxes that are clearly not x1, y1, x2, y2 in pixels."""
     boxes = graph.boxes
     if (abs(boxes) <= 1).all() and (boxes % 1).any():
         raise DataError(f"image {graph.id}: the boxes look like fractions. Give them in pixels.")

@@ -126,9 +126,11 @@ class GraphTable(Sequence[SceneGraph]):
 
     @cached_property
     def ids(self) -> list[str]:
+        """The images' ids."""
         return [self._text("id", row) for row in self._rows.tolist()]
 
     def photos(self) -> Iterator[Path | None]:
+        """Yield each graph's `image`, without building the graph."""
         return map(self._photo, self._rows.tolist())
 
     @property

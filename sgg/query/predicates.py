@@ -29,8 +29,8 @@ def implied_wordings(predicate: str) -> dict[str, float]:
     if rest and is_verb(predicate):
         prepositions = synonyms(rest)
         plain = {wording: close for wording, close in prepositions.items() if not is_verb(wording)}
-        parts = product(synonyms(verb).items(), plain.items())
-        found = {f"{v} {p}": a * b for (v, a), (p, b) in parts} | found
+        combinations = product(synonyms(verb).items(), plain.items())
+        found = {f"{v} {p}": a * b for (v, a), (p, b) in combinations} | found
         if stems(rest) in _PLACES:
             found = {wording: close * _BROADER for wording, close in prepositions.items()} | found
     return found

@@ -347,7 +347,9 @@ class Drawing:
             )
 
 
-def draw(graph: SceneGraph, path: Path, *, top: int = 10, photo: PhotoLike | None = None) -> None:
+def draw(
+    graph: SceneGraph, path: str | Path, *, top: int = 10, photo: PhotoLike | None = None
+) -> None:
     """Draw a graph to a file: the image with its boxes, beside a diagram of the best triplets.
 
     Args:

@@ -113,7 +113,8 @@ class Gallery:
             print(line, file=self._entries, flush=True)
         self._bytes += len(line)
         self.listed += 1
-        names = graph.labels, graph.predicates, chain(*graph.attributes or ())
+        attributes = chain(*graph.attributes or ())
+        names: list[Iterable[str]] = [graph.labels, graph.predicates, attributes]
         for counts, used in zip(self.names, names, strict=True):
             counts.update(used)
 

@@ -41,7 +41,17 @@ def test_drawing_among_the_photos_replaces_none(run, tmp_path):
     assert Image.open(tmp_path / "7.graph.png").format == "PNG"
 
 
-def test_a_missing_photo_is_done_in_part_and_images_cures_it(run, tmp_path, capsys):
+@pytest.mark.parametrize("options", [(), ("--limit", "2")])
+def test_a_picture_that_is_a_later_graphs_image_is_not_replaced(options, run, tmp_path, capsys):
+    (tmp_path / "out").mkdir()
+    Image.new("RGB", (200, 100)).save(tmp_path / "out/7.graph.png")
+    records = [{"id": "7"}, {"id": "8", "image": "out/7.graph.png"}]
+    assert run(records, "--format", "png", *options) == 2
+    assert "is part of the input" in capsys.readouterr().err
+    assert Image.open(tmp_path / "out/7.graph.png").size == (200, 100)
+
+
+def test_a_missing_photo_exits_with_1_and_images_finds_it(run, tmp_path, capsys):
     (tmp_path / "elsewhere").mkdir()
     Image.new("RGB", (200, 100)).save(tmp_path / "elsewhere/a.jpg")
     assert run([{"image": "a.jpg"}]) == 1
