@@ -33,7 +33,7 @@ test: browser docs
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --maxprocesses 4 --dist worksteal
 
 test-slow: browser
-	$(BIN)/python -m pytest -m slow
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m slow --numprocesses 2 --dist worksteal --durations 20
 
 test-bounds: browser
 	OMP_NUM_THREADS=1 $(BIN)/python tools/lower_bounds.py

@@ -24,11 +24,12 @@ _INTRODUCTION = f"""\
 Settings come from these defaults, then `--config-file`, then `KEY VALUE` pairs (`--set KEY VALUE` \
 in `sgg predict` and `sgg fit`). A key's full name begins with its heading, as in \
 `SOLVER.MAX_ITER 100`. An unknown key or a value out of range is an error that names it. \
-An override that the chosen head or detector never reads gives a warning. \
-A file inherits from the file that its `_BASE_` names, which lies beside it or is shipped.
+An override that the chosen head or detector never reads gets a warning. \
+A config file inherits from another with `_BASE_: other.yaml`. The base file is beside it, or \
+ships with `sgg`.
 
-The options of heads, methods and detectors [come last](#modelroi_relation_headoptions). Where the \
-original has a config key for an option, that key gives the option's default.
+The options of heads, methods and detectors [come last](#modelroi_relation_headoptions). If the \
+original has a config key for an option, that key's value is the option's default.
 
 Another {len(IGNORED) + len(FIXED)} keys of Scene-Graph-Benchmark.pytorch are accepted and have no \
 effect, or are refused when they switch on [what is not here](migrating.md). \
@@ -58,7 +59,7 @@ def page() -> str:
             _table(heading, ("Key", "Default", "Role", "Meaning"), [row[1:] for row in rows])
         )
     for node in _REGISTRIES:
-        sections.append(_table(f"`{node}`", ("Of", "Options and defaults"), list(_options(node))))
+        sections.append(_table(f"`{node}`", ("Name", "Options and defaults"), list(_options(node))))
     return "\n".join(sections)
 
 

@@ -32,6 +32,7 @@ from sgg.formats.base import SPLITS
 from sgg.formats.joins import id_in_split
 from sgg.formats.table import GraphTable
 from sgg.formats.writing import OneFileFormat
+from sgg.io.text import suffix_of
 from sgg.structures.errors import ConfigError, DataError
 
 logger = logging.getLogger(__name__)
@@ -252,7 +253,7 @@ def _format_of(out: Path) -> str:
     if name := format_of_suffix(out):
         return name
     others = ", ".join(suffix for suffix, name in known_suffixes().items() if name != "graphs")
-    if not out.name.lower().removesuffix(".gz").endswith(".json"):
+    if suffix_of(out) != ".json":
         raise ConfigError(
             f"{out}: no format is known by this suffix. End the name in .jsonl or one of "
             f"{others}, or name the format with --to, such as graphs, vg150 or label-studio."

@@ -20,7 +20,6 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from sgg.engine.step import StepResult
 from sgg.io.atomic import output_errors, write_text
 from sgg.io.guard import claim
-from sgg.visualize.plots import plot_training
 
 logger = logging.getLogger(__name__)
 
@@ -224,6 +223,8 @@ class TrainLogger:
 
     def plot(self) -> None:
         if self._folder is not None and (rows := [*filter(None, _rows(self._folder))]):
+            from sgg.visualize.plots import plot_training  # matplotlib takes a second to load
+
             plot_training(rows, self._folder / PLOT)
             gc.collect()  # a figure's pixels hang in a cycle, and would pile up over a long run
 

@@ -95,7 +95,7 @@ def test_the_documented_test_command_and_the_folders_own_config_agree(
     assert first == second
 
 
-def test_training_goes_on_from_a_published_folder_and_loses_none_of_it(
+def test_training_resumes_from_a_published_folder_and_loses_none_of_it(
     published, recorded_data, capsys
 ):
     folder = published[0]

@@ -34,7 +34,7 @@ def test_a_short_demo_runs_to_the_end_without_a_network(tmp_path, monkeypatch, c
     assert Image.open(tmp_path / "scene.png").width > 500
 
 
-def test_the_scenes_can_be_drawn_alone(tmp_path, capsys):
+def test_the_scenes_can_be_generated_alone(tmp_path, capsys):
     predicates = []
     for flags in ([], ["--vague"]):
         few = ["--scenes", "5", "DATASETS.VG_VAL_IMAGES", "0"]

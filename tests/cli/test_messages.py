@@ -124,7 +124,7 @@ def test_each_key_that_a_message_names_exists():
     assert not {key for key in named if not any(f".{key}." in each for each in known)}
 
 
-def test_a_cure_is_worded_for_the_command(tmp_path, capsys):
+def test_a_hint_is_worded_for_the_command(tmp_path, capsys):
     data = manual.write_scenes(tmp_path / "data.jsonl", range(2))
     assert main(["fit", str(data), "--hold-out", "0", "--out", str(data / "run")]) == 2
     assert "Choose another --out." in capsys.readouterr().err

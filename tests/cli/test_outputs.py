@@ -221,7 +221,7 @@ def test_no_input_is_written(job):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("job", JOBS, indirect=True)
+@pytest.mark.parametrize("job", [name for name in JOBS if JOBS[name][2]], indirect=True)
 def test_no_input_is_written_through_any_side_file(job):
     pairs = zip(job.outputs, itertools.cycle(job.inputs), strict=False)
     for output, source in (
@@ -237,7 +237,8 @@ def test_strangers_files_survive_and_the_command_runs_again(job):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(notes)
     while job.run() != 0:  # it names a file, which the user moves away
-        left = [path for path, notes in strangers.items() if contents().get(path) == notes]
+        now = contents()
+        left = [path for path, notes in strangers.items() if now.get(path) == notes]
         named = [path for path in left if path.name in job.said or path.name == "last_checkpoint"]
         assert named, job.said
         for path in named:
@@ -250,7 +251,7 @@ def test_strangers_files_survive_and_the_command_runs_again(job):
 
 
 @every_job
-def test_a_full_disk_is_an_error_that_freeing_space_cures(job):
+def test_a_full_disk_is_an_error_until_space_is_freed(job):
     for size in (0, max(job.outputs.values()) // 2):
         with disk_full_after(size):
             assert job.run() != 0

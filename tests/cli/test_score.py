@@ -119,7 +119,7 @@ def test_a_missing_prediction_counts_as_zero_and_is_told(run):
     assert json.loads(run([], "--json")[1])["R@100"] == 0
 
 
-def test_without_a_vocabulary_a_name_that_the_truth_lacks_is_a_warning(run, tmp_path):
+def test_without_a_vocabulary_a_name_that_the_ground_truth_lacks_is_a_warning(run, tmp_path):
     status, out, err = run(GOOD, "--json")
     assert "warning: model.jsonl: line 1, image 3, relation 1: the predicate 'on' never" in err
     assert (status, json.loads(out)["per_predicate"]["mR@50"]) == (0, {"has": 0, "riding": 1})
@@ -135,7 +135,7 @@ def test_another_letter_case_is_named(run, options):
     assert "letter case" in err and "Did you mean 'man'?" in err
 
 
-def test_predcls_boxes_that_are_not_the_truths_are_named(run):
+def test_predcls_boxes_that_are_not_the_ground_truths_are_named(run):
     reordered = line("2", [("horse", HORSE), ("man", MAN), ("hat", HAT)], [(1, "riding", 0)])
     err = run([TRUTH[0], reordered], protocol="predcls")[2]
     assert "model.jsonl: line 2, image 2: the boxes are not the ground truth's" in err
@@ -224,7 +224,7 @@ def test_every_output_names_its_rules(rules, capsys):
         assert rules in capsys.readouterr().out
 
 
-def test_the_csv_holds_the_chosen_figures_exactly(capsys):
+def test_the_csv_holds_the_chosen_metrics_exactly(capsys):
     main(
         ["score", *ON_REFERENCE, "--format=csv", "--k", "7,100", "1000", "--metrics", "R", "mAP50"]
     )

@@ -1,11 +1,12 @@
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from sgg.config.build.model import build_model, validate_config
-from sgg.config.load import make_config, read_config_file, read_overrides
+from sgg.config.load import make_config, read_config_file, read_overrides, read_shipped_config
 from sgg.config.roles import ROLES, declarations, only, select_keys, without
 from sgg.config.schema import DEFAULTS, OPEN_NODES, RESNET_DEPTHS
 from sgg.config.yaml_file import read_yaml
@@ -265,3 +266,10 @@ def test_reading_settings_and_data_options_imports_no_torch_and_no_scorer():
         "print(*{'torch', 'scipy', 'matplotlib', 'sgg.evaluation.api'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []
+
+
+def test_the_quick_reader_of_shipped_configs_agrees_with_the_careful_one():
+    paths = sorted((Path(__file__).parents[2] / "configs").glob("*.yaml"))
+    assert paths
+    for path in paths:
+        assert read_shipped_config(path.name) == read_config_file(path), path

@@ -273,7 +273,7 @@ def test_validation_counts_only_where_the_schedule_follows_it(
     assert len({first, *others, run()}) == (4 if "Plateau" in schedule else 1)
 
 
-def test_a_plugged_in_detector_serves_and_its_weights_file_counts(
+def test_a_plugged_in_detector_is_used_and_its_weights_file_counts(
     scenes, tmp_path, capsys, forgetting_plugins
 ):
     source = (ROOT / "tests/plugins/grid_detector.py").read_text()
@@ -304,7 +304,7 @@ def test_the_flags_that_a_reader_asks_for_are_there(scenes, tmp_path):
     assert main([*write(tmp_path, data="old.jsonl", heads=[CAUSAL]), *flags, "--no-run"]) == 1
 
 
-def test_published_figures_stand_apart_and_an_unknown_one_is_named(scenes, tmp_path, capsys):
+def test_published_metrics_stand_apart_and_an_unknown_one_is_named(scenes, tmp_path, capsys):
     figures = {"Frequency": {"predcls": [12.5, 3]}}
     published = {"source": "x", "metrics": ["R@50", "mr@50"], "figures": figures}
     names(tmp_path, scenes=scenes, published=published, metrics=["R@20", "R@50"])
@@ -314,7 +314,7 @@ def test_published_figures_stand_apart_and_an_unknown_one_is_named(scenes, tmp_p
     assert "mr@50 is left out" in said and "mean 'mR@50'" in said
 
 
-def test_one_trained_detector_serves_all_protocols_on_drawn_scenes(tmp_path, capsys):
+def test_one_trained_detector_is_shared_by_all_protocols_on_synthetic_scenes(tmp_path, capsys):
     command = write(
         tmp_path,
         data={"scenes": {"train": 6, "test": 3}},
@@ -511,7 +511,7 @@ def test_the_example_head_joins_a_table_outside_the_checkout(installed, tmp_path
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGKILL")
-def test_a_killed_table_goes_on_to_the_same_figures_in_two_processes(scenes, tmp_path):
+def test_a_killed_table_resumes_to_the_same_metrics_in_two_processes(scenes, tmp_path):
     settings = QUICK | {"SOLVER.MAX_ITER": 40, "SOLVER.CHECKPOINT_PERIOD": 2}
     commands = {}
     for name in ("whole", "killed"):

@@ -7,10 +7,12 @@ import shutil
 import subprocess
 import sys
 import unicodedata
+from functools import cache
 
 import pytest
 
 import sgg
+from sgg.formats import table_cache
 from sgg.formats.base import FORMATS
 from sgg.formats.builtin.graph_file import encode_line
 from sgg.structures.errors import DataError, SggError
@@ -176,7 +178,9 @@ OTHER_FORMS |= {samples.mot_sequence: {}, samples.mot_results: {}}
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("rounds", [80, pytest.param(3000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("writer", [*WRITERS, *PREDICTIONS, *OTHER_FORMS], ids=lambda w: w.__name__)
-def test_fuzzed_files_are_read_or_refused_by_name(writer, rounds, tmp_path):
+def test_fuzzed_files_are_read_or_refused_by_name(writer, rounds, tmp_path, monkeypatch):
+    # Listing the readers' files for every read would take half of the time.
+    monkeypatch.setattr(table_cache, "reader_versions", cache(table_cache.reader_versions))
     path = write_sample(writer, tmp_path)
     draw, refused = random.Random(writer.__name__), 0
     options = {"ids_from": tmp_path / PREDICTIONS[writer]} if writer in PREDICTIONS else {}

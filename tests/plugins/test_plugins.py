@@ -269,7 +269,7 @@ def test_installed_packages_load_by_themselves_and_models_only_when_needed(tmp_p
     assert "ProductHead" in plugins.HEADS
 
 
-def test_a_metric_may_not_replace_a_figure(piped):
+def test_a_metric_may_not_replace_a_built_in_one(piped):
     plugins.load_plugin(METRIC)
     plugins.load_plugin(FORMAT)
     plugins.METRICS["early"].compute = lambda self: {"R@50": 1.0}

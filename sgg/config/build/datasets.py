@@ -24,6 +24,7 @@ from sgg.formats.builtin.vg150 import Vg150
 from sgg.formats.catalog import is_catalog_name, zero_shot_file
 from sgg.formats.table import GraphTable, declared_vocabulary
 from sgg.formats.vocabulary_file import read_vocabulary
+from sgg.io.text import stem_of
 from sgg.structures.errors import ConfigError, DataError, list_some, suggest
 from sgg.structures.graph import SceneGraph
 from sgg.structures.protocol import Protocol
@@ -195,7 +196,7 @@ class Datasets:
             table = _without_predicates(table, self._section.WITHOUT_PREDICATES)
             if self._section.ALLOW_INVERTED_BOXES:
                 table = GraphTable.of_graphs(map(_with_empty_boxes, table), table.vocabulary)
-            name = Path(source.removesuffix(".gz")).stem
+            name = stem_of(Path(source))
             if any(name == earlier.name for earlier in datasets):
                 name += f"_{len(datasets) + 1}"
             datasets.append(Dataset(source, name, table, as_original, declared=declared))

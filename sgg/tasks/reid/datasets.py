@@ -14,6 +14,7 @@ from sgg.data.tools.splitting import in_seeded_order
 from sgg.data.track_crops import read_track_crops
 from sgg.evaluation.reid import count_matches
 from sgg.formats.api import read
+from sgg.io.text import stem_of
 from sgg.structures.errors import ConfigError, DataError
 from sgg.structures.graph import Integers
 
@@ -126,7 +127,7 @@ class CropDatasets:
                 "identity from another camera or frame. Give a folder for each identity, names "
                 "such as 0002_c1s1_000451_03.jpg, or objects with ids, or score other data."
             )
-        name = source.name if source.is_dir() else Path(source.name.removesuffix(".gz")).stem
+        name = source.name if source.is_dir() else stem_of(source)
         name += "_held_out" * (split == "held_out") + f"_{position + 1}" * bool(position)
         return ScoredCrops(source, name, split, crops, int(np.count_nonzero(matches)))
 

@@ -67,7 +67,7 @@ def test_each_method_acts_with_each_head(head, protocol):
 
 
 @pytest.mark.parametrize("method", [REWEIGHTING, RESAMPLING])
-def test_a_run_goes_on_exactly(method, scenes, detector, tmp_path):
+def test_a_run_resumes_exactly(method, scenes, detector, tmp_path):
     for folder, steps in (("whole", 5), ("parts", 2), ("parts", 5)):
         schedule = {"SOLVER.MAX_ITER": steps, "SOLVER.TO_VAL": False}
         assert tiny.train(tmp_path / folder, scenes, detector, "sgdet", method, schedule) == 0
@@ -76,7 +76,7 @@ def test_a_run_goes_on_exactly(method, scenes, detector, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", [REWEIGHTING, RESAMPLING])
-def test_two_processes_go_on_exactly(method, scenes, detector, tmp_path):
+def test_two_processes_resume_exactly(method, scenes, detector, tmp_path):
     for folder, steps in (("whole", 5), ("parts", 2), ("parts", 5)):
         layers = (scenes, detector, "sgcls", method, {"SOLVER.MAX_ITER": steps})
         command = tiny.command(tmp_path / folder, *layers, launcher=tiny.torchrun())

@@ -136,7 +136,7 @@ def test_a_later_format_is_refused(sgcls_run, tmp_path, capsys):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_run_of_each_format_version_goes_on(version, tmp_path):
+def test_a_run_of_each_format_version_resumes(version, tmp_path):
     stored = tiny.saved(
         shutil.copy(STORED / f"version_{version}.pth", tmp_path / "model_final.pth")
     )
