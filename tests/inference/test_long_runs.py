@@ -28,11 +28,11 @@ def predict(untrained, tmp_path, monkeypatch):
     def run(*words, stop_after=None, path="photos"):
         worked_on = []
 
-        def watched(self, image, *rest):
+        def watched(self, image, **options):
             if len(worked_on) == stop_after:
                 raise KeyboardInterrupt
             worked_on.append(image.input.graph.id)
-            return infer(self, image, *rest)
+            return infer(self, image, **options)
 
         monkeypatch.setattr(Pipeline, "_infer", watched)
         return main(["predict", path, "--model", str(untrained), "--top", "3", *words]), worked_on
