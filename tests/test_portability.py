@@ -95,5 +95,4 @@ def test_apples_gpu_is_used_only_when_asked_for_and_cuda_whenever_it_is_there(mo
     assert [resolve_device(name).type for name in ("auto", "mps")] == ["cpu", "mps"]
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
     assert resolve_device("auto").type == "cuda"

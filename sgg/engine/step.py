@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from sgg.runtime.devices import Precision
+from sgg.runtime.devices import Precision, using_device
 from sgg.runtime.distributed import sharded_modules
 from sgg.runtime.world import DistContext
 
@@ -110,7 +110,8 @@ class TrainStep:
                 with self._precision.autocast():
                     losses = self._parallel(batch)
                 total = torch.stack(list(losses.values())).sum() / len(micro_batches)
-                self.scaler.scale(total).backward()
+                with using_device(self._precision.device):
+                    self.scaler.scale(total).backward()
             for name, loss in losses.items():
                 means[name] = means.get(name, 0) + loss.detach() / len(micro_batches)
         return means

@@ -3,10 +3,12 @@
 import logging
 import os
 import re
-from collections.abc import Generator, Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 
@@ -25,7 +27,7 @@ _NO_MEMORY = re.compile("allocate memory|out of memory|ALLOC_FAILED", re.IGNOREC
 
 
 def resolve_device(name: str) -> torch.device:
-    """Return the device of a name, and make it the current one.
+    """Return the device of a name.
 
     Args:
         name: `auto` is CUDA if it is available. Under a launcher, `cuda` is this process's GPU.
@@ -49,9 +51,76 @@ def resolve_device(name: str) -> torch.device:
             f"The device {device} does not exist: this machine has {count} of that type. "
             "Use the device cpu, or start no more processes than there are GPUs."
         )
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
     return device
+
+
+@contextmanager
+def using_device(device: torch.device) -> Iterator[None]:
+    """Make a GPU the current one, with the backends that sgg wants, and undo that afterwards."""
+    if device.type != "cuda":
+        yield
+        return
+    with torch.cuda.device(device), _cuda_settings.applied():
+        yield
+
+
+class _CudaSettings:
+    """Torch's switches are the whole process's, so the last thread to leave restores them."""
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+        self._before: list[tuple[Callable[[], Any], Callable[[Any], Any], Any]] = []
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                switches = _cuda_switches()
+                self._before = [(read, write, _read(read)) for read, write, _ in switches]
+                self._set(value for _, _, value in switches)
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._set(value for _, _, value in self._before)
+
+    def _set(self, values: Iterable[Any]) -> None:
+        for (read, write, before), value in zip(self._before, values, strict=True):
+            if before is not None and _read(read) != value:
+                write(value)
+
+
+def _cuda_switches() -> list[tuple[Callable[[], Any], Callable[[Any], Any], Any]]:
+    """Return how to read and to write each switch, and the value that sgg wants."""
+    backends: Any = torch.backends
+
+    def attribute(owner: Any, name: str, value: Any) -> tuple[Any, Any, Any]:
+        return partial(getattr, owner, name), partial(setattr, owner, name), value
+
+    ops = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul)
+    return [
+        # TF32 keeps 10 bits of each factor, which is enough to change a deep model's labels.
+        # Torch has an old and a new API for it. The old one goes first, as it writes to both.
+        (torch.get_float32_matmul_precision, torch.set_float32_matmul_precision, "highest"),
+        attribute(backends.cudnn, "allow_tf32", False),
+        *(attribute(op, "fp32_precision", "ieee") for op in ops),
+        # cuDNN's attention builds a plan for each new shape, and every image has its own.
+        (backends.cuda.cudnn_sdp_enabled, backends.cuda.enable_cudnn_sdp, False),
+    ]
+
+
+def _read(read: Callable[[], Any]) -> Any:
+    """Return a switch's value, or None where the old API refuses what the new one has set."""
+    try:
+        return read()
+    except RuntimeError:
+        return None
+
+
+_cuda_settings = _CudaSettings()
 
 
 @dataclass(frozen=True)
@@ -70,19 +139,24 @@ class Precision:
             dtype = torch.float32
         if dtype is torch.bfloat16 and device.type == "cpu" and not cpu_has_bfloat16():
             logger.warning("This CPU only emulates bfloat16. DTYPE float32 is faster on it.")
-        if device.type == "cuda":
-            # TF32 keeps 10 bits of each factor, which is enough to change a deep model's labels.
-            torch.backends.cuda.matmul.allow_tf32 = False
-            torch.backends.cudnn.allow_tf32 = False
+        if dtype is torch.bfloat16 and device.type == "cuda" and not _gpu_has_bfloat16(device):
+            logger.warning("This GPU only emulates bfloat16. DTYPE float16 is faster on it.")
         return cls(device, dtype)
 
-    def autocast(self) -> torch.autocast:
-        if self.dtype is torch.float32:
-            return torch.autocast(self.device.type, enabled=False)
-        return torch.autocast(self.device.type, self.dtype)
+    @contextmanager
+    def autocast(self) -> Iterator[None]:
+        """Compute in this precision inside the block, and `using_device`."""
+        is_half = self.dtype is not torch.float32
+        dtype = self.dtype if is_half else None
+        with using_device(self.device), torch.autocast(self.device.type, dtype, is_half):
+            yield
 
     def scaler(self) -> torch.amp.GradScaler:
         return torch.amp.GradScaler(self.device.type, enabled=self.dtype is torch.float16)
+
+
+def _gpu_has_bfloat16(device: torch.device) -> bool:
+    return torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 @contextmanager
@@ -112,7 +186,7 @@ def prefetch_to_device(
 
     def upload(step: tuple[Tag, Sequence[BatchT]]) -> list[BatchT]:
         with torch.cuda.device(device), torch.cuda.stream(stream):
-            moved = [batch.pin_memory().to(stream.device) for batch in step[1]]
+            moved = [batch.to(device) for batch in step[1]]
         stream.synchronize()
         return moved
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 from uuid import uuid4
 
 from sgg.io.atomic import atomic_path
-from sgg.structures.errors import OutputError, ResourceError
+from sgg.structures.errors import ConfigError, OutputError, ResourceError
 
 if TYPE_CHECKING:
     import torch
@@ -71,25 +71,37 @@ def join_world(
     """Join the processes that `torchrun` started, if there are any.
 
     Args:
-        device: This process's device, which decides between NCCL and gloo.
+        device: This process's device, which decides between NCCL and gloo. A GPU is the
+            current one inside the block.
         step_timeout: How long a collective on tensors waits for the others.
 
     Raises:
+        ConfigError: If two processes would share a GPU.
         ResourceError: If another process is lost.
     """
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield DistContext()
-        return
+    with ExitStack() as stack:
+        if on_gpu := str(device).startswith("cuda"):
+            import torch
+
+            from sgg.runtime.devices import using_device
+
+            stack.enter_context(using_device(torch.device(device)))
+        is_alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
+        yield DistContext() if is_alone else stack.enter_context(_join(on_gpu, step_timeout))
+
+
+@contextmanager
+def _join(on_gpu: bool, step_timeout: timedelta) -> Iterator[DistContext]:
     import torch.distributed as dist
 
     try:
         store, rank, size = next(dist.rendezvous("env://", timeout=_RENDEZVOUS_TIMEOUT))
+        store = dist.PrefixStore(_name_this_attempt(store, rank, size), store)
+        if on_gpu:
+            _require_own_gpu(store, rank, size)
+        backend = "nccl" if on_gpu else "gloo"
         dist.init_process_group(
-            "nccl" if str(device).startswith("cuda") else "gloo",
-            store=dist.PrefixStore(_name_this_attempt(store, rank, size), store),
-            rank=rank,
-            world_size=size,
-            timeout=step_timeout,
+            backend, store=store, rank=rank, world_size=size, timeout=step_timeout
         )
         world = DistContext(rank, size, dist.new_group(backend="gloo", timeout=_LONG_TIMEOUT))
         yield world
@@ -104,6 +116,20 @@ def join_world(
         raise
     # Not after an error: closing the group would wait for processes that may never come.
     dist.destroy_process_group()
+
+
+def _require_own_gpu(store: Store, rank: int, size: int) -> None:
+    """Refuse a job in which two processes have the same current GPU, as NCCL cannot run it."""
+    import torch
+
+    index = torch.cuda.current_device()
+    store.set(f"gpu/{rank}", str(torch.cuda.get_device_properties(index).uuid))
+    gpus = [store.get(f"gpu/{each}") for each in range(size)]
+    if sharing := [each for each in range(size) if each != rank and gpus[each] == gpus[rank]]:
+        raise ConfigError(
+            f"Processes {rank} and {sharing[0]} would both use the GPU cuda:{index}. Give the "
+            "device as cuda, with no number, and choose the GPUs with CUDA_VISIBLE_DEVICES."
+        )
 
 
 def _name_this_attempt(store: Store, rank: int, size: int) -> str:

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from sgg.models.backbones.resnet import ResNet, ResNetShape
 from sgg.models.layers.norms import BatchNorm
+from sgg.runtime.devices import using_device
+from sgg.structures.batch import to_device
 
 
 class Embedder(nn.Module):
@@ -58,4 +60,5 @@ class Embedder(nn.Module):
     @torch.no_grad()
     def embed(self, crops: Tensor) -> Tensor:
         """Return unit vectors on the CPU, whose cosine compares two crops."""
-        return F.normalize(self(crops.to(self.mean.device))[1]).cpu()
+        with using_device(self.mean.device):
+            return F.normalize(self(to_device(crops, self.mean.device))[1]).cpu()
