@@ -1,7 +1,7 @@
 """Turning an annotated graph and its photo into a model's input, and collating batches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from sgg.data.transforms import Augmentation, Preprocessing
+from sgg.data.transforms import Augmentation, Preprocessing, resize, rgb_bytes
 from sgg.io.images import open_photo, warn_of_other_size
 from sgg.structures.batch import Annotation, Batch, Origin, Size
 from sgg.structures.boxes import Boxes, clip, is_empty, scale_boxes
@@ -28,16 +28,21 @@ class Sample:
     graph: SceneGraph
     full_size: Size  # the frame of the graph's boxes
     size: Size  # after resizing
-    pixels: Tensor | None  # (H, W, 3)
+    pixels: Tensor | None  # (H, W, 3) RGB bytes
     annotation: Annotation
     kept: Integers  # the graph's objects that the annotation holds
     seed: int = 0
     flipped: tuple[bool, bool] = (False, False)
-    photo: Image.Image | None = None  # `pixels` without normalisation, where that is asked for
+    photo: Image.Image | None = None  # `pixels` as a photo, where that is asked for
 
     @property
     def origin(self) -> Origin:
         return Origin(self.graph.id, self.full_size, self.flipped, self.graph.image)
+
+    def copy(self) -> "Sample":
+        """Return the sample with tensors of its own."""
+        pixels = None if self.pixels is None else self.pixels.clone()
+        return replace(self, pixels=pixels, annotation=self.annotation.map_tensors(torch.clone))
 
     def restore(self, prediction: SceneGraph, *, boxes_given: bool) -> SceneGraph:
         """Return a prediction for this sample in the photo's own pixels."""
@@ -61,7 +66,7 @@ class SampleMaker:
         needs_pixels: whether the model reads the photo.
         as_original: reproduces two quirks on which the published Visual Genome metrics rest. EXIF
             rotation is ignored, and at test time the model is not given empty boxes.
-        needs_photos: whether a sample also holds its photo without normalisation.
+        needs_photos: whether a sample also holds its pixels as a photo.
     """
 
     vocabulary: Vocabulary
@@ -109,13 +114,13 @@ class SampleMaker:
     def _resized(
         self, photo: Image.Image | None, size: Size, flipped: tuple[bool, bool] = (False, False)
     ) -> tuple[Tensor | None, Image.Image | None]:
-        """Return the normalised pixels, and the same as a photo if that is needed."""
+        """Return the RGB bytes, and the same as a photo if that is needed."""
         if photo is None:
             return None, None
-        photo = photo.resize(size, Image.Resampling.BILINEAR)
+        photo = resize(photo, size)
         for flip in compress(_FLIPS, flipped):
             photo = photo.transpose(flip)
-        return self.preprocessing.pixels(photo, size), photo if self.needs_photos else None
+        return rgb_bytes(photo), photo if self.needs_photos else None
 
     def _open(
         self, graph: SceneGraph, photo: Image.Image | None
@@ -155,8 +160,32 @@ class SampleMaker:
         return marks
 
 
+@dataclass(frozen=True, eq=False)
+class ByteBatch(Batch):
+    """A batch whose `pixels` are still RGB bytes, which are a quarter as much to copy."""
+
+    preprocessing: Preprocessing = field(kw_only=True)
+
+    def to(self, device: torch.device) -> Batch:  # type: ignore[override]
+        """Return the batch that a model takes, normalised on `device`."""
+        columns = vars(super().to(device))
+        del columns["preprocessing"]
+        if columns["pixels"] is not None:
+            pixels = self.preprocessing.normalise(columns["pixels"].permute(0, 2, 3, 1))
+            for slot, (width, height) in zip(pixels, self.sizes, strict=True):
+                slot[height:].zero_()
+                slot[:, width:].zero_()
+            columns["pixels"] = pixels.permute(0, 3, 1, 2)
+        return Batch(**columns)
+
+
 def collate(samples: Sequence[Sample], preprocessing: Preprocessing) -> Batch:
-    """Return a batch of the samples. Each photo is at the top left, padded with zeros."""
+    """Return a normalised batch of the samples. Each is at the top left, padded with zeros."""
+    return collate_bytes(samples, preprocessing).to(torch.device("cpu"))
+
+
+def collate_bytes(samples: Sequence[Sample], preprocessing: Preprocessing) -> ByteBatch:
+    """Return a batch that becomes `collate`'s when it is moved to the model's device."""
     sizes = tuple(sample.size for sample in samples)
     pixels = None
     if samples[0].pixels is not None:
@@ -169,4 +198,6 @@ def collate(samples: Sequence[Sample], preprocessing: Preprocessing) -> Batch:
     seeds = tuple(sample.seed for sample in samples)
     origins = tuple(sample.origin for sample in samples)
     photos = tuple(sample.photo for sample in samples if sample.photo)
-    return Batch(pixels, sizes, annotations, seeds, origins, photos=photos)
+    return ByteBatch(
+        pixels, sizes, annotations, seeds, origins, photos=photos, preprocessing=preprocessing
+    )

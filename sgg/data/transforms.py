@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageEnhance
 from torch import Tensor
 
-from sgg.structures.batch import Size
+from sgg.structures.batch import Size, to_device
 from sgg.structures.boxes import clip, resized_size
 
 _ERASED_AREA = (0.02, 0.33)  # as a share of the crop
@@ -38,12 +38,31 @@ class Preprocessing:
 
     def pixels(self, photo: Image.Image, size: Size) -> Tensor:
         """Return (H, W, 3) normalised values of the RGB photo at `size`."""
-        # Pillow's filter on 8-bit values, as the published weights saw it; torch's differs.
-        values = np.asarray(photo.resize(size, Image.Resampling.BILINEAR), np.float32) / 255
-        if self.bgr255:
-            values = values[..., ::-1] * 255
-        mean, std = np.array([self.mean, self.std], np.float32)
-        return torch.from_numpy((values - mean) / std)
+        return self.normalise(rgb_bytes(resize(photo, size)))
+
+    def normalise(self, rgb: Tensor) -> Tensor:
+        """Return the float32 values of (..., 3) RGB bytes, with the same bits on every device."""
+        # A table, because a GPU divides by a constant with other rounding. It is faster too.
+        channels = rgb.unbind(-1)[:: -1 if self.bgr255 else 1]
+        pairs = zip(to_device(self._table(), rgb.device), channels, strict=True)
+        planes = [table.index_select(0, channel.int().flatten()) for table, channel in pairs]
+        return torch.stack(planes, -1).view(rgb.shape)
+
+    def _table(self) -> Tensor:
+        """Return (3, 256): the normalised value of each byte, for each of the model's channels."""
+        values = np.arange(256, dtype=np.float32) / 255
+        mean, std = np.array([self.mean, self.std], np.float32)[..., None]
+        return torch.from_numpy(((values * 255 if self.bgr255 else values) - mean) / std)
+
+
+def resize(photo: Image.Image, size: Size) -> Image.Image:
+    """Resize by Pillow's filter on 8-bit values, as the published weights saw; torch's differs."""
+    return photo.resize(size, Image.Resampling.BILINEAR)
+
+
+def rgb_bytes(photo: Image.Image) -> Tensor:
+    """Return the (H, W, 3) bytes of an RGB photo."""
+    return torch.from_numpy(np.array(photo))
 
 
 @dataclass(frozen=True)
@@ -94,7 +113,7 @@ def cut_crop(photo: Image.Image, box: ArrayLike | None, size: Size) -> Image.Ima
     if box is not None:
         x1, y1, x2, y2 = clip(np.asarray(box, np.float32), *photo.size).round().astype(int).tolist()
         photo = photo.crop((x1, y1, max(x1, x2) + 1, max(y1, y2) + 1))
-    return photo.resize(size, Image.Resampling.BILINEAR)
+    return resize(photo, size)
 
 
 @dataclass(frozen=True)

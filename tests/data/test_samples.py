@@ -3,10 +3,11 @@ from itertools import islice
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from sgg.data.samplers import training_batches
-from sgg.data.samples import SampleMaker
+from sgg.data.samples import SampleMaker, collate_bytes
 from sgg.data.transforms import Augmentation, Preprocessing
 from sgg.structures.graph import SceneGraph, names
 from sgg.structures.vocabulary import Vocabulary
@@ -73,6 +74,25 @@ def test_boxes_follow_flips(graph, flips):
     box = [*white.amin(0).tolist(), *white.amax(0).tolist()]
     assert sample.annotation.boxes[0].tolist() == box
     assert (box[0] > 30, box[1] > 20) == flips
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("bgr255", [False, True])
+def test_bytes_are_normalised_to_the_bits_that_cache_keys_rest_on(device, bgr255):
+    mean, std = np.array([[102.9801, 115.9465, 0.406], [1, 57.375, 0.225]], np.float32)
+    preprocessing = Preprocessing((40,), 100, bgr255, tuple(mean), tuple(std), pad_multiple=32)
+    maker, random = SampleMaker(VOCABULARY, preprocessing), np.random.default_rng(0)
+    samples, expected = [], np.zeros((2, 64, 96, 3), np.float32)
+    for slot, (height, width) in zip(expected, [(40, 70), (50, 40)], strict=True):
+        rgb = random.integers(0, 256, (height, width, 3), np.uint8)
+        samples.append(maker.for_test(SceneGraph.empty("p"), Image.fromarray(rgb)))
+        values = rgb.astype(np.float32) / 255
+        slot[:height, :width] = ((values[..., ::-1] * 255 if bgr255 else values) - mean) / std
+    batch = collate_bytes(samples, preprocessing)
+    assert batch.pixels.dtype is torch.uint8
+    pixels = batch.to(torch.device(device)).pixels
+    assert pixels.device == torch.device(device)
+    assert pixels.permute(0, 2, 3, 1).cpu().numpy().tobytes() == expected.tobytes()
 
 
 def test_jitter_follows_the_seed(graph):

@@ -17,7 +17,7 @@ from sgg.config.build.datasets import Dataset, require_known_names
 from sgg.config.build.transforms import build_preprocessing, build_sample_maker
 from sgg.config.load import Config
 from sgg.data.loader import load_ahead
-from sgg.data.samples import Sample, SampleMaker, collate
+from sgg.data.samples import Sample, SampleMaker, collate_bytes
 from sgg.engine.logger import Heartbeat, counting_images
 from sgg.evaluation.evaluator import Evaluator, Scores
 from sgg.evaluation.plugin_options import plugin_arguments
@@ -179,7 +179,8 @@ class EvalLoop:
         """Yield batches of images of one padded size, since padding changes the features."""
         size = max(1, self.config.TEST.IMS_PER_BATCH // self.world.size)
         on_cpu = self.precision.device.type == "cpu"
-        numbered = enumerate(samples)
+        # A worker's tensors lie in shared memory, where each would hold a file open while it waits.
+        numbered = enumerate(map(Sample.copy, samples))
         while window := list(islice(numbered, size if on_cpu else size * _GPU_BATCHES_AHEAD)):
             alike: dict[Size, Numbered] = defaultdict(list)
             for number, sample in window:
@@ -188,7 +189,7 @@ class EvalLoop:
                 fitting = _CPU_BATCH_PIXELS // (width * height) if on_cpu else size
                 step = max(1, min(size, fitting)) if maker.needs_pixels else size
                 for group in (images[at : at + step] for at in range(0, len(images), step)):
-                    batch = collate([sample for _, sample in group], maker.preprocessing)
+                    batch = collate_bytes([sample for _, sample in group], maker.preprocessing)
                     yield group, [with_cache_keys(batch) if self.config.CACHE.DIR else batch]
 
 

@@ -11,7 +11,7 @@ from sgg.config.build.transforms import build_augmentation, build_preprocessing,
 from sgg.config.load import Config
 from sgg.data.loader import load_ahead
 from sgg.data.samplers import training_batches
-from sgg.data.samples import collate
+from sgg.data.samples import collate_bytes
 from sgg.data.statistics import predicates_by_image
 from sgg.engine.task import StepInput
 from sgg.models.base import Model
@@ -68,7 +68,7 @@ class TrainLoader:
                 )
                 for at in positions
             ]
-            batch = collate(samples, self._makers[0].preprocessing)
+            batch = collate_bytes(samples, self._makers[0].preprocessing)
             parts.append(with_cache_keys(batch) if self._cached else batch)
         ids = [self._tables[source].ids[row] for source, row in zip(sources, rows, strict=True)]
         return StepInput(ids, parts)

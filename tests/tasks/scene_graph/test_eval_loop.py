@@ -9,6 +9,7 @@ from PIL import Image
 
 from sgg.checkpoints.file import FORMAT_VERSION
 from sgg.cli.main import main
+from sgg.tasks.scene_graph import eval_loop
 from tests import tiny
 from tests.tiny import HEAD
 
@@ -58,6 +59,20 @@ def test_neither_batch_size_nor_order_changes_the_scores(sgcls_run, scene_record
         and results[0]["images"]["scored"] == 7
         and results[0]["ngR@100"] > 0
     )
+
+
+def test_samples_that_wait_for_a_batch_hold_no_shared_memory(sgcls_run, tmp_path, monkeypatch):
+    """Each shared tensor keeps a file open, and a GPU's window of samples is large."""
+    shared, collate = [], eval_loop.collate_bytes
+
+    def watched(samples, preprocessing):
+        for sample in samples:
+            shared.extend(t.is_shared() for t in (sample.pixels, sample.annotation.boxes))
+        return collate(samples, preprocessing)
+
+    monkeypatch.setattr(eval_loop, "collate_bytes", watched)
+    assert run_test(sgcls_run, tmp_path, {"DATALOADER.NUM_WORKERS": 1}) == 0
+    assert shared == [False] * 10
 
 
 def test_a_copied_run_works_alone_and_only_the_output_folder_is_written(
