@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sgg.ops.boxes import iou_matrix
+from sgg.structures.batch import constant, to_device
 
 # In cells of the map; equal to kMaxOverhang in csrc/roi_align.h.
 MAX_OVERHANG = 1024
@@ -27,39 +28,39 @@ def roi_align(
 
     dtype = torch.promote_types(maps[0].dtype, torch.float32)
     boxes = boxes.detach().to(dtype)
-    shape = (len(boxes), maps[0].shape[1], resolution, resolution)
-    parts = []
-    for level, (features, scale) in enumerate(zip(maps, scales, strict=True)):
-        chosen = _is_poolable(boxes * scale, images, features)
-        if levels is not None:
-            chosen &= levels == level
-        rows = chosen.nonzero().squeeze(1)
-        regions = torch.cat([images[rows, None].to(dtype), boxes[rows]], dim=1)
-        pooled = pool_one_level(
-            features.to(dtype), regions, resolution, scale, sampling_ratio, aligned=False
-        )
-        parts.append(pooled.new_zeros(shape).index_copy(0, rows, pooled))
+    chosen = _is_poolable(boxes, images, maps, scales)
+    if levels is not None:
+        chosen &= levels == torch.arange(len(maps), device=levels.device)[:, None]
+    chosen = chosen.cpu()  # the one wait for a GPU, whatever the number of maps
+    level, rows = chosen.nonzero().unbind(1)
+    blocks = len(maps) if levels is None else 1  # for each box
+    rows, slots = to_device(torch.stack([rows, rows * blocks + level % blocks]), boxes.device)
     with torch.autocast(boxes.device.type, enabled=False):
-        joined = torch.cat(parts, dim=1) if levels is None else sum(parts[1:], parts[0])
+        regions = torch.cat([images[:, None], boxes], dim=1)[rows].split(chosen.sum(1).tolist())
+        parts = [
+            pool_one_level(features.to(dtype), own, resolution, scale, sampling_ratio)
+            for features, own, scale in zip(maps, regions, scales, strict=True)
+        ]
+        pooled = boxes.new_zeros(len(boxes) * blocks, *parts[0].shape[1:])
+        pooled = pooled.index_copy(0, slots, torch.cat(parts))
+    joined = pooled.unflatten(0, (len(boxes), blocks)).flatten(1, 2)
     return joined.to(maps[0].dtype).contiguous(memory_format=torch.channels_last)
 
 
-def _is_poolable(cells: Tensor, images: Tensor, features: Tensor) -> Tensor:
-    """Return which boxes torchvision can take: it checks no index and no box's size."""
-    batch, _, height, width = features.shape
-    return (
-        (images >= 0)
-        & (images < batch)
-        & (cells >= -MAX_OVERHANG).all(dim=1)
-        & (cells[:, 0::2] <= width + MAX_OVERHANG).all(dim=1)
-        & (cells[:, 1::2] <= height + MAX_OVERHANG).all(dim=1)
-    )
+def _is_poolable(
+    boxes: Tensor, images: Tensor, maps: Sequence[Tensor], scales: Sequence[float]
+) -> Tensor:
+    """Return (L, R): which boxes torchvision can take, as it checks no index and no box's size."""
+    ends = [[side + MAX_OVERHANG for side in each.shape[:1:-1]] * 2 for each in maps]
+    cells = boxes * constant(scales, boxes)[:, None, None]
+    is_near = (cells >= -MAX_OVERHANG) & (cells <= constant(ends, boxes)[:, None])
+    return is_near.all(dim=2) & (images >= 0) & (images < len(maps[0]))
 
 
 # Beyond this, float32 cannot tell one pixel from the next.
 _MAX_COORDINATE = 2.0**24
 # torchvision's CUDA op keeps a bit for every two boxes of a call, of one group or not.
-_BOXES_PER_CALL = 8192
+_BOXES_PER_CALL = 10_000
 _SURVIVORS_PER_MATRIX = 256
 
 
@@ -67,17 +68,27 @@ def batched_nms(
     boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, limit: int = 0
 ) -> Tensor:
     """See `sgg.ops.nms.batched_nms`. Equal to the kernel up to rounding at the threshold."""
+    # Importing torchvision takes about a second, which the native path need not pay.
+    from torchvision.ops import nms
+
+    keep = torch.zeros(len(boxes), dtype=torch.bool, device=boxes.device)
+    if not len(boxes):
+        return keep
     order, numbers = sort_by_group(scores, groups)
     boxes = boxes.detach()[order].float()
-    keep = torch.zeros(len(boxes), dtype=torch.bool, device=boxes.device)
+    separated = _separate_groups(boxes, numbers)
+    # Distinct scores, because torchvision promises no order among equal ones.
+    ranks = torch.arange(len(boxes), 0, -1, dtype=torch.float64, device=boxes.device)
     for group_start, start, end in _runs(numbers):
-        rows = torch.arange(start, end, device=boxes.device)
         if group_start < start:  # the group's better boxes were in earlier runs
             better = boxes[group_start:start][keep[group_start:start]]
-            for some in better.split(_SURVIVORS_PER_MATRIX):
-                rows = rows[~(iou_matrix(some, boxes[rows]) > threshold).any(0)]
-        if len(rows):
-            keep.index_fill_(0, rows[_survivors(boxes[rows], numbers[rows], threshold)], True)
+            beaten = _are_suppressed(boxes[start:end], better, threshold)
+            separated[start:end].masked_fill_(beaten[:, None], 0)  # so that they suppress nothing
+        with torch.autocast(boxes.device.type, enabled=False):
+            survivors = nms(separated[start:end], ranks[start:end], _rounding_boundary(threshold))
+        keep[start:end].index_fill_(0, survivors, True)
+        if group_start < start:
+            keep[start:end] &= ~beaten
     if limit > 0:
         before = keep.cumsum(0) - keep.long()
         keep &= before - before[torch.searchsorted(numbers, numbers)] < limit
@@ -103,7 +114,7 @@ def _runs(numbers: Tensor) -> Iterator[tuple[int, int, int]]:
         return
     start = end = 0
     for size in np.bincount(numbers.cpu().numpy()).tolist():
-        if end + size - start > _BOXES_PER_CALL:
+        if start < end and end + size - start > _BOXES_PER_CALL:
             yield start, start, end
             start = end
         end += size
@@ -111,18 +122,14 @@ def _runs(numbers: Tensor) -> Iterator[tuple[int, int, int]]:
             for part in range(start, end, _BOXES_PER_CALL):
                 yield start, part, min(part + _BOXES_PER_CALL, end)
             start = end
-    yield start, start, end
+    if start < end:
+        yield start, start, end
 
 
-def _survivors(boxes: Tensor, numbers: Tensor, threshold: float) -> Tensor:
-    """Return the rows that survive among boxes that `sort_by_group` has ordered."""
-    # Importing torchvision takes about a second, which the native path need not pay.
-    from torchvision.ops import nms
-
-    # Distinct scores, because torchvision promises no order among equal ones.
-    ranks = torch.arange(len(boxes), 0, -1, dtype=torch.float64, device=boxes.device)
-    with torch.autocast(boxes.device.type, enabled=False):
-        return nms(_separate_groups(boxes, numbers), ranks, _rounding_boundary(threshold))
+def _are_suppressed(boxes: Tensor, better: Tensor, threshold: float) -> Tensor:
+    """Return which of `boxes` one of the `better` ones suppresses."""
+    parts = better.split(_SURVIVORS_PER_MATRIX)
+    return torch.stack([(iou_matrix(part, boxes) > threshold).any(0) for part in parts]).any(0)
 
 
 def _separate_groups(boxes: Tensor, numbers: Tensor) -> Tensor:
@@ -133,7 +140,7 @@ def _separate_groups(boxes: Tensor, numbers: Tensor) -> Tensor:
     # An empty box overlaps nothing, and does not spoil the span as NaN would.
     corners = corners.masked_fill(~usable, 0)
     span = (corners.max() - corners.min()).ceil() + 1
-    return corners + (numbers - numbers[0])[:, None] * span
+    return corners + numbers[:, None] * span
 
 
 def _rounding_boundary(threshold: float) -> float:

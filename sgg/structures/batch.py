@@ -27,7 +27,9 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
 
 def constant(values: Sequence[Any], like: Tensor) -> Tensor:
     """Return `like.new_tensor(values)`, without that method's wait for the GPU."""
-    return to_device(like.new_tensor(values, device="cpu"), like.device)
+    import torch
+
+    return to_device(torch.tensor(values, dtype=like.dtype, device="cpu"), like.device)
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+import torchvision
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -183,11 +184,22 @@ def test_an_effect_needs_trained_means():
     model.head.check_ready()
 
 
+def test_the_fallback_gets_maps_that_it_need_not_copy_for_each_chunk(monkeypatch):
+    calls, pool = [], torchvision.ops.roi_align
+    monkeypatch.setattr("sgg.ops.roi_align.use_native", lambda device: False)
+    monkeypatch.setattr(
+        torchvision.ops, "roi_align", lambda *given: calls.append(given[0]) or pool(*given)
+    )
+    predict(make("motifs", "predcls", {"TEST.RELATION.PAIRS_PER_CHUNK": 4}), random_batch([5]))
+    assert all(maps.is_contiguous() for maps in calls)
+    assert len(calls) > 10 and len({maps.data_ptr() for maps in calls}) == 2  # one for each level
+
+
 def one_step(model, device, dtype):
     precision = Precision.resolve(dtype, device)
     optimizer = build_optimizer(to_device(model, device).train(), tiny.config().SOLVER)
     outcome = TrainStep(model, optimizer, precision, DistContext(), clip=5)(
-        [random_batch([5, 0, 4])], 1e-3
+        [random_batch([5, 0, 4]).to(device)], 1e-3
     )
     with precision.autocast():
         assert predict(model, random_batch([5]).to(device))[0].is_finite()

@@ -23,7 +23,7 @@ def kernel_device(request, monkeypatch):
 
         monkeypatch.setattr(launch, "_on_cpu", as_cuda)
     device = torch.device("cuda:0" if request.param == "cuda" else "cpu")
-    if device.type == "cuda" and native.sources.find_nvcc() is None:
+    if device.type == "cuda" and not native.available("cuda"):
         pytest.skip("needs nvcc")
     assert dispatch.use_native(device)
     return device

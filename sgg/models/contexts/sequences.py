@@ -19,7 +19,8 @@ class Sequences:
 
     def __init__(self, objects: Objects, *, input_order: bool = False) -> None:
         rows = torch.arange(objects.boxes.shape[0], device=objects.boxes.device)
-        for key in () if input_order else (*objects.boxes.unbind(1), objects.images):
+        by_image = [objects.images] if len(objects.counts) > 1 else []
+        for key in () if input_order else (*objects.boxes.unbind(1), *by_image):
             rows = rows[key[rows].argsort(stable=True)]
         ordered = objects.boxes[rows].split(objects.counts)
         steps = torch.cat([_steps(boxes) for boxes in ordered])[rows.argsort()]

@@ -58,6 +58,6 @@ class BoxCoder:
     def decode(self, deltas: Tensor, references: Tensor) -> Tensor:
         """Return the boxes, in float32: half precision steps by half a pixel past 512."""
         deltas, size = deltas.float() / constant(self.weights, references), sides(references)
-        centre = deltas[..., :2] * size + centres(references)
+        centre = deltas[..., :2] * size + (references[..., :2] + 0.5 * size)
         half = 0.5 * (deltas[..., 2:].clamp(max=_MAX_LOG_SCALE).exp() * size)
         return torch.cat([centre - half, centre + half - 1], -1)
