@@ -68,7 +68,7 @@ def environment(**more):
 
 def saved(path):
     path = Path(path)
-    return torch.load(path / "model_final.pth" if path.is_dir() else path, weights_only=True)
+    return torch.load(path / "model_final.pth" if path.is_dir() else path, "cpu", weights_only=True)
 
 
 def same_weights(first, second):

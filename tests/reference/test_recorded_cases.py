@@ -57,12 +57,19 @@ def test_every_case_is_run():
     assert len(NAMES) == len(CASES) - 1 == 33  # the other is that of the custom images
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_case(name, recorded_data, recorded_weights, every_pair, tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [
+        *(pytest.param(*name.values, "cpu", marks=name.marks) for name in NAMES),
+        pytest.param("causal_motifs_sum_tde_sgdet", "cuda", marks=pytest.mark.cuda),
+    ],
+)
+def test_case(
+    name, device, recorded_data, recorded_weights, every_pair, tmp_path, monkeypatch, capsys
+):
     case = CASES[name]
-    run_test_tool(
-        words(case, MODEL__WEIGHT=recorded_weights(case), OUTPUT_DIR=tmp_path), monkeypatch
-    )
+    settings = {"MODEL__WEIGHT": recorded_weights(case), "MODEL__DEVICE": device}
+    run_test_tool(words(case, **settings, OUTPUT_DIR=tmp_path), monkeypatch)
     results = tmp_path / "inference" / TEST_SET
     graphs = {graph.id: graph for graph in sgg.read(results / "predictions.jsonl")}
     recorded = np.load(HERE / case["predictions"])

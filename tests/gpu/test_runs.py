@@ -1,0 +1,157 @@
+"""Whole commands on a GPU: training, resuming, testing and predicting, for each task."""
+
+import json
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import sgg
+from sgg.checkpoints.embedder import load_embedder
+from sgg.cli.main import main
+from sgg.models.backbones.resnet import ResNet
+from tests import manual, tiny
+from tests.inference.stand_ins import EVERYTHING, picture, some_boxes
+from tests.models.detectors.test_open_vocab import SMALL, flags
+from tests.tasks.reid import people
+from tests.tasks.retrieval import test_retrieval_task as retrieval
+from tests.tasks.retrieval.test_retrieval_task import data  # noqa: F401
+from tests.tracking.clips import save_video, walkers
+from tools import train_open_vocab
+
+pytestmark = pytest.mark.cuda
+
+HALF = {"MODEL.DEVICE": "cuda", "DTYPE": "float16", "DATALOADER.NUM_WORKERS": 0}
+
+
+@pytest.fixture
+def backbone_inputs(monkeypatch):
+    """For each pass of a ResNet: whether it is on the GPU, and whether under autocast."""
+    seen, forward = [], ResNet.forward
+
+    def watched(self, pixels):
+        seen.append((pixels.is_cuda, torch.is_autocast_enabled("cuda")))
+        return forward(self, pixels)
+
+    monkeypatch.setattr(ResNet, "forward", watched)
+    return seen
+
+
+def metrics(folder):
+    (path,) = folder.rglob("metrics.json")
+    return json.loads(path.read_text())
+
+
+def losses(folder):
+    rows = tiny.records(folder / "metrics.jsonl")
+    return [value for row in rows for name, value in row.items() if name.startswith("loss")]
+
+
+def assert_alike(found, expected):
+    assert len(found.boxes) and list(found.labels) == list(expected.labels)
+    assert np.allclose(found.boxes, expected.boxes, atol=0.01)
+    assert np.allclose(np.sort(found.relation_scores), np.sort(expected.relation_scores), atol=1e-3)
+
+
+def test_a_detector_trains_and_is_tested(gpu, scenes, backbone_inputs, tmp_path):
+    settings = {"DTYPE": "bfloat16", "DATALOADER.NUM_WORKERS": 1, "SOLVER.TO_VAL": False}
+    assert tiny.train(tmp_path, scenes, "detector", HALF, settings, test=True) == 0
+    assert set(backbone_inputs) == {(True, True)}
+    assert np.isfinite(losses(tmp_path)).all() and "mAP50" in metrics(tmp_path)
+
+
+def test_a_head_trains_resumes_and_is_tested(gpu, scenes, detector, backbone_inputs, tmp_path):
+    layers = (scenes, detector, "sgdet", HALF, {"SOLVER.TO_VAL": False})
+    assert tiny.train(tmp_path / "whole", *layers) == 0
+    assert tiny.train(tmp_path / "parts", *layers, {"SOLVER.MAX_ITER": 2}) == 0
+    assert tiny.train(tmp_path / "parts", *layers, test=True) == 0
+    whole, parts = (tiny.saved(tmp_path / name)["training"] for name in ("whole", "parts"))
+    assert whole["progress"]["skipped"] < whole["progress"]["step"] == 4
+    assert whole["scaler"] == parts["scaler"]
+    assert losses(tmp_path / "parts") == pytest.approx(losses(tmp_path / "whole"), rel=1e-2)
+    assert metrics(tmp_path / "parts")["images"]["scored"] == 5
+    assert set(backbone_inputs) == {(True, True)}
+
+
+def test_the_cache_spares_the_backbone(gpu, scenes, detector, backbone_inputs, tmp_path):
+    cache = {"CACHE.DIR": tmp_path / "cache", "CACHE.MAPS_GB": 1, "SOLVER.TO_VAL": False}
+    layers = (scenes, detector, "sgdet", HALF, cache, {"SOLVER.MAX_ITER": 2})
+    assert tiny.train(tmp_path / "cold", *layers, test=True) == 0
+    assert set(backbone_inputs) == {(True, True)}
+    backbone_inputs.clear()
+    assert tiny.train(tmp_path / "warm", *layers, test=True) == 0
+    assert not backbone_inputs
+    assert losses(tmp_path / "warm") == pytest.approx(losses(tmp_path / "cold"), rel=1e-2)
+
+
+@pytest.fixture(scope="module")
+def open_vocab(open_vocab_options, tmp_path_factory):
+    """The default model's recipe, trained on the GPU over a tiny OWL-ViT."""
+    run = tmp_path_factory.mktemp("open_vocab")
+    graphs = manual.write_scenes(tmp_path_factory.mktemp("scenes") / "graphs.jsonl", range(12))
+    options = {f"MODEL.DETECTOR.OPTIONS.{k}": value for k, value in open_vocab_options.items()}
+    shared = HALF | {"SOLVER.MAX_ITER": 2}
+    words = flags(SMALL | options | shared | {f"{tiny.HEAD}.OPTIONS.hidden_dim": 16})
+    words += flags(shared, "--set-head")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", ["", str(graphs), "--out", str(run), *words])
+        train_open_vocab.main()
+    return run
+
+
+def test_the_default_model_predicts_as_on_the_cpu(gpu, open_vocab):
+    options = {"names": ["cat", "red ball"], "predicates": ["on", "chasing"]}
+    on_cpu, on_gpu, in_half = (
+        sgg.load(open_vocab, device=device, settings={"DTYPE": dtype}, **options)
+        for device, dtype in (("cpu", "float32"), (gpu, "float32"), (gpu, "float16"))
+    )
+    wanted = {"min_score": 0, "min_object_score": 0}
+    for given in ({}, {"boxes": some_boxes(3)}):
+        expected = on_cpu.predict(picture(), **given, **wanted)
+        assert_alike(on_gpu.predict(picture(), **given, **wanted), expected)
+        assert len(in_half.predict(picture(), **given, **wanted).pairs)
+
+
+def test_a_hub_detector_finds_what_it_does_on_the_cpu(gpu, untrained, hub_options):
+    found, expected = (
+        sgg.load(untrained, device=device, detector=hub_options["detector"])
+        for device in (gpu, "cpu")
+    )
+    assert_alike(found.predict(picture(), **EVERYTHING), expected.predict(picture(), **EVERYTHING))
+
+
+def test_a_video_gives_the_tracks_that_it_does_on_the_cpu(gpu, open_vocab, tmp_path):
+    clip = save_video(tmp_path / "clip.mp4", walkers(6))
+    words = ["predict", str(clip), "--model", str(open_vocab), "--set", "DTYPE", "float32"]
+    words += ["--min-score", "0", "--min-object-score", "0"]
+    for device in ("cpu", "cuda"):
+        assert main([*words, "--device", device, "--out", str(tmp_path / f"{device}.jsonl")]) == 0
+    found, expected = (list(sgg.read(tmp_path / f"{name}.jsonl")) for name in ("cuda", "cpu"))
+    assert_alike(found[-1], expected[-1])
+    assert [list(each.object_ids) for each in found] == [list(each.object_ids) for each in expected]
+
+
+@pytest.mark.parametrize("classifier", ["linear", "partial_fc"])
+def test_an_embedder_trains_resumes_and_is_tested(classifier, market, backbone_inputs, tmp_path):
+    layers = [people.both(market), HALF, {"REID.CLASSIFIER": classifier}]
+    if classifier == "partial_fc":
+        layers.append({"REID.PARTIAL_FC.SAMPLE_RATE": 0.5, "DATASETS.UNLABELLED": market / "query"})
+        layers.append({"REID.MEMORY.NEIGHBOURS_FROM_EPOCH": 0})
+    for steps in (2, 12):  # the loss scale takes several steps to come down
+        assert people.train(tmp_path, *layers, {"SOLVER.MAX_ITER": steps}) == 0
+    progress = tiny.saved(tmp_path)["training"]["progress"]
+    assert progress["skipped"] < progress["step"] == 12
+    assert set(backbone_inputs) == {(True, True)} and metrics(tmp_path)["mAP"] > 0
+
+    boxes = np.array(some_boxes(3), np.float32)
+    found, expected = (load_embedder(tmp_path, torch.device(name)) for name in ("cuda:0", "cpu"))
+    assert np.allclose(found(picture(), boxes), expected(picture(), boxes), atol=1e-4)
+
+
+def test_retrieval_trains_resumes_and_is_tested(data, tmp_path):  # noqa: F811
+    for epochs in (1, 2):
+        assert retrieval.train(tmp_path, data | HALF | {"SOLVER.MAX_ITER": epochs}) == 0
+    state = tiny.saved(tmp_path)["training"]
+    assert state["progress"]["skipped"] < state["progress"]["step"] == 6
+    assert state["scaler"] and metrics(tmp_path)
