@@ -23,6 +23,7 @@ class ProductHead(plugins.RelationHead[Roles]):
         width: int = 128  # MODEL.ROI_RELATION_HEAD.OPTIONS.width
 
     features = Feature.APPEARANCE | Feature.UNION  # only these are computed
+    exportable = True  # `sgg export` takes it, and `check_head` tests that
 
     def __init__(self, setup: HeadSetup, options: Options) -> None:
         super().__init__(setup, options)

@@ -3,14 +3,16 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from traceback import extract_tb
 
+import onnxscript
 import torch
 import torch.nn.functional as F
 from onnxscript import ir
 from torch import Tensor, nn
 
 from sgg.data.transforms import Preprocessing
-from sgg.export import contexts  # noqa: F401  (it registers ONNX forms)
+from sgg.export import layers  # noqa: F401  (it registers ONNX forms)
 from sgg.export.detectors import DetectorGraph, detector_graph
 from sgg.export.relations import never_empty, relate
 from sgg.export.tracing import read_values, trace
@@ -75,7 +77,10 @@ def write_graphs(
         detector.check(protocol)
     graphs = _Graphs(model, detector, preprocessing, protocols, has_attributes)
     # One trace for all protocols, so that the backbone is traced once and the weights are shared.
-    whole = trace(graphs, *graphs.example_inputs())
+    try:
+        whole = trace(graphs, *graphs.example_inputs())
+    except (RuntimeError, TypeError) as error:
+        raise _untraceable(error) from error
     _write_weights(whole, folder)
     for protocol in protocols:
         ir.save(_part(whole, protocol), folder / f"{protocol}.onnx")
@@ -94,6 +99,22 @@ def _check_head(model: RelationModel) -> None:
     raise ConfigError(
         f"The head {name} does not declare that it can be exported. Set `exportable = True` in "
         "its class, and test that with sgg.testing.check_head."
+    )
+
+
+def _untraceable(error: BaseException) -> ConfigError:
+    """Return the error for a failed trace, with the line of the model at which it failed."""
+    libraries = tuple(str(Path(module.__file__ or "").parent) for module in (torch, onnxscript))
+    frames = extract_tb(error.__traceback__)
+    own = [f for f in frames if not f.filename.startswith((*libraries, str(Path(__file__).parent)))]
+    where = f" at {own[-1].filename}:{own[-1].lineno}, `{own[-1].line}`" if own else ""
+    while error.__cause__:
+        error = error.__cause__
+    cause = str(error).strip().partition("\n")[0]
+    return ConfigError(
+        f"The model cannot be exported{where}: {cause}\nA head or debiasing method must use only "
+        "torch operations that ONNX has, with no Python branch or loop on a tensor's values or "
+        "number of rows. Write `rows.shape[0]` for `len(rows)`."
     )
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from sgg.export.tracing import loop, many
+from sgg.export.tracing import loop, many, rows_where
 from sgg.models.outputs import Objects, Prediction, best_foreground
 from sgg.models.relation.head import Feature, Pairs, PairScores
 from sgg.models.relation.model import EncodedBatch, RelationModel
@@ -21,7 +21,7 @@ from sgg.structures.protocol import Protocol
 def never_empty(count: int, filler: int) -> Callable[[Tensor], Tensor]:
     """Return a function that gives a tensor of `count` rows back, or one row if it has none."""
     rows = torch.arange(count + 1)
-    kept = _rows_where((rows < count) | (rows == 0))
+    kept = rows_where((rows < count) | (rows == 0))
     return lambda each: torch.cat([each, each.new_full((1, *each.shape[1:]), filler)])[kept]
 
 
@@ -37,7 +37,7 @@ def relate(
     Only the pairs of objects with `min_object_score` are ranked.
     """
     encoded = model.encode(objects, maps, protocol)
-    encoding, pairs = encoded.encoding, model.candidates(encoded, slice(None))
+    encoding, pairs = encoded.encoding, many(model.candidates(encoded, slice(None)))
     together, logits = None, encoding.object_logits
     if model.head.pairs_interact:
         together = _score_together(model, encoded, pairs)
@@ -47,7 +47,7 @@ def relate(
     rows = torch.arange(pairs.shape[0])
     if min_object_score is not None:
         is_shown = found.scores >= min_object_score
-        rows = _rows_where(is_shown[pairs[:, 0]] & is_shown[pairs[:, 1]])
+        rows = rows_where(is_shown[pairs[:, 0]] & is_shown[pairs[:, 1]])
         pairs = pairs[rows]
     if together is not None:
         every = never_empty(together.logits.shape[0], 0)(together.logits)
@@ -68,10 +68,6 @@ def relate(
     return replace(ranked, attributes=attributes), looks
 
 
-def _rows_where(mask: Tensor) -> Tensor:
-    return many(mask.nonzero())[:, 0]
-
-
 def _in_chunks(
     model: RelationModel,
     encoded: EncodedBatch,
@@ -84,12 +80,12 @@ def _in_chunks(
     The features of all pairs at once would take gigabytes, so a loop takes a chunk at a time.
     """
     count, (subjects, targets) = encoded.objects.boxes.shape[0], pairs.unbind(1)
-    forward = pairs[_rows_where(subjects <= targets)]
+    forward = pairs[rows_where(subjects <= targets)]
     both_ways = torch.stack([forward, forward.flip(1)], 1)
     size, positions = (model.rules.pairs_per_chunk + 1) // 2, torch.arange(forward.shape[0])
 
     def step(index: Tensor, *tables: Tensor) -> list[Tensor]:
-        own = _rows_where(positions // size == index)
+        own = rows_where(positions // size == index)
         chunk = both_ways[own].flatten(0, 1)
         results = function(model.pair_features(encoded, chunk, mirrored=True))
         slots = chunk[:, 0] * count + chunk[:, 1]
@@ -105,7 +101,7 @@ def _score_together(model: RelationModel, encoded: EncodedBatch, pairs: Tensor) 
     objects, needs = encoded.objects, model.head.needs(training=False)
     is_lone = torch.arange(objects.boxes.shape[0]).amax(0, keepdim=True) == 0
     pairs = torch.cat([pairs, pairs.new_zeros(1, 2)])
-    pairs = pairs[_rows_where(torch.cat([pairs[:-1, 0] >= 0, is_lone]))]
+    pairs = pairs[rows_where(torch.cat([pairs[:-1, 0] >= 0, is_lone]))]
     names = [each.name.lower() for each in needs & (Feature.UNION | Feature.LAYOUT) if each.name]
 
     def features(chunk: Pairs) -> list[Tensor]:
@@ -142,7 +138,7 @@ def _choose(probabilities: Tensor, pairs: Tensor, alike: Tensor) -> Tensor:
     predicates = torch.arange(probabilities.shape[1])
     left = probabilities * (predicates > 0)
     has_twin = alike.long().sum(1) > 1
-    contested = _rows_where(has_twin[pairs[:, 0]] | has_twin[pairs[:, 1]])
+    contested = rows_where(has_twin[pairs[:, 0]] | has_twin[pairs[:, 1]])
     subjects, targets = pairs[contested].unbind(1)
     rows = torch.arange(contested.shape[0])
 

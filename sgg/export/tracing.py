@@ -13,13 +13,14 @@ from onnxscript import opset18 as op
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from sgg.export.onnx_ops import TRANSLATIONS, Value, onnx_forms
+from sgg.export.onnx_ops import TRANSLATIONS, Value, onnx_forms, onnx_op
 from sgg.ops.replaceable import replaced
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPSET = 18
 _MARKS = "sgg"  # the domain of the nodes that enclose a loop's body until `_build_loops`
+_MAX_ROWS = 1 << 30  # so that the bounds of sums and products of sizes fit int64
 _FORMS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
@@ -39,7 +40,15 @@ def many(rows: Tensor) -> Tensor:
     The tracer would otherwise ask whether it is 0 or 1. The graph still takes any number.
     """
     torch._check(rows.shape[0] >= 2)
+    torch._check(rows.shape[0] <= _MAX_ROWS)
     return rows
+
+
+@onnx_op(lambda mask: op.Squeeze(op.NonZero(mask), [0]))
+def rows_where(mask: Tensor) -> Tensor:
+    """Return the positions at which a vector is true, traced as `many`."""
+    count = torch.library.get_ctx().new_dynamic_size(min=2, max=_MAX_ROWS)
+    return mask.new_empty(count, dtype=torch.int64)
 
 
 def loop(

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,6 +22,7 @@ from sgg.models.outputs import Prediction
 from sgg.models.relation.model import RelationModel
 from sgg.ops.permutation import permutation, seeded
 from sgg.structures.batch import Annotation, Batch
+from sgg.structures.errors import ConfigError
 from sgg.structures.protocol import Protocol
 from sgg.testing.harness import VOCABULARY, HeadHarness, backward, predict, require
 
@@ -34,7 +36,8 @@ def check_head(
 ) -> None:
     """Check that a registered relation head keeps its contract, in a tiny model in each protocol.
 
-    A layer that fine-tuning on other classes cannot keep is only a warning.
+    A layer that fine-tuning on other classes cannot keep is only a warning. A head that is
+    `exportable` is also exported and run on ONNX Runtime, which needs the extra `export`.
 
     Args:
         name: its registered name.
@@ -43,15 +46,22 @@ def check_head(
 
     Raises:
         AssertionError: if it breaks the contract. The message says how.
-        SggError: if the name, an option or a setting is wrong.
+        SggError: if the name, an option or a setting is wrong, or that extra is missing.
     """
     unnamed: set[str] = set()
-    for protocol in Protocol:
-        harness = HeadHarness(name, protocol, options or {}, settings or {})
+    harnesses = {p: HeadHarness(name, p, options or {}, settings or {}) for p in Protocol}
+    for harness in harnesses.values():
         validate_config(harness.config)  # a wrong name or option is the caller's fault
         for check in CHECKS:
             run_check(check, harness)
         unnamed.update(unnamed_tensors(harness))
+    with torch.random.fork_rng(devices=[]):
+        is_exportable = harnesses[Protocol.PREDCLS].model().head.exportable
+    if is_exportable:
+        _require_export_extra(name)
+        # An export takes many seconds, and SGDet runs all of a head's code that SGCls does.
+        for protocol in (Protocol.PREDCLS, Protocol.SGDET):
+            run_check(exports, harnesses[protocol])
     if unnamed:
         warnings.warn(
             f"{name}: {', '.join(sorted(unnamed))} have an axis of classes, but no names for it, "
@@ -173,6 +183,30 @@ def overfits(harness: HeadHarness) -> None:
         if step % 10 == 0 and not (wrong := _count_errors(model, batch)):
             return
     raise AssertionError(f"After {_MAX_STEPS} steps it still has {wrong} answers wrong.")
+
+
+def exports(harness: HeadHarness) -> None:
+    """An `exportable` head must give the same graph on ONNX Runtime, for any number of objects."""
+    from sgg.testing.export import exported_and_expected
+
+    model, counts = _lightly_trained(harness), (5, 0, 1, 2, 23)
+    model.rules = replace(model.rules, pairs_per_chunk=50)
+    results = exported_and_expected(model, [harness.batch([count], count) for count in counts])
+    for count, (found, expected) in zip(counts, results, strict=True):
+        change = f"With {count} objects, exporting"
+        require(found.pairs.shape == expected.pairs.shape, f"{change} changed the pairs.")
+        require(torch.allclose(found.boxes, expected.boxes), f"{change} moved the boxes.")
+        if expected.attributes is not None:
+            expected.attributes[:, 0] = 0  # an export has no column for the background
+        _require_same(found, expected, change)
+
+
+def _require_export_extra(head: str) -> None:
+    if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
+        raise ConfigError(
+            f"The head {head} is `exportable`, and checking that needs {', '.join(missing)}. "
+            "Install the extra: pip install 'sgg[export]'."
+        )
 
 
 CHECKS = (

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sgg.ops.replaceable import replaceable
+
 MAX_VALUES = 2**25  # of a new table: 134 MB. Visual Genome's has 1.2 million.
 
 
@@ -135,8 +137,7 @@ class FrequencyBias(nn.Module):
         with torch.autocast(logits.device.type, enabled=False):
             probabilities = logits.float().softmax(1)
             if self.listed is not None:
-                averager = self._sparse_averager(self.listed)
-                return partial(self._expected_by_subject, averager, probabilities)
+                return self._sparse_expected(self.listed, probabilities)
             as_subjects = self.as_subjects(probabilities)
 
         def of_pairs(pairs: Tensor) -> Tensor:
@@ -144,6 +145,10 @@ class FrequencyBias(nn.Module):
                 return (probabilities[pairs[:, 1], None] @ as_subjects[pairs[:, 0]])[:, 0]
 
         return of_pairs
+
+    @replaceable
+    def _sparse_expected(self, listed: Tensor, probabilities: Tensor) -> Callable[[Tensor], Tensor]:
+        return partial(self._expected_by_subject, self._sparse_averager(listed), probabilities)
 
     def _expected_by_subject(
         self, as_subject: Callable[[Tensor], Tensor], probabilities: Tensor, pairs: Tensor

@@ -30,9 +30,9 @@ class HeadSetup:
     """What a relation head is told of its model."""
 
     vocabulary: Vocabulary
-    protocol: Protocol  # the one it is trained for
+    protocol: Protocol  # the protocol that the head is trained for
     feature_dim: int  # the width of every `Feature`
-    late_nms_threshold: float
+    late_nms_threshold: float  # the IoU from which two detections get different classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +48,13 @@ class Pairs:
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """Base of what a head computes once for each object. Heads add fields of their own."""
+    """Base of what a head computes once for each object.
+
+    A head adds its own fields in a subclass, which must be a `@dataclass(frozen=True)` too.
+    """
 
     object_logits: Tensor | None  # (N, C); None leaves the labels to the detector
-    features: Tensor | None = field(default=None, kw_only=True)  # (N, any) for export
+    features: Tensor | None = field(default=None, kw_only=True)  # (N, any) for `--features`
     attribute_logits: Tensor | None = field(default=None, kw_only=True)  # (N, A)
 
 
@@ -61,7 +64,7 @@ class PairScores:
 
     logits: Tensor  # (M, K)
     losses: dict[str, Tensor] = field(default_factory=dict)  # the head's own, in training
-    features: Tensor | None = None  # (M, any) what the logits were read from, for export
+    features: Tensor | None = None  # (M, any) what the logits were read from, for `--features`
     object_logits: Tensor | None = None  # (N, C) from a head whose `pairs_interact`
 
 
@@ -77,14 +80,14 @@ class RelationHead(Configurable, ABC, Generic[HeadEncoding]):
     """
 
     setup: HeadSetup
-    features = Feature.NONE  # the extractors that are built and saved with this head
-    takes_any_label: ClassVar[bool] = False  # if so, it implements `add_labels`
+    features = Feature.NONE  # the `Feature`s whose layers are built and saved with the head
+    takes_any_label: ClassVar[bool] = False  # set it if the head implements `add_labels`
     # The hub detector that predictions use if it takes any label and its model reads no pixels.
     default_detector: ClassVar[str | None] = None
     predicts_attributes: ClassVar[bool] = False
-    # If so, one call gets all pairs of an image, and none of them is skipped.
+    # Set it if a pair's score depends on other pairs. One call then gets all pairs of an image.
     pairs_interact: ClassVar[bool] = False
-    # If so, `torch.export` can trace it for any number of objects, and `sgg export` takes it.
+    # Set it if `torch.export` can trace the head for any number of objects. `sgg export` needs it.
     exportable: bool = False
     feature_lr_factor: ClassVar[float] = 1.0  # scales its extractors' learning rate
     ranks_by_own_labels = False  # its object scores order the pairs even where labels are given
