@@ -104,7 +104,7 @@ def training(folder: Path, device: torch.device, dtype: str, *, cached: bool) ->
 
 def starter(folder: Path, device: torch.device, dtype: str) -> Job:
     model = sgg.load("starter", device=device, settings={"DTYPE": dtype})
-    network = model.pipeline.detector._model
+    network = model.pipeline.detector.model
 
     def run() -> str:
         return f"{len(model.predict(folder / 'small.jpg').boxes)} objects"

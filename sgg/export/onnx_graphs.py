@@ -245,9 +245,16 @@ def _part(whole: ir.Model, protocol: Protocol) -> ir.Model:
     model = ir.from_proto(ir.to_proto(whole))
     graph, prefix = model.graph, f"{protocol}/"
     graph.outputs[:] = [value for value in graph.outputs if value.name.startswith(prefix)]
-    ir.passes.common.RemoveUnusedNodesPass()(model)
-    read = set(read_values(graph))
+    # The library's pass would keep all that the body of a removed Loop reads.
+    read = set(graph.outputs)
+    for node in reversed(list(graph)):
+        if read.isdisjoint(node.outputs):
+            graph.remove(node)
+        else:
+            read.update(read_values([node]))
     graph.inputs[:] = [value for value in graph.inputs if value in read]
+    for name in [name for name, value in graph.initializers.items() if value not in read]:
+        del graph.initializers[name]
     for value in graph.outputs:
         value.name = value.name.removeprefix(prefix)
         is_of_objects = value.name in ("boxes", "labels", "scores", "attributes", "embeddings")

@@ -3,6 +3,7 @@
 While a model is traced, each of these ops is one opaque node, which `TRANSLATIONS` then expands.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -105,12 +106,14 @@ def _pool(
     return boxes.new_empty(boxes.shape[0], channels, resolution, resolution)
 
 
-def _batched_nms_in_onnx(boxes: Value, scores: Value, groups: Value, threshold: float) -> Value:
+def _batched_nms_in_onnx(
+    boxes: Value, scores: Value, groups: Value, threshold: float, limit: int = 0
+) -> Value:
     # A last box of no area is added, because runtimes differ on an empty list.
     low, high = op.Split(op.Pad(boxes, [0, 0, 1, 0]), axis=1, num_outputs=2)
     high = op.Max(low, op.Pad(op.Slice(op.Add(high, 1.0), [0], [-1]), [0, 0, 1, 0]))
     corners = op.Unsqueeze(op.Concat(low, high, axis=1), [0])
-    scores, groups = op.Pad(scores, [0, 1]), op.Pad(groups, [0, 1])
+    scores, groups = op.Pad(scores, [0, 1], -math.inf), op.Pad(groups, [0, 1])
     # Ranks stand in for the scores: TopK orders equal scores by index, and the NMS need not.
     count = op.Shape(scores)
     _, order = op.TopK(scores, count)
@@ -120,13 +123,16 @@ def _batched_nms_in_onnx(boxes: Value, scores: Value, groups: Value, threshold: 
     is_member = op.Equal(op.Unsqueeze(op.Unique(groups)[0], [1]), groups)
     by_group = op.Unsqueeze(op.Mul(op.Cast(is_member, to=FLOAT.dtype), ranks), [0])
     thresholds = (op.Constant(value_floats=[each]) for each in (threshold, 0.5))
-    kept = op.Gather(op.NonMaxSuppression(corners, by_group, count, *thresholds), 2, axis=1)
+    most = op.Constant(value_ints=[limit]) if limit > 0 else count
+    kept = op.Gather(op.NonMaxSuppression(corners, by_group, most, *thresholds), 2, axis=1)
     marked = op.ScatterElements(op.Mul(ranks, 0.0), kept, op.Gather(ranks, kept))
     return op.Greater(op.Slice(marked, [0], [-1]), 0.0)
 
 
 @onnx_op(_batched_nms_in_onnx)
-def _batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
+def _batched_nms(
+    boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float, limit: int = 0
+) -> Tensor:
     return torch.empty_like(groups, dtype=torch.bool)
 
 

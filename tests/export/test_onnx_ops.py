@@ -18,6 +18,7 @@ class Ops(torch.nn.Module):
             roi_align([fine, coarse], own, groups * 0, groups % 2, sampling_ratio=2, **grid),
             roi_align([fine, coarse], own, groups * 0, None, sampling_ratio=0, **grid),
             batched_nms(own, probabilities[:, 0], groups, 0.25),
+            batched_nms(own, probabilities[:, 0], groups, 0.25, 3),
             late_nms(probabilities, boxes, 0.25),
         )
 

@@ -24,6 +24,7 @@ from sgg.models.pretrained import (
     weight_files,
 )
 from sgg.ops.permutation import seeded
+from sgg.structures.batch import constant
 from sgg.structures.errors import CheckpointError, list_some
 
 _STRIDE = 16
@@ -66,27 +67,30 @@ class HubBackbone(nn.Module):
             projection = nn.init.orthogonal_(empty, generator=seeded(0)).contiguous()
         self.register_buffer("projection", projection)
 
+    @property
+    def network(self) -> nn.Module:
+        return self._network.module
+
     def forward(self, photos: Sequence[Tensor]) -> Tensor:
         """Return the padded maps of (3, h, w) RGB images from 0 to 1.
 
         Each goes through alone, because a transformer would attend to the batch's padding.
         """
-        self._network.module.to(photos[0].device)
+        if next(self.network.parameters()).device != photos[0].device:
+            self.network.to(photos[0].device)
         each = [self._stages(photo) for photo in photos]
         if self.projection is not None:
             each = [F.linear(features, self.projection) for features in each]
         rows, columns = (max(features.shape[axis] for features in each) for axis in (0, 1))
-        maps = photos[0].new_zeros(len(photos), rows, columns, self.channels)
-        for slot, features in zip(maps, each, strict=True):
-            slot[: features.shape[0], : features.shape[1]] = features
-        return maps.permute(0, 3, 1, 2)
+        padded = [F.pad(m, (0, 0, 0, columns - m.shape[1], 0, rows - m.shape[0])) for m in each]
+        return torch.stack(padded).float().permute(0, 3, 1, 2)
 
     def _stages(self, photo: Tensor) -> Tensor:
         """Return the (rows, columns, width) features of one image."""
         network = self._network
-        mean, std = photo.new_tensor([network.mean, network.std])[..., None, None]
-        height, width = photo.shape[1:]
-        pixels = F.pad((photo - mean) / std, (0, -width % _MULTIPLE, 0, -height % _MULTIPLE))[None]
+        mean, std = constant([network.mean, network.std], photo)[..., None, None]
+        below, beside = ((n + _MULTIPLE - 1) // _MULTIPLE * _MULTIPLE - n for n in photo.shape[1:])
+        pixels = F.pad((photo - mean) / std, (0, beside, 0, below))[None]
         grid = [side // _STRIDE for side in pixels.shape[2:]]
         # Whatever its size, a patch then covers one cell of the map.
         pixels = _resized(pixels, [cells * network.patch for cells in grid])

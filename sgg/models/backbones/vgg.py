@@ -32,7 +32,7 @@ class VGGBackbone(nn.Module):
         for stage, layers in enumerate(_STAGES):
             if stage:
                 # A strip of under 16 pixels keeps one row.
-                maps = F.max_pool2d(maps, 2, ceil_mode=min(maps.shape[2:]) < 2)
+                maps = F.max_pool2d(maps, 2, ceil_mode=any(side < 2 for side in maps.shape[2:]))
             for position in layers:
                 maps = self.body[str(position)](maps, relu=True)
         return [maps.float()]

@@ -234,7 +234,7 @@ class Detector(Configurable):
         """
         maps = self.feature_maps(batch) if self.setup.needs_maps else []
         if protocol.gives_boxes:
-            objects = self._given_objects(batch, maps, protocol)
+            objects = self.given_objects(batch, maps, protocol)
         elif source := self.external_source:
             objects = self._external_objects(batch, source)
         else:
@@ -270,7 +270,8 @@ class Detector(Configurable):
         match = self.setup.external.match
         return torch.cat([true_attributes(truth, *match(own, truth)) for own, truth in images])
 
-    def _given_objects(self, batch: Batch, maps: list[Tensor], protocol: Protocol) -> Objects:
+    def given_objects(self, batch: Batch, maps: list[Tensor], protocol: Protocol) -> Objects:
+        """Return the objects of PredCls or SGCls."""
         objects = Objects.given(batch)
         known = [truth.attributes for truth in batch.annotations if truth.attributes is not None]
         attributes = torch.cat(known) if known else None

@@ -12,8 +12,8 @@ from torch import Tensor
 from sgg.formats.given_objects import LabelMap
 from sgg.models.detectors.faster_rcnn.targets import Matcher
 from sgg.models.outputs import Objects
-from sgg.structures.batch import Annotation, Batch
-from sgg.structures.boxes import clip, is_empty
+from sgg.ops.boxes import clip, iou_matrix
+from sgg.structures.batch import Annotation, Batch, Size
 from sgg.structures.errors import DataError, list_some
 from sgg.structures.graph import SceneGraph
 from sgg.structures.vocabulary import Vocabulary
@@ -21,7 +21,9 @@ from sgg.structures.vocabulary import Vocabulary
 _MAX_CONFIDENCE = 0.99  # so that every class keeps a finite logit
 
 
-class _Found(NamedTuple):
+class Found(NamedTuple):
+    """An external detector's output for one image."""
+
     boxes: Tensor
     labels: Tensor  # 0 for a name that the vocabulary lacks
     scores: Tensor
@@ -59,44 +61,62 @@ class ExternalDetections:
     def objects(self, graphs: Sequence[SceneGraph], batch: Batch, *, training: bool) -> Objects:
         """Return the objects, given each image's detections in pixels of the resized image."""
         images = zip(self._kept(graphs, batch), batch.annotations, strict=True)
-        return Objects.concatenate([self._image(*each, training) for each in images], batch.sizes)
+        columns = [self.columns(found, truth if training else None) for found, truth in images]
+        return Objects.concatenate(columns, batch.sizes)
 
     def hints(self, graphs: Sequence[SceneGraph], batch: Batch) -> Tensor:
         """Return (N, C) logits for the annotated boxes, from the detections that lie on them."""
         images = zip(self._kept(graphs, batch), batch.annotations, strict=True)
-        return torch.cat([self._hints_at(truth.boxes, found) for found, truth in images])
+        return torch.cat([self.hints_at(truth.boxes, found) for found, truth in images])
 
     def match(self, boxes: Tensor, truth: Annotation) -> tuple[Tensor, Tensor]:
         """Return the label of the ground-truth box that each matches, or 0, and that box's row."""
         return Matcher(self.match_threshold, self.match_threshold)(boxes, truth)
 
-    def _image(self, found: _Found, truth: Annotation, training: bool) -> dict[str, Tensor]:
+    def usable(self, found: Found, size: Size) -> Found:
+        """Return the detections that the rules keep, best first and clipped to the image."""
+        boxes = clip(found.boxes, torch.tensor(size, dtype=torch.float32, device="cpu"))
+        is_usable = (found.scores >= self.min_score) & (boxes[:, 2:] > boxes[:, :2]).all(1)
+        if not self.relabel:
+            is_usable &= found.labels > 0
+        order = found.scores.argsort(descending=True, stable=True)
+        is_usable = is_usable[order]
+        if self.max_count > 0:
+            is_usable &= is_usable.cumsum(0) <= self.max_count
+        rows = order[is_usable.nonzero()[:, 0]]
+        return Found(boxes[rows], found.labels[rows], found.scores[rows])
+
+    def hints_at(self, boxes: Tensor, found: Found) -> Tensor:
+        """Return (n, C) logits for the boxes, each from the detection that matches it, if any."""
+        # The last column stands for no detection.
+        best, rows = F.pad(iou_matrix(boxes, found.boxes), (0, 1)).max(1)
+        labels, scores = (F.pad(column, (0, 1))[rows] for column in found[1:])
+        return self._logits(labels * (best >= self.match_threshold), scores)
+
+    def columns(self, found: Found, truth: Annotation | None = None) -> dict[str, Tensor]:
+        """Return the fields of one image's `Objects`. The ground truth is for training."""
         (boxes, labels, scores), hints = found, self._logits(found.labels, found.scores)
-        if training and self.add_true_boxes:
+        if truth is not None and self.add_true_boxes:
             boxes, labels = torch.cat([boxes, truth.boxes]), torch.cat([labels, truth.labels])
             scores = F.pad(scores, (0, len(truth.boxes)), value=1)
-            hints = torch.cat([hints, self._hints_at(truth.boxes, found)])
+            hints = torch.cat([hints, self.hints_at(truth.boxes, found)])
         columns = {"logits": hints} if self.relabel else {"labels": labels}
-        if training:
+        if truth is not None:
             targets = self.match(boxes, truth)[0]
             columns["targets"] = targets if self.relabel else labels * (targets == labels)
         return columns | {"boxes": boxes, "scores": scores}
 
-    def _kept(self, graphs: Sequence[SceneGraph], batch: Batch) -> Iterator[_Found]:
+    def _kept(self, graphs: Sequence[SceneGraph], batch: Batch) -> Iterator[Found]:
         """Yield each image's usable detections, best first."""
         for graph, size, truth in zip(graphs, batch.sizes, batch.annotations, strict=True):
-            boxes, given = clip(graph.boxes, *size), graph.object_scores
-            labels = np.array(self.label_map.ids(graph.labels, self.vocabulary), np.int64)
-            scores = np.ones(len(boxes), np.float32) if given is None else given
-            usable = (scores >= self.min_score) & ~is_empty(boxes) & ((labels > 0) | self.relabel)
-            order = np.argsort(-scores, kind="stable")
-            rows = order[usable[order]][: self.max_count if self.max_count > 0 else None]
-            columns = (torch.from_numpy(column[rows]) for column in (boxes, labels, scores))
-            yield _Found(*(column.to(truth.boxes.device) for column in columns))
-
-    def _hints_at(self, boxes: Tensor, found: _Found) -> Tensor:
-        labels, rows = self.match(boxes, Annotation(found.boxes, found.labels, found.labels[:0]))
-        return self._logits(labels, F.pad(found.scores, (0, 1))[rows])
+            labels = self.label_map.ids(graph.labels, self.vocabulary)
+            scores = np.ones(len(labels)) if graph.object_scores is None else graph.object_scores
+            found = Found(
+                torch.tensor(graph.boxes, device="cpu"),
+                torch.tensor(labels, dtype=torch.int64, device="cpu"),
+                torch.tensor(scores, dtype=torch.float32, device="cpu"),
+            )
+            yield Found(*(column.to(truth.boxes.device) for column in self.usable(found, size)))
 
     def _logits(self, labels: Tensor, scores: Tensor) -> Tensor:
         """Return logits that give a detection's score to its class, and the rest to all alike."""

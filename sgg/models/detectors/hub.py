@@ -35,9 +35,9 @@ from sgg.structures.graph import SceneGraph
 
 logger = logging.getLogger(__name__)
 
-_LONGEST_SIDE = 2048  # a processor makes float copies of an image before it shrinks them
-_LONGEST_SHAPE = 16  # a thinner strip would be resized to nothing, so it is stretched
-_NO_CLASS = "N/A"  # pads COCO's 80 classes to its 91 ids
+LONGEST_SIDE = 2048  # a processor makes float copies of an image before it shrinks them
+LONGEST_SHAPE = 16  # a thinner strip would be resized to nothing, so it is stretched
+NO_CLASS = "N/A"  # pads COCO's 80 classes to its 91 ids
 # The default thresholds, by `model_type`. Scores mean different things in each family.
 _MIN_SCORES = {
     "detr": 0.8,  # it gives even its second guesses at one object a score above a half
@@ -100,11 +100,11 @@ class _HubDetector(Detector):
     ) -> None:
         super().__init__(setup, self.NoOptions())
         self._size = size
-        self._processor = load_pretrained(self._processor_class, setup.name)
+        self.processor = load_pretrained(self._processor_class, setup.name)
         model = load_trained_detector(self._model_class, setup.name)
         optimize_hub_detector(model, dtype)
-        self._model = model.eval()
-        fixed = (name for name in model.config.id2label.values() if name != _NO_CLASS)
+        self.model = model.eval()
+        fixed = (name for name in model.config.id2label.values() if name != NO_CLASS)
         self.labels = tuple(dict.fromkeys(names or fixed))
         usual = self.default_min_score
         self.default_min_score = _MIN_SCORES.get(model.config.model_type, usual)
@@ -125,30 +125,28 @@ class _HubDetector(Detector):
         return partial(self._run, self._inputs(photo), photo.size, size, blank)
 
     def _run(self, inputs: Any, shown: Size, size: Size, blank: SceneGraph) -> SceneGraph:
-        outputs = self._model(**inputs.to(self._model.device))
+        outputs = self.model(**inputs.to(self.model.device))
         boxes, labels, scores = self._decode(outputs, inputs, [shown[::-1]])
         corners = clip(scale_boxes(boxes.cpu().numpy(), shown, size), *size)
-        real = np.array([label != _NO_CLASS for label in labels], bool)
-        kept = [label for label in labels if label != _NO_CLASS]
+        real = np.array([label != NO_CLASS for label in labels], bool)
+        kept = [label for label in labels if label != NO_CLASS]
         return with_objects(blank, corners[real], kept, scores.cpu().numpy()[real])
 
     def run_identity(self) -> str:
-        weights = (
-            tensor.detach().cpu().contiguous().numpy() for tensor in self._model.parameters()
-        )
+        weights = (tensor.detach().cpu().contiguous().numpy() for tensor in self.model.parameters())
         return bytes_digest(chain([repr((self.labels, self._size)).encode()], weights))
 
     def _inputs(self, photo: Image.Image) -> Any:
-        return self._processor(images=photo, return_tensors="pt")
+        return self.processor(images=photo, return_tensors="pt")
 
     def _decode(self, outputs: Any, inputs: Any, sizes: list[Size]) -> Found:
-        decode = self._processor.post_process_object_detection
+        decode = self.processor.post_process_object_detection
         (found,) = decode(outputs, threshold=0.0, target_sizes=sizes)
-        classes = self._model.config.id2label
+        classes = self.model.config.id2label
         return found["boxes"], [classes[i] for i in found["labels"].tolist()], found["scores"]
 
     def _set_size(self, size: int, is_asked: bool) -> None:
-        resizing = getattr(self._processor, "image_processor", self._processor).size
+        resizing = getattr(self.processor, "image_processor", self.processor).size
         if not resizing.get("shortest_edge"):
             raise ConfigError(
                 f"{self.setup.name}: takes images of one size only. Leave the size out."
@@ -176,7 +174,7 @@ class _OpenDetector(_HubDetector):
 
     def __init__(self, setup: DetectorSetup, *arguments: Any) -> None:
         super().__init__(setup, *arguments)
-        config, tokenizer = self._model.config, self._processor.tokenizer
+        config, tokenizer = self.model.config, self.processor.tokenizer
         if self._reads_a_sentence:
             self._check_sentence(tokenizer, config.max_text_len)
         elif limit := getattr(config.get_text_config(), "max_position_embeddings", None):
@@ -184,7 +182,7 @@ class _OpenDetector(_HubDetector):
 
     @property
     def _reads_a_sentence(self) -> bool:
-        decode = self._processor.post_process_grounded_object_detection
+        decode = self.processor.post_process_grounded_object_detection
         return "input_ids" in inspect.signature(decode).parameters
 
     def _check_sentence(self, tokenizer: Any, limit: int) -> None:
@@ -207,12 +205,12 @@ class _OpenDetector(_HubDetector):
 
     def _inputs(self, photo: Image.Image) -> Any:
         with self._tokenizing:
-            return self._processor(images=photo, text=[list(self.labels)], return_tensors="pt")
+            return self.processor(images=photo, text=[list(self.labels)], return_tensors="pt")
 
     def _decode(self, outputs: Any, inputs: Any, sizes: list[Size]) -> Found:
         if self._reads_a_sentence:
             return self._decode_sentence(outputs, inputs["input_ids"][0], sizes[0])
-        decode = self._processor.post_process_grounded_object_detection
+        decode = self.processor.post_process_grounded_object_detection
         names = [list(self.labels)]
         (found,) = decode(outputs, threshold=0.0, target_sizes=sizes, text_labels=names)
         return found["boxes"], list(found["text_labels"]), found["scores"]
@@ -224,7 +222,7 @@ class _OpenDetector(_HubDetector):
         """
         from transformers.image_transforms import center_to_corners_format
 
-        stop = self._processor.tokenizer.convert_tokens_to_ids(".")
+        stop = self.processor.tokenizer.convert_tokens_to_ids(".")
         runs = groupby(range(1, len(tokens) - 1), lambda position: int(tokens[position]) == stop)
         spans = [list(run) for is_stop, run in runs if not is_stop]
         by_name = torch.stack([outputs.logits[0][:, span].sigmoid().amax(1) for span in spans], 1)
@@ -235,8 +233,8 @@ class _OpenDetector(_HubDetector):
 
 
 def _within_bounds(photo: Image.Image) -> Image.Image:
-    longest = min(max(photo.size), _LONGEST_SIDE)
-    shrink, min_side = longest / max(photo.size), -(-longest // _LONGEST_SHAPE)
+    longest = min(max(photo.size), LONGEST_SIDE)
+    shrink, min_side = longest / max(photo.size), -(-longest // LONGEST_SHAPE)
     width, height = (max(round(side * shrink), min_side) for side in photo.size)
     return photo.resize((width, height), Image.Resampling.BILINEAR)
 
@@ -265,18 +263,18 @@ class Hub(Detector):
             self.channels, self.strides = self.backbone.channels, self.backbone.strides
         repo = options.detector if setup.precomputed is None else ""
         self.detector_weights = HubWeights(repo)
-        self._finder: Detector | None = None
+        self.finder: Detector | None = None
         if repo:
             known = setup.vocabulary.objects
             arguments = (setup.for_finder(repo), torch.device("cpu"), options.names, options.size)
             with torch.random.fork_rng(devices=[]):
                 finder = load_hub_detector(*arguments, default_names=known)
-            vars(self)["_finder"] = finder  # as a submodule, it would enter the checkpoint
+            vars(self)["finder"] = finder  # as a submodule, it would enter the checkpoint
             self.labels, self.needs_photos = finder.labels, True
 
     @property
     def finds_objects(self) -> bool:
-        return self._finder is not None
+        return self.finder is not None
 
     @property
     def external_source(self) -> str | None:
@@ -288,13 +286,13 @@ class Hub(Detector):
         return [self.backbone(self.setup.pixel_format.rgb(batch))]
 
     def find(self, photo: Image.Image) -> Any:
-        assert self._finder is not None
+        assert self.finder is not None
         device = self.detector_weights.digest.device
-        if next(self._finder.parameters()).device != device:
-            self._finder.to(device)
+        if next(self.finder.parameters()).device != device:
+            self.finder.to(device)
         # Half precision would move the boxes by pixels.
         with torch.autocast(device.type, enabled=False):
-            boxes, labels, scores = self._finder.find(photo)
+            boxes, labels, scores = self.finder.find(photo)
         boxes, scores = torch.from_numpy(boxes), torch.from_numpy(scores)
         one_group = torch.zeros(len(boxes), dtype=torch.int64)
         kept = batched_nms(boxes, scores, one_group, self.options.duplicate_iou).numpy()

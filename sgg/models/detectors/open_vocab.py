@@ -22,7 +22,7 @@ from sgg.models.outputs import Objects
 from sgg.models.pretrained import require_same_weights, weights_hash
 from sgg.ops.boxes import iou_matrix
 from sgg.ops.replaceable import replaceable
-from sgg.structures.batch import Annotation, Batch, Size
+from sgg.structures.batch import Annotation, Batch, Size, constant
 from sgg.structures.errors import ConfigError, list_some
 from sgg.structures.protocol import Protocol
 
@@ -147,6 +147,12 @@ class OpenVocabDetector(Detector):
         require_same_weights(self.options.model, self._found_digest, self.digest)
         _ = self.owl_vit.network
 
+    def prepare_search(self) -> None:
+        """Load OWL-ViT and embed the names, so that `objects_of` computes only on tensors."""
+        self.load()
+        self._wanted_ids()
+        self._kinds_by_id()
+
     @property
     def predicts_attributes(self) -> bool:
         return self.attribute_head is not None
@@ -192,7 +198,7 @@ class OpenVocabDetector(Detector):
             columns["attributes"] = self.attribute_head.scores(self._attribute_logits(columns, rgb))
         return columns
 
-    def kinds(self) -> tuple[Tensor, Tensor]:
+    def _kinds_by_id(self) -> tuple[Tensor, Tensor]:
         """Return the kind of each class id, and whether that kind is stuff.
 
         Labels share a kind if they may name one thing, as "man" and "boy" may.
@@ -229,7 +235,7 @@ class OpenVocabDetector(Detector):
         tokens, overlaps, external = candidates.tokens, candidates.overlaps, self.setup.external
         labels, scores = ids[candidates.names], _pooled_scores(candidates, len(ids))
         best = labels.gather(1, scores.argmax(1, keepdim=True))[:, 0]
-        kinds, is_stuff = (column[best] for column in self.kinds())
+        kinds, is_stuff = (column[best] for column in self._kinds_by_id())
         is_akin = kinds[:, None] == kinds
         looks_alike = tokens.embeddings @ tokens.embeddings.t() > _SAME_LOOK
         shared = torch.maximum(overlaps.inside, overlaps.inside.t())
@@ -415,7 +421,7 @@ def soft_nms(
         kept.append(float(left.flat[best]))
         of_other, of_same = limits[best // left.shape[1]]
         left = np.minimum(left, np.where(names == names.flat[best], of_same, of_other))
-    return labels.new_tensor(places), scores.new_tensor(kept)
+    return constant(places, labels), constant(kept, scores)
 
 
 def _is_blank(rgb: Tensor) -> Tensor:
@@ -440,7 +446,7 @@ def _joined(images: Sequence[Columns], batch: Batch, losses: dict[str, Tensor]) 
 
 
 def _in_pixels(shares: Tensor, size: Size) -> Tensor:
-    return shares * (shares.new_tensor(size * 2) - 1)
+    return shares * (constant(size * 2, shares) - 1)
 
 
 def _summed_bce(logits: Tensor, targets: Tensor, weights: Tensor | None = None) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from sgg.models.detectors.rescorer import Names
 from sgg.models.layers.common import PerClassLinear
 from sgg.ops.roi_align import roi_align
+from sgg.structures.batch import constant
 
 Embed = Callable[[Sequence[str]], Tensor]  # names to unit vectors
 
@@ -75,7 +76,7 @@ class NameTable(nn.Module):
         if len(self.added):
             is_added = (rows >= trained)[:, None]
             queries = torch.where(is_added, self.added[(rows - trained).clamp(min=0)], queries)
-            usual = statistics.new_tensor([_ASKED_FREQUENCY, math.log(_USUAL_RELATEDNESS)])
+            usual = constant([_ASKED_FREQUENCY, math.log(_USUAL_RELATEDNESS)], statistics)
             statistics = torch.where(is_added, usual, statistics)
         frequency, relatedness = statistics.unbind(1)
         frequency = frequency.clamp(min=_ASKED_FREQUENCY) if asked_for else frequency
@@ -125,7 +126,7 @@ class AttributeHead(nn.Module):
 
     def _histograms(self, rgb: Tensor, boxes: Tensor) -> Tensor:
         """Return those of each box's middle, of the ring around that, and of its rim."""
-        images = boxes.new_zeros(len(boxes), dtype=torch.int64)
+        images = boxes.new_zeros(boxes.shape[0], dtype=torch.int64)
         pooled = roi_align(
             [rgb[None]], boxes, images, images, scales=[1.0], resolution=_GRID, sampling_ratio=1
         )

@@ -96,6 +96,8 @@ class Rescorer(nn.Module):
             else:
                 others = ranking.masked_fill(also, -torch.inf).topk(min(_TOKENS, len(ranking)))
                 kept = also.scatter(0, others.indices, True).nonzero()[:, 0]
+                if torch.compiler.is_compiling():  # which cannot tell that there are any
+                    torch._check(kept.shape[0] >= len(others.indices))
             tokens, overlaps = tokens[kept], Overlaps.of(tokens.boxes[kept])
             chosen, features = self._features(tokens, logits[kept], names, overlaps)
 

@@ -1,0 +1,187 @@
+"""Each detector's ONNX graphs against the torch model, on images of other sizes than the traced."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import sgg
+from sgg.checkpoints.load_model import load_model
+from sgg.config.build.model import build_model
+from sgg.config.build.transforms import build_preprocessing
+from sgg.config.load import make_config, read_config_file
+from sgg.data.synthetic import VOCABULARY as SCENES
+from sgg.export.onnx_graphs import exportable_protocols
+from sgg.models.features.frequency import FrequencyBias
+from sgg.models.optimize import optimize_for_cpu
+from sgg.structures.errors import ConfigError
+from sgg.structures.protocol import Protocol
+from sgg.structures.vocabulary import Vocabulary
+from sgg.testing.harness import HeadHarness
+from tests.export.parity import Exported
+from tests.inference.test_hub_detector import BY_SHORT_SIDE, owl, save, yolos
+from tests.models.detectors.conftest import save_backbone
+from tests.models.detectors.test_vgg import VGG
+from tests.reference import recorded
+from tests.tiny import HEAD
+
+PREDCLS, SGCLS, SGDET = Protocol.PREDCLS, Protocol.SGCLS, Protocol.SGDET
+VOCABULARY = Vocabulary(tuple("abcdefg"), ("on", "by"), ("long", "short", "tall"))
+SHAPES = [(96, 64), (70, 111), (64, 64), (200, 45), (400, 9)]
+
+
+def photo(size):
+    """Smooth colours with noise, since flat regions would give many anchors one score."""
+    random = np.random.default_rng(size)
+    blots = Image.fromarray(random.integers(0, 200, (6, 8, 3), np.uint8)).resize(size)
+    return Image.fromarray(np.asarray(blots) + random.integers(0, 50, (*size[::-1], 3), np.uint8))
+
+
+def tiny_model(folder, settings, head="FrequencyPredictor"):
+    """The frequency head traces soonest."""
+    config = HeadHarness(head, SGDET, settings=settings).config
+    torch.manual_seed(0)
+    model = build_model(config, VOCABULARY).eval().requires_grad_(False)
+    for module in model.modules():
+        if isinstance(module, FrequencyBias):
+            module.table.normal_()
+    optimize_for_cpu(model)
+    return Exported(model, build_preprocessing(config, training=False), folder)
+
+
+def options(name, **values):
+    settings = {f"MODEL.DETECTOR.OPTIONS.{key}": value for key, value in values.items()}
+    return settings | {"MODEL.DETECTOR.NAME": name}
+
+
+def compare_all(exported, protocols=tuple(Protocol)):
+    """Return the numbers of objects that were detected."""
+    exported.write(protocols)
+    for protocol in {*protocols} - {SGDET}:
+        for size, count in zip(SHAPES, (5, 0, 1, 2, 3), strict=True):
+            exported.compare(photo(size), protocol, count)
+    return [len(exported.compare(photo(size))["boxes"]) for size in SHAPES if SGDET in protocols]
+
+
+def faster_rcnn(folder, settings, head="FrequencyPredictor"):
+    """One whose scores differ, and whose boxes move."""
+    exported = tiny_model(folder, settings, head)
+    detector = exported.model.detector
+    for layer in (detector.rpn.objectness, detector.rpn.regress, detector.box_head.regress):
+        layer.weight.normal_(std=0.5)
+    detector.box_head.classify.weight.normal_(std=0.4)
+    return exported
+
+
+def test_faster_rcnn_in_each_protocol(tmp_path):
+    settings = {"MODEL.BACKBONE.NORM": "frozen", "MODEL.ATTRIBUTE_ON": True}
+    settings |= {"MODEL.RPN.MIN_SIZE": 12, "MODEL.RPN.POST_NMS_TOP_N_TEST": 20}
+    # No proposal in the strip is large enough.
+    assert compare_all(faster_rcnn(tmp_path, settings)) == [16, 16, 16, 16, 0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [
+        VGG | {"MODEL.ROI_HEADS.NMS_FILTER_DUPLICATES": False},
+        {"MODEL.FPN.USE_RELU": True, "DATALOADER.SIZE_DIVISIBILITY": 0},
+    ],
+    ids=["vgg", "group norm and no padding"],
+)
+def test_other_backbones(tmp_path, settings):
+    assert min(compare_all(faster_rcnn(tmp_path, settings), [SGDET])) > 1
+
+
+@pytest.mark.slow
+def test_faster_rcnn_may_find_one_object_or_none(tmp_path):
+    settings = {"MODEL.ATTRIBUTE_ON": True, "MODEL.ROI_HEADS.DETECTIONS_PER_IMG": 1}
+    settings |= {"MODEL.RPN.MIN_SIZE": 12}
+    exported = faster_rcnn(tmp_path, settings, "MotifPredictor")
+    assert compare_all(exported, [SGDET]) == [1, 1, 1, 1, 0]
+
+
+@pytest.mark.slow
+def test_the_published_size(tmp_path):
+    weights = recorded.made_up_weights("manifests/full_causal_motifs_sum.json")
+    torch.save({"model": weights}, tmp_path / "weights.pth")
+    settings = {f"{HEAD}.USE_GT_BOX": False, f"{HEAD}.USE_GT_OBJECT_LABEL": False}
+    settings |= {f"{HEAD}.CAUSAL.EFFECT_TYPE": "TDE", "MODEL.DEVICE": "cpu"}
+    config = make_config(read_config_file(recorded.CONFIG), settings)
+    config, model = load_model(tmp_path / "weights.pth", config)
+    del weights
+    exported = Exported(model.eval(), build_preprocessing(config, training=False), tmp_path).write()
+    image = Image.open(recorded.HERE / "data/VG_100K/1600.jpg").convert("RGB")
+    assert len(exported.compare(image.resize((1000, 600)))["pairs"]) > 1000
+    exported.sessions.clear()  # each packs gigabytes of weights
+    exported.compare(image.resize((400, 600)), SGCLS, 9)
+
+
+def test_the_open_vocabulary_detector(tmp_path):
+    import transformers
+
+    folder = str(owl(transformers, tmp_path / "owl", "OwlViT"))
+    settings = options("OpenVocab", model=folder, width=16, references=8, similar={"a": ["b"]})
+    settings |= {"MODEL.ATTRIBUTE_ON": True, "MODEL.ROI_HEADS.SCORE_THRESH": 0.001}
+    exported = tiny_model(tmp_path, settings)
+    detector = exported.model.detector
+    detector.start(torch.arange(7), torch.arange(7), 10)
+    detector.rescorer.residual.weight.normal_(std=0.3)
+    detector.look_for(list("abcdfg"))
+    assert min(compare_all(exported, [SGDET, PREDCLS])) > 1
+    assert not len(exported.compare(Image.new("RGB", (50, 40), "teal"))["boxes"])
+    assert "image" not in [each.name for each in exported.sessions[PREDCLS].get_inputs()]
+
+
+@pytest.mark.slow
+def test_the_default_model_with_a_users_names(tmp_path):
+    names = ["person", "naval officer", "peaked cap", "flag", "tie", "glasses"]
+    pipeline = sgg.load("open-vocab", device="cpu", names=names).pipeline
+    exported = Exported(pipeline.model, pipeline.maker.preprocessing, tmp_path).write()
+    assert (tmp_path / "weights.bin").stat().st_size < 400e6  # the text tower takes 250 MB more
+    image = Image.open(recorded.HERE / "data/VG_100K/1600.jpg").convert("RGB")
+    for size in [(640, 480), (300, 700)]:
+        found = exported.compare(image.resize(size), min_object_score=0.02)
+        labels = {pipeline.model.vocabulary.objects[label] for label in found["labels"]}
+        assert len(found["pairs"]) and labels <= {*names}
+    for count in (0, 1, 6):
+        exported.compare(image, SGCLS, count)
+
+
+def detr(folder):
+    import transformers
+
+    stages = {"depths": [1] * 4, "hidden_sizes": [8] * 4, "out_features": ["stage4"]}
+    config = transformers.DetrConfig(
+        backbone_config=transformers.ResNetConfig(embedding_size=8, layer_type="basic", **stages),
+        **{"d_model": 16, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16, "num_queries": 30},
+        **{"encoder_layers": 1, "decoder_layers": 2, "init_std": 0.4},
+        **{"encoder_attention_heads": 2, "decoder_attention_heads": 2},
+        id2label=dict(enumerate(["c", "N/A", "a", "zebra", "b"])),
+    )
+    processor = transformers.DetrImageProcessor(size=BY_SHORT_SIDE | {"longest_edge": 200})
+    return str(save(folder, transformers.DetrForObjectDetection, config, processor))
+
+
+@pytest.mark.slow
+def test_a_hub_backbone_with_detr(tmp_path):
+    backbone = str(save_backbone(tmp_path / "backbone"))
+    settings = options("Hub", backbone=backbone, channels=8, detector=detr(tmp_path / "detr"))
+    settings |= {"MODEL.DETECTOR.RELABEL": True, "MODEL.ROI_HEADS.FG_IOU_THRESHOLD": 0.1}
+    assert max(compare_all(tiny_model(tmp_path, settings, "MotifPredictor"))) > 1
+
+
+def test_another_hub_detector_takes_labelled_boxes_only(tmp_path):
+    import transformers
+
+    folder = str(yolos(transformers, tmp_path, SCENES.objects))
+    model = tiny_model(tmp_path, options("Hub", backbone="", detector=folder)).model
+    assert exportable_protocols(model, list(Protocol)) == [PREDCLS]
+    with pytest.raises(ConfigError, match="only DETR can"):
+        exportable_protocols(model, [SGDET])
+
+
+def test_a_file_of_detections_cannot_be_exported(tmp_path):
+    model = tiny_model(tmp_path, {"DATASETS.DETECTIONS": ["found.jsonl"]}, "MotifPredictor").model
+    with pytest.raises(ConfigError, match=r"reads its detections from found\.jsonl"):
+        exportable_protocols(model, [SGDET])
