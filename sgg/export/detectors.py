@@ -89,7 +89,8 @@ class _OpenVocabGraph(DetectorGraph):
         if features is None:
             return super().objects(batch, features, protocol)
         truth = batch.annotations[0] if protocol.gives_boxes else None
-        columns = self.detector.objects_of(*features, truth, protocol)
+        tokens, rgb = features
+        columns = self.detector.objects_of(tokens, rgb, truth, protocol)
         return Objects.concatenate([columns], batch.sizes), []
 
 
@@ -207,6 +208,7 @@ class _HubGraph(_MapsGraph):
     def objects(self, batch: Batch, features: Any, protocol: Protocol) -> Detected:
         external, (maps, found) = self.detector.setup.external, features or ([], None)
         if not protocol.gives_boxes:
+            assert found is not None
             objects = Objects.concatenate([external.columns(found)], batch.sizes)
         elif protocol.gives_labels or found is None:
             objects = self.detector.given_objects(batch, maps, protocol)

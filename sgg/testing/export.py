@@ -53,8 +53,14 @@ def exported_and_expected(
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     with TemporaryDirectory() as folder:
-        given = {"has_attributes": not protocol.gives_labels, "detector": _StandIn(model)}
-        write_graphs(model.eval(), _PREPROCESSING, [protocol], Path(folder), **given)
+        write_graphs(
+            model.eval(),
+            _PREPROCESSING,
+            [protocol],
+            Path(folder),
+            has_attributes=not protocol.gives_labels,
+            detector=_StandIn(model),
+        )
         session = onnxruntime.InferenceSession(Path(folder) / f"{protocol}.onnx", options)
         for batch in batches:
             pixels = _PREPROCESSING.pixels(batch.photos[0], batch.sizes[0]).permute(2, 0, 1)
@@ -71,7 +77,7 @@ def _run(session: Any, batch: Batch) -> Prediction:
         "given_labels": truth.labels - 1,
         "given_attributes": None if truth.attributes is None else truth.attributes[:, 1:],
     }
-    fed = {each.name: np.array(inputs[each.name]) for each in session.get_inputs()}
+    fed = {each.name: np.asarray(inputs[each.name]) for each in session.get_inputs()}
     names = (each.name for each in session.get_outputs())
     return as_prediction(dict(zip(names, session.run(None, fed), strict=True)))
 

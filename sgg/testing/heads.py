@@ -265,7 +265,8 @@ def _lightly_trained(harness: HeadHarness) -> RelationModel:
     """Return the model after one step, which fills running means and moves layers from zero."""
     model = harness.model()
     backward(model, harness.batch([5, 4], seed=9))
-    torch.optim.Adam(model.parameters(), 1e-3).step()
+    if parameters := list(model.parameters()):
+        torch.optim.Adam(parameters, 1e-3).step()
     return model
 
 

@@ -6,8 +6,10 @@ import pytest
 import torch
 
 from sgg.config.schema import HEAD
+from sgg.debias.logit_adjustment import LogitAdjustment
 from sgg.export.onnx_graphs import exportable_protocols
 from sgg.models.features.frequency import FrequencyBias
+from sgg.models.relation.debias import DebiasSetup
 from sgg.models.relation.head import HEADS, Encoding, Feature, PairScores, RelationHead
 from sgg.structures.errors import ConfigError
 from sgg.structures.protocol import Protocol
@@ -72,11 +74,12 @@ def compare(model, batches):
 
 
 def test_a_sparse_table_debiasing_other_predicates_and_relation_nms():
-    settings = {"TEST.RELATION.NMS": 0.05, "TEST.RELATION.DEBIAS.METHOD": "logit_adjustment"}
+    settings = {"TEST.RELATION.NMS": 0.05}
     harness = HeadHarness("FrequencyPredictor", Protocol.PREDCLS, {}, settings)
     model = harness.model()
     make_sparse(model)
-    model.debiasing.on_top.offsets.normal_()
+    counts = DebiasSetup(VOCABULARY, 1000 * torch.rand(VOCABULARY.num_predicates) ** 4)
+    model.debiasing.on_top = LogitAdjustment(counts, LogitAdjustment.Options())
     model.use_predicates(VOCABULARY.predicates[3:6])
     # Pairs with the same labels tie, and the last batch needs several chunks.
     *_, crowded = compare(model, [harness.batch([count]) for count in (0, 1, 2, 7, 40)])
