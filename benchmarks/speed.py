@@ -22,6 +22,7 @@ import torch
 from tabulate import tabulate
 from torch.utils.flop_counter import FlopCounterMode
 
+from benchmarks import start_up
 from benchmarks.workloads import WORKLOADS, Job, write_inputs
 from benchmarks.yardstick import Yardstick, seconds
 from sgg import native
@@ -29,6 +30,8 @@ from sgg.ops.cpu_fast.dense import FixedLinear
 from sgg.ops.cpu_fast.onednn import cpu_has_bfloat16
 
 WARM_UPS = 2
+START_UP = "start-up"
+JOBS = (*WORKLOADS, START_UP)
 
 
 def stage_seconds(job: Job, device: torch.device) -> dict[str, float]:
@@ -137,38 +140,44 @@ def measure(
     return row, {"Stages, ms": title} | {stage: round(1000 * t) for stage, t in stages.items()}
 
 
+def print_workloads(jobs: list[str], folder: Path, options: argparse.Namespace) -> None:
+    device = options.device
+    yardsticks = [Yardstick(device, options.threads, warm=warm) for warm in (False, True)]
+    print(native.status())
+    print(f"{device}, {options.threads} threads, torch {torch.__version__}. Measured peak:", end="")
+    for dtype in dict.fromkeys(("float32", options.half)):
+        print(f" {peak_rate(device, dtype) / 1e9:,.0f} GFLOP/s in {dtype}.", end="", flush=True)
+    rows, stages = zip(*(measure(name, folder, yardsticks, options) for name in jobs), strict=True)
+    headers = ["Work", "The original (recorded)", "Yardsticks", "Target", "Warm yardsticks"]
+    headers += ["ms", "Yardstick, ms", "Warm, ms", "GFLOP", "Of peak", "Peak GB"]
+    print("\n", tabulate(rows, headers, "github", floatfmt=".2f"), sep="\n")
+    print("", tabulate(stages, "keys", "github"), sep="\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(WORKLOADS))
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--half", choices=("bfloat16", "float16"), default="bfloat16")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--keep", type=Path, help="a folder for the 1.5 GB of weights")
     options = parser.parse_args()
-    if unknown := set(options.jobs) - set(WORKLOADS):
+    if unknown := set(options.jobs) - set(JOBS):
         parser.error(f"there is no job {unknown.pop()}")
     torch.set_num_threads(options.threads)
     device = options.device
-    jobs = options.jobs or [name for name in WORKLOADS if name != "batches" or device.type != "cpu"]
+    jobs = options.jobs or [name for name in JOBS if name != "batches" or device.type != "cpu"]
     if device.type == "cpu" and not cpu_has_bfloat16():
         print("This CPU has no bfloat16, so tde-half is left out, and the rest run in float32.")
         jobs, options.half = [name for name in jobs if name != "tde-half"], "float32"
-    if not jobs:
-        return
-
-    yardsticks = [Yardstick(device, options.threads, warm=warm) for warm in (False, True)]
-    print(native.status())
-    print(f"{device}, {options.threads} threads, torch {torch.__version__}. Measured peak:", end="")
-    for dtype in dict.fromkeys(("float32", options.half)):
-        print(f" {peak_rate(device, dtype) / 1e9:,.0f} GFLOP/s in {dtype}.", end="", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         folder = write_inputs(options.keep or Path(scratch))
-        rows, stages = zip(*(measure(n, folder, yardsticks, options) for n in jobs), strict=True)
-    headers = ["Work", "The original (recorded)", "Yardsticks", "Target", "Warm yardsticks"]
-    headers += ["ms", "Yardstick, ms", "Warm, ms", "GFLOP", "Of peak", "Peak GB"]
-    print("\n", tabulate(rows, headers, "github", floatfmt=".2f"), sep="\n")
-    print("", tabulate(stages, "keys", "github"), sep="\n")
+        if workloads := [name for name in jobs if name != START_UP]:
+            print_workloads(workloads, folder, options)
+        if START_UP in jobs:
+            rows = start_up.measure(folder, str(device), options.repeats)
+            print("", tabulate(rows, start_up.HEADERS, "github", floatfmt=".2f"), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """The `sgg` command: picks a command's module, and turns errors into messages."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import logging
@@ -46,6 +48,8 @@ INTERRUPTED = 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, by default that of `sys.argv`, and return its exit status."""
+    if argv is None:  # the process ends with the command, so its last collection is wasted
+        atexit.register(gc.freeze)
     if sys.stdout is None:  # it was closed
         sys.stdout = io.TextIOWrapper(io.BufferedWriter(io.FileIO(os.devnull, "w")))
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -61,7 +65,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     usual_hook, threading.excepthook = threading.excepthook, _report_from_thread
     try:
         with guarded_command(), _flushed_output():
-            args = _parse(words)
+            with paused_gc():
+                args = _parse(words)
             return args.run(args)
     except Stopped as stopped:
         return stopped.exit_status
@@ -77,6 +82,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         threading.excepthook = usual_hook
         logger.removeHandler(console)
+
+
+@contextmanager
+def paused_gc() -> Iterator[None]:
+    """Pause the garbage collector, which takes a quarter of the time of importing torch."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

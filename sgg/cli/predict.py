@@ -15,6 +15,7 @@ import msgspec
 from tqdm import tqdm
 
 from sgg.checkpoints.resolve import STARTER
+from sgg.cli.main import paused_gc
 from sgg.cli.options import (
     add_reading_arguments,
     open_data,
@@ -204,16 +205,17 @@ def run(args: argparse.Namespace) -> int:
     of_model = model_options(args)
     videos = _videos(args)
     inputs = InputList({}) if videos else _inputs(args)
-    pipeline = load(
-        args.model or _earlier_model(args),
-        device=args.device,
-        detector=args.detector,
-        verify=args.verify or args.verify_budget is not None,
-        verify_budget=args.verify_budget or VERIFY_BUDGET,
-        detector_size=args.detector_size,
-        rename=dict(args.rename),
-        **of_model,
-    ).pipeline
+    with paused_gc():
+        pipeline = load(
+            args.model or _earlier_model(args),
+            device=args.device,
+            detector=args.detector,
+            verify=args.verify or args.verify_budget is not None,
+            verify_budget=args.verify_budget or VERIFY_BUDGET,
+            detector_size=args.detector_size,
+            rename=dict(args.rename),
+            **of_model,
+        ).pipeline
     options = pipeline.thresholds.selection(chosen, detected=not args.boxes)
     cutoff = _min_shown_score(args, pipeline.thresholds.show_from)
     listed = partial(_list, top=getattr(args, "top", LISTED), min_score=cutoff)
