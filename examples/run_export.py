@@ -40,7 +40,8 @@ def main(folder: Path, path: Path, top: int = 10) -> None:
         name = export["vocabulary"]["objects"][labels[row]]
         return f"{export['spelling'].get(name, name)} {boxes[row].round().astype(int).tolist()}"
 
-    for row in np.flatnonzero(predicates >= 0)[:top]:  # the best come first
+    has_area = (boxes[:, 2:] > boxes[:, :2]).all(1)
+    for row in np.flatnonzero(has_area[pairs].all(1) & (predicates >= 0))[:top]:  # best first
         subject, target = pairs[row]
         score = scores[subject] * scores[target] * relation_scores[row]
         predicate = export["vocabulary"]["predicates"][predicates[row]]

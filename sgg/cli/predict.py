@@ -32,6 +32,7 @@ from sgg.formats.catalog import is_catalog_name
 from sgg.formats.given_objects import UNLABELLED
 from sgg.formats.table import GraphTable
 from sgg.inference.bulk import BulkRun, Pictures, model_begun_with
+from sgg.inference.export_folder import NO_FEATURES, find_export
 from sgg.inference.inputs import InputList, boxes_of, photos_under
 from sgg.inference.postprocess import VERIFY_BUDGET, PostprocessOptions, Thresholds
 from sgg.inference.predictor import load
@@ -310,6 +311,8 @@ def _check_arguments(args: argparse.Namespace) -> None:
         raise ConfigError("Name an image, a video, a folder or a graph file, or give --boxes.")
     if args.boxes and args.detector:
         raise ConfigError("--boxes and --detector both give the objects. Leave one out.")
+    if args.features and args.model and find_export(args.model):
+        raise ConfigError(f"{args.model}: {NO_FEATURES}")
     if not 1 <= args.draw_top <= MAX_TRIPLETS:
         raise ConfigError(f"--draw-top is {args.draw_top}. Give 1 to {MAX_TRIPLETS}.")
     if args.out and (named := format_of_suffix(args.out)) != "graphs":

@@ -6,7 +6,6 @@ from itertools import compress
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
@@ -148,16 +147,8 @@ class SampleMaker:
         ids = [self.vocabulary.object_ids.get(name, 0) for name in graph.labels]
         columns = [boxes, np.array(ids, np.int64), relations]
         if self.vocabulary.attributes:
-            columns.append(self._attributes(graph))
+            columns.append(self.vocabulary.multi_hot_attributes(graph))
         return Annotation(*map(torch.from_numpy, columns))
-
-    def _attributes(self, graph: SceneGraph) -> NDArray[np.float32]:
-        """Return (N, A) multi-hot attributes. Names outside the vocabulary are left out."""
-        ids = self.vocabulary.attribute_ids
-        marks = np.zeros((len(graph.boxes), self.vocabulary.num_attributes), np.float32)
-        for row, listed in enumerate(graph.attributes or ()):
-            marks[row, [ids[name] for name in listed if name in ids]] = 1
-        return marks
 
 
 @dataclass(frozen=True, eq=False)

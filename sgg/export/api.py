@@ -20,6 +20,7 @@ from sgg.inference.export_folder import (
     Checksum,
     Manifest,
     Resizing,
+    count_classes,
 )
 from sgg.inference.inputs import Input
 from sgg.inference.onnx_pipeline import load_export
@@ -107,7 +108,10 @@ def export(
         try:
             staged.mkdir()
             logger.info("Exporting %s.", ", ".join(protocols))
-            write_graphs(pipeline.model, pipeline.maker.preprocessing, protocols, staged)
+            model, preprocessing = pipeline.model, pipeline.maker.preprocessing
+            write_graphs(
+                model, preprocessing, protocols, staged, has_attributes=pipeline.has_attributes
+            )
             text = msgspec.json.format(msgspec.json.encode(_manifest(pipeline, staged)), indent=1)
             (staged / MANIFEST).write_bytes(text + b"\n")
             differences = compare(pipeline, staged, photos)
@@ -166,6 +170,7 @@ def _manifest(pipeline: TorchPipeline, folder: Path) -> Manifest:
         files={path.name: Checksum.of(path) for path in sorted(folder.iterdir())},
         spelling=dict(pipeline.spelling),
         renames=dict(pipeline.validator.label_map.renames),
+        class_counts=count_classes(pipeline.vocabulary),
         vocabulary=pipeline.vocabulary,
     )
 

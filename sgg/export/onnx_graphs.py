@@ -16,6 +16,7 @@ from sgg.export import layers  # noqa: F401  (it registers ONNX forms)
 from sgg.export.detectors import DetectorGraph, detector_graph
 from sgg.export.relations import never_empty, relate
 from sgg.export.tracing import read_values, trace
+from sgg.inference.export_folder import GRAPHS, WEIGHTS
 from sgg.models.outputs import Prediction
 from sgg.models.relation.head import HEADS
 from sgg.models.relation.model import RelationModel
@@ -23,7 +24,6 @@ from sgg.structures.batch import Annotation, Batch
 from sgg.structures.errors import ConfigError
 from sgg.structures.protocol import Protocol
 
-WEIGHTS = "weights.bin"
 _EXTERNAL_BYTES = 1024  # smaller tensors may be shapes, which a runtime reads from the graph
 _MAPPED_BYTES = 1 << 16  # the alignment at which every system can map a part of a file
 
@@ -83,7 +83,7 @@ def write_graphs(
         raise _untraceable(error) from error
     _write_weights(whole, folder)
     for protocol in protocols:
-        ir.save(_part(whole, protocol), folder / f"{protocol}.onnx")
+        ir.save(_part(whole, protocol), folder / GRAPHS[protocol])
 
 
 def _check_head(model: RelationModel) -> None:

@@ -22,6 +22,7 @@ MANIFEST = "export.json"
 WEIGHTS = "weights.bin"
 GRAPHS = {protocol: f"{protocol}.onnx" for protocol in Protocol}
 FILES = (MANIFEST, WEIGHTS, *GRAPHS.values())
+NO_FEATURES = "an export computes no features. Leave out --features, or use the checkpoint."
 AGAIN = "Copy the whole folder again, or run `sgg export` again."
 
 Pixels = Annotated[int, Meta(ge=1)]
@@ -65,11 +66,17 @@ class Manifest(_Header):
     files: dict[str, Checksum]
     spelling: dict[str, str]  # of --names, by the model's label
     renames: dict[str, str]  # the model's label for those of given boxes
+    class_counts: tuple[int, int, int]  # a name that is deleted would shift all later ones
     vocabulary: Vocabulary
 
     @property
     def protocols(self) -> list[Protocol]:
         return [protocol for protocol, name in GRAPHS.items() if name in self.files]
+
+
+def count_classes(vocabulary: Vocabulary) -> tuple[int, int, int]:
+    """Return the numbers of labels, predicates and attributes."""
+    return len(vocabulary.objects), len(vocabulary.predicates), len(vocabulary.attributes)
 
 
 def find_export(source: str | Path) -> Path | None:
@@ -103,6 +110,11 @@ def read_manifest(folder: Path) -> Manifest:
         raise CheckpointError(f"{error} The export is damaged. {AGAIN}") from error
     if not manifest.protocols or not manifest.files.keys() <= {*FILES}:
         raise CheckpointError(f"{path}: is damaged, as 'files' does not list its graphs. {AGAIN}")
+    if (counts := count_classes(manifest.vocabulary)) != manifest.class_counts:
+        raise CheckpointError(
+            f"{path}: is damaged, as 'vocabulary' has {counts} labels, predicates and attributes, "
+            f"and the graphs have {manifest.class_counts}. {AGAIN}"
+        )
     for name, checksum in manifest.files.items():
         note_input(file := folder / name)
         if not file.is_file():

@@ -14,12 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from sgg.formats.given_objects import UNLABELLED
-from sgg.inference.export_folder import (
-    GRAPHS,
-    WEIGHTS,
-    read_manifest,
-    verify_file,
-)
+from sgg.inference.export_folder import GRAPHS, NO_FEATURES, WEIGHTS, read_manifest, verify_file
 from sgg.inference.inputs import Input, ObjectValidator
 from sgg.inference.pipeline import Features, ImageState, Pipeline
 from sgg.inference.postprocess import PostprocessOptions
@@ -192,6 +187,7 @@ class OnnxPipeline(Pipeline[_OnnxImage]):
             ),
             "given_labels": labels,
             "given_scores": scores,
+            "given_attributes": self.vocabulary.multi_hot_attributes(objects)[:, 1:],
             "min_object_score": np.array(
                 self.default_min_score if threshold is None else threshold, np.float32
             ),
@@ -245,10 +241,7 @@ class OnnxPipeline(Pipeline[_OnnxImage]):
         return image.outputs["probabilities"][is_same.argmax(1)]
 
     def _features(self, image: _OnnxImage, graph: SceneGraph) -> Features:
-        raise ConfigError(
-            f"{self.model.folder}: an export computes no features. Leave out --features, or use "
-            "the checkpoint."
-        )
+        raise ConfigError(f"{self.model.folder}: {NO_FEATURES}")
 
     def _embeddings(self, image: _OnnxImage) -> NDArray[np.float32] | None:
         return image.outputs["embeddings"][image.rows] if "embeddings" in image.outputs else None

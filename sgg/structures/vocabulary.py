@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Self, TypedDict
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from sgg.structures.errors import DataError, list_some
 from sgg.structures.graph import SceneGraph
@@ -68,6 +68,14 @@ class Vocabulary:
     def names_of(self, column: str) -> tuple[str, ...]:
         """Return the names that a graph's "labels" or "predicates" may hold."""
         return self.objects if column == "labels" else self.predicates
+
+    def multi_hot_attributes(self, graph: SceneGraph) -> NDArray[np.float32]:
+        """Return the (N, A) attributes of a graph's objects. Unknown names are left out."""
+        ids = self.attribute_ids
+        marks = np.zeros((len(graph.boxes), self.num_attributes), np.float32)
+        for row, listed in enumerate(graph.attributes or ()):
+            marks[row, [ids[name] for name in listed if name in ids]] = 1
+        return marks
 
     @cached_property
     def object_ids(self) -> Mapping[str, int]:

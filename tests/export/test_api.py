@@ -57,7 +57,8 @@ def test_an_export_predicts_as_its_checkpoint(exported, untrained):
     assert ours.vocabulary == theirs.vocabulary
     for seed, size in enumerate([(96, 64), (50, 170), (301, 299)]):
         photo, options = picture(seed, size), {"min_object_score": 0, "top": 10}
-        assert len((expected := theirs.predict(photo, **options)).pairs) == 10
+        expected = theirs.predict(photo, **options)
+        assert len(expected.pairs) == 10
         assert_same(ours.predict(photo, **options), expected)
 
 
@@ -67,7 +68,8 @@ def test_an_export_predicts_as_its_checkpoint(exported, untrained):
 def test_given_boxes_are_related_as_by_the_checkpoint(exported, untrained, labels):
     given = (picture(), np.reshape(boxes_of(len(labels)), (-1, 4)), labels)
     ours, theirs = sgg.load(exported), sgg.load(untrained, device="cpu")
-    assert_same(found := ours.predict(*given, **EVERYTHING), theirs.predict(*given, **EVERYTHING))
+    found = ours.predict(*given, **EVERYTHING)
+    assert_same(found, theirs.predict(*given, **EVERYTHING))
     if len(labels) > 1:
         scores = (model.predicate_scores(found, 2, 1, photo=given[0]) for model in (ours, theirs))
         assert next(scores) == pytest.approx(next(scores), abs=1e-4)
