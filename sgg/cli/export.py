@@ -55,12 +55,14 @@ def run(args: argparse.Namespace) -> int:
             f"{protocol}: the export has {each.same} of torch's {each.compared} best triplets, and "
             f"their scores differ by at most {each.score:.1e}."
         )
+        if each.is_rounding and each.close < each.compared:
+            print(f"  {each.close} are within {TOLERANCE}. A near tie can change a few triplets.")
         if not each.compared:
             logger.warning("%s: found no triplet to compare. Add --check-on IMAGE.", protocol)
     if not all(each.is_rounding for each in differences.values()):
         logger.error(
-            "%s: is written, but differs from the model by more than rounding explains (%g in a "
-            "score, or a tenth of the triplets). Do not rely on it.",
+            "%s: is written, but over a fifth of its triplets are not the model's, or differ by "
+            "more than %g in their score. Do not rely on it.",
             *(args.out, TOLERANCE),
         )
         return 1

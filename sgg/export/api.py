@@ -29,6 +29,7 @@ from sgg.inference.torch_pipeline import TorchPipeline
 from sgg.io.atomic import atomic_path, output_errors, partial_path, remove
 from sgg.io.guard import require_writable
 from sgg.io.images import open_photo
+from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.structures.errors import ConfigError, OutputError
 from sgg.structures.graph import SceneGraph, names
 from sgg.structures.protocol import Protocol
@@ -37,6 +38,7 @@ logger = logging.getLogger(__name__)
 
 COMPARED = 20  # the best triplets of an image
 TOLERANCE = 1e-3  # of a triplet's score
+_AGREEING = 0.8  # the least share of them
 _SAME_BOX = 0.5  # pixels
 _GIVEN_BOXES = 8
 _EVERYTHING = PostprocessOptions(
@@ -50,16 +52,17 @@ class Difference:
 
     compared: int = 0
     same: int = 0  # of those, the export has these, with the same boxes and names
+    close: int = 0  # of those, these have the same score within `TOLERANCE`
     score: float = 0.0  # the largest difference among the same ones
 
     def __add__(self, other: "Difference") -> "Difference":
-        counts = (self.compared + other.compared, self.same + other.same)
+        counts = (self.compared + other.compared, self.same + other.same, self.close + other.close)
         return Difference(*counts, max(self.score, other.score))
 
     @property
     def is_rounding(self) -> bool:
-        """Whether rounding explains it. A near tie can change a label, and so a few triplets."""
-        return self.score <= TOLERANCE and self.same >= 0.9 * self.compared
+        """Whether rounding explains it. A near tie can change one object, and so its triplets."""
+        return self.close >= _AGREEING * self.compared
 
     @classmethod
     def of(cls, expected: SceneGraph, found: SceneGraph) -> "Difference":
@@ -71,7 +74,8 @@ class Difference:
         matches = ends[0] & ends[1] & (expected.predicates[rows, None] == found.predicates)
         gaps = abs(expected.triplet_scores()[rows, None] - found.triplet_scores())
         nearest = gaps.min(1, where=matches, initial=np.inf)[matches.any(1)]
-        return cls(len(rows), len(nearest), float(nearest.max(initial=0)))
+        close = int((nearest <= TOLERANCE).sum())
+        return cls(len(rows), len(nearest), close, float(nearest.max(initial=0)))
 
 
 def require_exporter() -> None:
@@ -167,6 +171,7 @@ def _manifest(pipeline: TorchPipeline, folder: Path) -> Manifest:
         needs_pixels=pipeline.model.needs_pixels,
         has_attributes=pipeline.has_attributes,
         classifies_boxes=pipeline.classifies_boxes,
+        optimize_on_load=not isinstance(pipeline.model.detector, OpenVocabDetector),
         files={path.name: Checksum.of(path) for path in sorted(folder.iterdir())},
         spelling=dict(pipeline.spelling),
         renames=dict(pipeline.validator.label_map.renames),

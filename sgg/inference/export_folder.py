@@ -63,6 +63,7 @@ class Manifest(_Header):
     needs_pixels: bool
     has_attributes: bool
     classifies_boxes: bool  # whether the detector, and not the head, labels given boxes
+    optimize_on_load: bool  # for a transformer on a CPU, that takes longer than a photo, for little
     files: dict[str, Checksum]
     spelling: dict[str, str]  # of --names, by the model's label
     renames: dict[str, str]  # the model's label for those of given boxes

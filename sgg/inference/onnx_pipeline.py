@@ -1,6 +1,5 @@
 """The prediction pipeline of an export, on ONNX Runtime. Nothing here imports torch."""
 
-import logging
 import os
 from collections.abc import Iterable, Mapping, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -26,8 +25,6 @@ from sgg.structures.errors import CheckpointError, ConfigError, ResourceError
 from sgg.structures.graph import SceneGraph, names
 from sgg.structures.protocol import Protocol
 from sgg.structures.vocabulary import Vocabulary, named_attributes
-
-logger = logging.getLogger(__name__)
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -93,6 +90,9 @@ class OnnxModel:
             options.intra_op_num_threads = int(threads)
         # Threads that spin between images would slow down decoding and drawing.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        if self.device == "cpu" and not self.manifest.optimize_on_load:
+            options.graph_optimization_level = self._runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.add_session_config_entry("session.disable_prepacking", "1")
         providers: list[Any] = ["CPUExecutionProvider"]
         if self.device != "cpu":
             providers.insert(0, (_CUDA, {"device_id": self.device[5:], "use_tf32": 0}))
@@ -270,7 +270,6 @@ def load_export(
             )
     model = OnnxModel(folder, device)
     manifest = model.manifest
-    logger.info("The export %s on %s, with ONNX Runtime.", folder, model.device)
     return OnnxPipeline(
         device=model.device,
         validator=ObjectValidator(

@@ -1,5 +1,6 @@
 """The `Predictor` that Python programs use, and `load`, which makes one from a model's name."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -24,6 +25,8 @@ from sgg.structures.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import torch
+
+logger = logging.getLogger(__name__)
 
 
 class Predictor:
@@ -257,7 +260,9 @@ def load(
     if model is not None and (folder := find_export(model)):
         from sgg.inference.onnx_pipeline import load_export
 
-        return Predictor(load_export(folder, device and str(device), rename or {}, for_checkpoint))
+        pipeline = load_export(folder, device and str(device), rename or {}, for_checkpoint)
+        logger.info("The export %s on %s, with ONNX Runtime.", folder, pipeline.device)
+        return Predictor(pipeline)
     from sgg.inference.torch_loading import load_checkpoint
 
     return Predictor(

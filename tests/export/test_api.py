@@ -196,7 +196,7 @@ def test_a_refused_export_leaves_the_earlier_one(copy, untrained, capsys):
 
 def test_the_comparison_notices_other_scores_labels_and_boxes(untrained):
     graph = sgg.load(untrained, device="cpu").predict(picture(), boxes_of(6), LABELS[:1] * 6)
-    assert Difference.of(graph, graph) == Difference(20, 20, 0)
+    assert Difference.of(graph, graph) == Difference(20, 20, 20, 0)
     for wrong in (
         {"relation_scores": graph.relation_scores + 0.002},
         {"labels": [LABELS[1]] * 6},
