@@ -40,6 +40,7 @@ QUICK_ON_PAGE = {
     "reid.md": {"DTYPE": "float32"},
     "retrieval.md": {"RETRIEVAL.TEST_IMAGES": 3, "RETRIEVAL.VAL_IMAGES": 3},
 }
+LONG_SCRIPTS = {"tools/train_open_vocab.py", "examples/run_export.py"}
 RUN_ELSEWHERE = {"own-data.md"}  # by tests/cli/test_own_data.py
 
 
@@ -181,7 +182,7 @@ def long_commands(page):
         command
         for command in manual.commands(page)
         if command.mark == "Takes minutes" and page.name != "results.md"
-        if sgg_arguments(command.words) or "tools/train_open_vocab.py" in command.words
+        if sgg_arguments(command.words) or {*command.words} & LONG_SCRIPTS
     ]
 
 
