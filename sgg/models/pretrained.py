@@ -6,7 +6,6 @@ from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from zipfile import is_zipfile
 
 import torch
 from safetensors.torch import load_file
@@ -15,6 +14,8 @@ from torch import Tensor, nn
 from sgg.io.cache import cache_folder
 from sgg.io.hashing import file_digest, json_digest, stamp, text_digest
 from sgg.io.hub import SHIPPED_NEEDS, cached_snapshot, hub_errors, hub_file
+from sgg.io.text import read_start
+from sgg.io.torch_files import load_torch_file
 from sgg.structures.errors import CheckpointError, list_some
 
 # In the order in which `transformers` looks for them. An index lists shards.
@@ -73,12 +74,8 @@ def mapped_weights(repo: str) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
     for path in weight_files(repo):
         with hub_errors(repo):
-            with path.open("rb") as file:  # a hub cache's files have no suffix
-                is_safetensors = file.read(9).endswith(b"{")
-            if is_safetensors:
-                tensors |= load_file(path)
-            else:
-                tensors |= torch.load(path, "cpu", weights_only=True, mmap=is_zipfile(path))
+            is_safetensors = read_start(path, 9).endswith(b"{")  # a cached file has no suffix
+            tensors |= load_file(path) if is_safetensors else load_torch_file(path)
     return tensors
 
 

@@ -5,23 +5,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from sgg.io.hub import hub_file
-from sgg.io.text import read_start
-from sgg.io.torch_files import load_torch_file
 from sgg.models.pretrained import (
     HubWeights,
     hub_config,
     load_pretrained,
+    mapped_weights,
     quiet_transformers,
-    weight_files,
 )
 from sgg.ops.permutation import seeded
 from sgg.structures.batch import constant
@@ -107,25 +103,19 @@ def _resized(maps: Tensor, size: list[int]) -> Tensor:
 def _timm(repo: str, card: dict[str, Any]) -> _Network:
     import timm
 
-    files = weight_files(repo)
+    tensors = mapped_weights(repo)
     with _as_backbone(repo):
         arguments = {"num_classes": card.get("num_classes"), **card.get("model_args", {})}
         model: Any = timm.create_model(card["architecture"], **arguments)
         is_staged = len({stage["reduction"] for stage in model.feature_info}) > 1
         if not is_staged:
             model = timm.create_model(card["architecture"], **arguments, dynamic_img_size=True)
-        model.load_state_dict({name: t for file in files for name, t in _tensors(file).items()})
+        model.load_state_dict(tensors)
         stages = model.feature_info[-_STAGES if is_staged else -1 :]
         options = {"indices": len(stages), "norm": True, "intermediates_only": True}
         maps_of, colours = partial(model.forward_intermediates, **options), card["pretrained_cfg"]
         patch = _STRIDE if is_staged else stages[0]["reduction"]
         return _Network(model, maps_of, patch, colours["mean"], colours["std"])
-
-
-def _tensors(file: Path) -> dict[str, Tensor]:
-    # The name does not tell, since a link may lead to a blob that is named by its hash.
-    is_safetensors = read_start(file, 9).endswith(b"{")
-    return load_file(file) if is_safetensors else load_torch_file(file)
 
 
 def _transformers(repo: str) -> _Network:

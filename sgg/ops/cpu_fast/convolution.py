@@ -39,7 +39,7 @@ def fixed_conv(conv: nn.Conv2d, scale: Tensor | None, bias: Tensor | None, like:
     that could change a later input's result.
     """
     weight, groups, dtype = conv.weight.detach(), conv.groups, compute_dtype(like)
-    fast = onednn.serves(weight, dtype)
+    fast = onednn.can_run(weight, dtype)
     if fast and dtype is torch.float32 and _kernels_have_wide_vectors():
         shift = weight.new_zeros(len(weight)) if bias is None else bias.detach()
         if groups == 1 and conv.padding == (0, 0) and pointwise.takes(weight):

@@ -30,7 +30,7 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `F.linear`, through oneDNN where that is faster."""
     # With any other strides, oneDNN takes a kernel that is hundreds of times slower.
     suits = weight.is_contiguous() and compute_dtype(rows) is torch.float32
-    if suits and onednn.serves(rows, torch.float32) and rows.numel() * len(weight) >= _MIN_PRODUCT:
+    if suits and onednn.can_run(rows, torch.float32) and rows.numel() * len(weight) >= _MIN_PRODUCT:
         outputs = _Linear.apply(rows.reshape(-1, rows.shape[-1]), weight, bias)
         return outputs if rows.ndim == 2 else outputs.view(*rows.shape[:-1], -1)
     return F.linear(rows, weight, bias)
@@ -47,7 +47,7 @@ class FixedLinear:
     def of(cls, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> "FixedLinear":
         cast = weight.to(dtype)
         # Packing gains a few percent, which is worth a copy only where the cast makes one anyway.
-        if cast is not weight and onednn.serves(cast, dtype):
+        if cast is not weight and onednn.can_run(cast, dtype):
             cast = onednn.ops._reorder_linear_weight(cast)
         return cls(cast, None if bias is None else bias.to(dtype))
 

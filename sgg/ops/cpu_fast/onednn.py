@@ -13,7 +13,7 @@ def cpu_has_bfloat16() -> bool:
     return bool(torch.backends.mkldnn.is_available() and ops._is_mkldnn_bf16_supported())
 
 
-def serves(values: Tensor, dtype: torch.dtype) -> bool:
+def can_run(values: Tensor, dtype: torch.dtype) -> bool:
     """Return whether oneDNN's ops can compute on `values` in `dtype`."""
     on = values.is_cpu and torch.backends.mkldnn.enabled and not torch.compiler.is_compiling()
     return bool(on) and dtype in _dtypes()
