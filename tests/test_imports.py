@@ -1,5 +1,11 @@
+"""A command imports no slow library that it does not use."""
+
 import subprocess
 import sys
+
+from matplotlib import cbook
+
+import sgg
 
 PROGRAM = """
 import sys
@@ -16,3 +22,26 @@ def test_reading_and_drawing_modules_import_slow_libraries_only_when_used():
         [sys.executable, "-c", PROGRAM], capture_output=True, text=True, check=True
     )
     assert not {*done.stdout.split()} & {*SLOW.split(), "sgg.formats.builtin.coco"}
+
+
+PREDICT = """
+import sys
+from sgg.cli.main import main
+def refuse(event, _):
+    assert event not in ("socket.connect", "socket.getaddrinfo")
+sys.addaudithook(refuse)
+status = main(["predict", sys.argv[1], "--device", "cpu"])
+print(*sys.modules)
+sys.exit(status)
+"""
+NOT_FOR_A_PHOTO = "onnxruntime sympy timm torch._dynamo torchvision transformers"
+
+
+def test_the_first_photo_needs_no_network_and_no_other_slow_library():
+    photo = cbook.get_sample_data("grace_hopper.jpg", asfileobj=False)
+    sgg.load(device="cpu").pipeline.model.detector.load()  # which downloads it, if need be
+    done = subprocess.run([sys.executable, "-c", PREDICT, photo], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    graph, modules = done.stdout.splitlines()
+    assert '"wearing"' in graph
+    assert {*modules.split()} & {*SLOW.split(), *NOT_FOR_A_PHOTO.split()} == {"torch"}

@@ -14,10 +14,12 @@ from importlib.metadata import packages_distributions
 import pytest
 import yaml
 from matplotlib import cbook
+from PIL import Image
 
 from sgg.native import sources
 from tests import manual, tiny
 from tests.installing import NO_COMPILER, NO_NVCC, ROOT, Installed, build, copy_checkout, run
+from tests.tracking.clips import save_video
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 
@@ -105,6 +107,14 @@ def test_each_route_brings_the_kernels(route, checkout, tmp_path):
     has_cuda = route == "wheel" and sources.find_nvcc() is not None
     assert bool(re.search("CUDA kernels +native", shown)) == has_cuda
     assert "To get the kernels" not in "".join(train_and_predict(installed, tmp_path))
+    shutil.copy(cbook.get_sample_data("grace_hopper.jpg", asfileobj=False), tmp_path / "photo.jpg")
+    with Image.open(tmp_path / "photo.jpg") as photo:
+        save_video(tmp_path / "clip.mp4", [photo] * 3)
+    for name, count in (("photo.jpg", 1), ("clip.mp4", 3)):
+        lines = installed.run("sgg", "predict", name, cwd=tmp_path).stdout.splitlines()
+        assert [json.loads(line)["relations"][0]["predicate"] for line in lines] == [
+            "wearing"
+        ] * count
 
 
 @pytest.mark.slow

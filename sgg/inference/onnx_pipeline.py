@@ -36,7 +36,7 @@ _FIXED_AT_EXPORT = ("names", "predicates", "config_file", "settings", "fast")
 class OnnxModel:
     """The graphs of an export folder. Each is loaded when it is first used."""
 
-    def __init__(self, folder: Path, device: str | None) -> None:
+    def __init__(self, folder: Path, device: str) -> None:
         self.folder, self.manifest = folder, read_manifest(folder)
         try:
             import onnxruntime
@@ -111,13 +111,13 @@ class OnnxModel:
         return session
 
 
-def _checked_device(name: str | None, has_cuda: bool) -> str:
-    if name in (None, "", "auto"):
+def _checked_device(name: str, has_cuda: bool) -> str:
+    if name == "auto":
         name = "cuda" if has_cuda else "cpu"
     if name == "cuda":
         name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
-    if name == "cpu" or (has_cuda and name and name[:5] == "cuda:" and name[5:].isdecimal()):
-        return str(name)
+    if name == "cpu" or (has_cuda and name[:5] == "cuda:" and name[5:].isdecimal()):
+        return name
     raise ConfigError(
         f"An export cannot run on the device {name} here. Use cpu, or for cuda, install "
         "onnxruntime-gpu in place of onnxruntime."
@@ -248,7 +248,7 @@ class OnnxPipeline(Pipeline[_OnnxImage]):
 
 
 def load_export(
-    folder: Path, device: str | None, rename: Mapping[str, str], others: Mapping[str, object]
+    folder: Path, device: str, rename: Mapping[str, str], others: Mapping[str, object]
 ) -> OnnxPipeline:
     """Return the pipeline of an export folder.
 

@@ -260,7 +260,7 @@ def load(
     if model is not None and (folder := find_export(model)):
         from sgg.inference.onnx_pipeline import load_export
 
-        pipeline = load_export(folder, device and str(device), rename or {}, for_checkpoint)
+        pipeline = load_export(folder, str(device or "auto"), rename or {}, for_checkpoint)
         logger.info("The export %s on %s, with ONNX Runtime.", folder, pipeline.device)
         return Predictor(pipeline)
     from sgg.inference.torch_loading import load_checkpoint
