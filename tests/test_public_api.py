@@ -53,7 +53,8 @@ def test_a_graph_keeps_its_fields_and_methods():
 
 
 def test_the_commands():
-    kept = "compare data demo draw env fetch fit predict score search table test track train"
+    kept = """compare data demo draw env export fetch fit predict score search table test track
+        train"""
     assert sorted(COMMANDS) == kept.split()
 
 
