@@ -24,6 +24,8 @@ from sgg.tracking.detections import with_photos
 
 logger = logging.getLogger(__name__)
 
+FORMAT_VERSION = 1  # of the cached crops; it is part of their folder's name
+
 
 def read_track_crops(source: GraphSource, size: Size, window: float) -> Crops:
     """Return a crop for each object. One without an id has no identity.
@@ -101,7 +103,8 @@ def _cut_from_videos(graphs: list[SceneGraph], source: GraphSource, size: Size) 
     for name, frames in frames_of.items():
         video = Video(_find_video(name, source))
         boxes = [(number, _stated_size(g), g.boxes.tolist()) for number, g in frames.items()]
-        folders[name] = cache_folder() / "crops" / json_digest([video.stamp(), size, boxes])
+        key = json_digest([FORMAT_VERSION, video.stamp(), size, boxes])
+        folders[name] = cache_folder() / "crops" / key
         _cut(video, frames, folders[name], size)
     return folders
 

@@ -27,7 +27,7 @@ _DATA_PATHS = select_keys(
     *(f"DATASETS.{k}" for k in ("TRAIN", "VAL", "TEST", "IMAGES", "VOCABULARY"))
 )
 _MAY_NAME_FILES = select_keys("*.OPTIONS", "*.TEXT_MODEL")
-_CODE_FILE = "code.json"
+_CODE_FILE, _CODE_FORMAT_VERSION = "code.json", 1
 _MODEL_CODE = ("models", "debias", "ops", "structures", "config.build", "checkpoints", "compat")
 _TRAINING_CODE = ("data", "engine", "runtime", "tasks")
 # A run depends only on the head and the method that it uses.
@@ -95,17 +95,21 @@ def record_code(folder: Path, settings: Settings) -> None:
         }
     else:
         own = {name: code[name] for name in code if not name.startswith(_RELATION_CODE)}
-    write_text(folder / _CODE_FILE, json.dumps(own, indent=1) + "\n")
+    record = {"format_version": _CODE_FORMAT_VERSION, **own}
+    write_text(folder / _CODE_FILE, json.dumps(record, indent=1) + "\n")
 
 
 def changed_code(folder: Path) -> set[str]:
     """Return the modules that differ from those that `record_code` recorded, if it did."""
     try:
         with reading_outputs():
-            recorded = read_json(folder / _CODE_FILE, dict[str, str])
+            recorded = read_json(folder / _CODE_FILE, dict)
     except SggError:
         return set()
-    return {name for name, _ in recorded.items() - _code_digests().items()}
+    if recorded.pop("format_version", 1) != _CODE_FORMAT_VERSION:
+        return {"the version of sgg"}
+    code = _code_digests()
+    return {name for name in recorded if recorded[name] != code.get(name)}
 
 
 def _code_digests() -> dict[str, str]:

@@ -179,6 +179,13 @@ def test_a_run_depends_on_box_arithmetic_and_on_the_defaults(tmp_path, edit_sgg,
     assert changed_code(tmp_path) == {"sgg.config.defaults", "sgg.structures.boxes"}
 
 
+def test_a_record_of_code_may_lack_its_version_and_a_newer_one_is_a_change(tmp_path):
+    (tmp_path / "code.json").write_text('{"sgg.structures.boxes": "0"}')
+    assert changed_code(tmp_path) == {"sgg.structures.boxes"}
+    (tmp_path / "code.json").write_text('{"format_version": 2, "modules": []}')
+    assert changed_code(tmp_path) == {"the version of sgg"}
+
+
 def test_only_what_a_change_touches_is_done_again(scenes, tmp_path, work, capsys):
     data = shutil.copytree(scenes["DATASETS.TRAIN"].parent, tmp_path / "data")
     keys = {"data": {"train": "data/train.jsonl", "test": "data/test.jsonl"}}
