@@ -16,6 +16,7 @@ from importlib.metadata import version
 from sgg.cli.hints import reword
 from sgg.io.guard import guarded_command, note_input
 from sgg.structures.errors import Stopped, explain_failure
+from sgg.structures.garbage import paused_gc
 from sgg.structures.registry import load_plugin
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args) -> int`.
@@ -82,18 +83,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         threading.excepthook = usual_hook
         logger.removeHandler(console)
-
-
-@contextmanager
-def paused_gc() -> Iterator[None]:
-    """Pause the garbage collector, which takes a quarter of the time of importing torch."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @contextmanager

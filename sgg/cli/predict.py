@@ -15,7 +15,6 @@ import msgspec
 from tqdm import tqdm
 
 from sgg.checkpoints.resolve import STARTER
-from sgg.cli.main import paused_gc
 from sgg.cli.options import (
     add_reading_arguments,
     open_data,
@@ -43,6 +42,7 @@ from sgg.io.image_paths import PHOTO_SUFFIXES
 from sgg.io.video import Video, find_videos
 from sgg.runtime.world import join_world
 from sgg.structures.errors import ConfigError, PhotoError, SggError
+from sgg.structures.garbage import paused_gc
 from sgg.structures.graph import Id, SceneGraph
 from sgg.structures.vocabulary import MIN_ATTRIBUTE_SCORE
 from sgg.visualize.drawing import MAX_TRIPLETS

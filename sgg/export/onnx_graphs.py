@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from sgg.data.transforms import Preprocessing
 from sgg.export import layers  # noqa: F401  (it registers ONNX forms)
 from sgg.export.detectors import DetectorGraph, detector_graph
+from sgg.export.passes import drop_inner_shapes, read_values
 from sgg.export.relations import never_empty, relate
-from sgg.export.tracing import read_values, trace
+from sgg.export.tracing import trace
 from sgg.inference.export_folder import GRAPHS, WEIGHTS
 from sgg.models.outputs import Prediction
 from sgg.models.relation.head import HEADS
@@ -168,13 +169,16 @@ class _Graphs(nn.Module):
 
     def _pixels(self, image: Tensor) -> Tensor:
         """Return the (1, 3, H, W) that `Preprocessing.pixels` and `collate` make of an image."""
-        rules, values = self.preprocessing, image.float() / 255
+        # Channels first from the start: arithmetic along an axis of 3 is several times slower.
+        rules, values = self.preprocessing, image.permute(2, 0, 1)[None].float() / 255
         if rules.bgr255:
-            values = values.flip(2) * 255
-        values = (values - torch.tensor(rules.mean)) / torch.tensor(rules.std)
-        step = rules.pad_multiple
+            values = values.flip(1) * 255
+        mean, std = torch.tensor([rules.mean, rules.std])[..., None, None]
+        values, step = (values - mean) / std, rules.pad_multiple
+        if step == 1:
+            return values
         below, beside = ((side + step - 1) // step * step - side for side in image.shape[:2])
-        return F.pad(values.permute(2, 0, 1)[None], (0, beside, 0, below))
+        return F.pad(values, (0, beside, 0, below))
 
     def _predict(
         self, inputs: dict[str, Tensor], batch: Batch, features: object, protocol: Protocol
@@ -260,5 +264,6 @@ def _part(whole: ir.Model, protocol: Protocol) -> ir.Model:
         is_of_objects = value.name in ("boxes", "labels", "scores", "attributes", "embeddings")
         value.shape = ir.Shape(["objects" if is_of_objects else "pairs", *value.shape[1:]])
     graph.name = str(protocol)
+    drop_inner_shapes(graph)
     ir.passes.common.NameFixPass()(model)
     return model

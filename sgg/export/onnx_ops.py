@@ -1,4 +1,4 @@
-"""The ONNX forms of ROIAlign and the kinds of NMS, in standard operators.
+"""ROIAlign, the kinds of NMS and the torch ops that the exporter lacks, in standard operators.
 
 While a model is traced, each of these ops is one opaque node, which `TRANSLATIONS` then expands.
 """
@@ -171,3 +171,45 @@ def _late_nms_in_onnx(probabilities: Value, boxes_per_class: Value, threshold: f
 @onnx_op(_late_nms_in_onnx)
 def _late_nms(probabilities: Tensor, boxes_per_class: Tensor, threshold: float) -> Tensor:
     return probabilities.new_empty(probabilities.shape[0], dtype=torch.int64)
+
+
+@onnx_op(lambda table, rows: op.Gather(table, rows))
+def gather_rows(table: Tensor, rows: Tensor) -> Tensor:
+    """Return `table[rows]` from one node. The exporter's own indexing takes eight."""
+    return table.new_empty((*rows.shape, *table.shape[1:]))
+
+
+@torch.library.register_kernel(gather_rows, "cpu")
+def _gather_constants(table: Tensor, rows: Tensor) -> Tensor:
+    """The tracer runs an op whose inputs are small constants."""
+    return torch.ops.aten.index(table, [rows])
+
+
+def _stable_sort(
+    values: Value, stable: bool | None = None, dim: int = -1, descending: bool = False
+) -> Value:
+    # TopK orders equal values by their index, in either direction.
+    axis = dim % len(values.shape)
+    count = op.Shape(values, start=axis, end=axis + 1)
+    return op.TopK(values, count, axis=axis, largest=int(descending))
+
+
+def _searchsorted(ordered: Value, values: Value, right: bool = False) -> Value:
+    """A binary search of a constant vector, as a comparison with every entry may not fit memory."""
+    (length,) = ordered.shape
+    passed = op.Mul(op.Cast(values, to=INT64.dtype), 0)
+    for bit in reversed(range(length.bit_length())):
+        tried = op.Min(op.Add(passed, 1 << bit), length)
+        entries = op.Gather(ordered, op.Sub(tried, 1))
+        passed = op.Where((op.LessOrEqual if right else op.Less)(entries, values), tried, passed)
+    return passed
+
+
+def _log_sigmoid(values: Value) -> Value:
+    # The exporter's own takes the log of a sigmoid, which a runtime may round to 0.
+    return op.Neg(op.Softplus(op.Neg(values)))
+
+
+TRANSLATIONS[torch.ops.aten.log_sigmoid.default] = _log_sigmoid
+TRANSLATIONS[torch.ops.aten.sort.stable] = _stable_sort
+TRANSLATIONS[torch.ops.aten.searchsorted.Tensor] = _searchsorted

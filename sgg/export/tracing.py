@@ -1,4 +1,4 @@
-"""Tracing a module to ONNX: loops, the translations that torch's exporter lacks, and clean-up."""
+"""Tracing a module to ONNX, with loops and with any number of rows."""
 
 import logging
 import warnings
@@ -8,18 +8,19 @@ from io import StringIO
 from typing import Any, TypeVar
 
 import torch
-from onnxscript import INT64, ir, optimizer
+from onnxscript import ir
 from onnxscript import opset18 as op
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from sgg.export.onnx_ops import TRANSLATIONS, Value, onnx_forms, onnx_op
+from sgg.export.onnx_ops import TRANSLATIONS, gather_rows, onnx_forms, onnx_op
+from sgg.export.passes import LOOP_MARKS, finish
 from sgg.ops.replaceable import replaced
+from sgg.structures.garbage import paused_gc
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPSET = 18
-_MARKS = "sgg"  # the domain of the nodes that enclose a loop's body until `_build_loops`
 _MAX_ROWS = 1 << 30  # so that the bounds of sums and products of sizes fit int64
 _FORMS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
@@ -75,7 +76,7 @@ def loop(
     def mark(name: str, inputs: list[Tensor], like: Sequence[Tensor]) -> Sequence[Tensor]:
         dtypes, shapes = [each.dtype for each in like], [each.shape for each in like]
         return torch.onnx.ops.symbolic_multi_out(
-            f"{_MARKS}::{name}", inputs, dtypes=dtypes, shapes=shapes, version=1
+            f"{LOOP_MARKS}::{name}", inputs, dtypes=dtypes, shapes=shapes, version=1
         )
 
     steps = count if isinstance(count, Tensor) else torch.scalar_tensor(count, dtype=torch.int64)
@@ -93,8 +94,8 @@ def trace(module: nn.Module, inputs: Mapping[str, Tensor], axes: Mapping[str, An
         axes: for each input, the names of its dynamic axes by position.
     """
     dynamic = {name: dict.fromkeys(axes[name], torch.export.Dim.DYNAMIC) for name in inputs}
-    with torch.no_grad(), onnx_forms(), replaced(_FORMS), _quiet():
-        with _SymbolicConstants():
+    with torch.no_grad(), onnx_forms(), replaced(_FORMS), _quiet(), paused_gc():
+        with _Rewrites():
             program = torch.export.export(module, (dict(inputs),), dynamic_shapes=(dynamic,))
         exported = torch.onnx.export(
             program,
@@ -107,18 +108,21 @@ def trace(module: nn.Module, inputs: Mapping[str, Tensor], axes: Mapping[str, An
         )
         assert exported is not None
         model = exported.model
-        _simplify(model)
+        finish(model)
     for value in model.graph.inputs:
         sizes = enumerate(inputs[value.name].shape)
         value.shape = ir.Shape([axes[value.name].get(axis, size) for axis, size in sizes])
     return model
 
 
-class _SymbolicConstants(TorchFunctionMode):
-    """Lets `Tensor.new_tensor` take symbolic sizes, which it would fix at the example's."""
+class _Rewrites(TorchFunctionMode):
+    """Traces two methods of a tensor in other forms."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if func is Tensor.__getitem__ and getattr(args[1], "dtype", None) is torch.int64:
+            return gather_rows(*args)
+        # It would fix symbolic sizes at the example's.
         if func is Tensor.new_tensor and _is_symbolic(args[1]):
             return _stacked(args[1], kwargs.get("dtype") or args[0].dtype)
         return func(*args, **kwargs)
@@ -146,89 +150,3 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(previous)
-
-
-def _simplify(model: ir.Model) -> None:
-    passes = ir.passes.common
-    optimizer.inline(model)
-    passes.RemoveUnusedNodesPass()(model)
-    _build_loops(model.graph)
-    # Before folding, so that a weight which several protocols read is rearranged once.
-    passes.CommonSubexpressionEliminationPass()(model)
-    # A runtime would fold frozen norms and transposed weights at each start, and keep two copies.
-    unlimited = {"input_size_limit": 1 << 62, "output_size_limit": 1 << 62}
-    optimizer.fold_constants(model, should_fold=_is_worth_folding, **unlimited)
-    passes.RemoveUnusedNodesPass()(model)
-    passes.RemoveUnusedOpsetsPass()(model)
-    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-    passes.LiftSubgraphInitializersToMainGraphPass()(model)
-    passes.DeduplicateInitializersPass()(model)
-    passes.OutputFixPass()(model)
-    passes.NameFixPass()(model)
-    # It holds stack traces, with the paths of the machine that exported.
-    passes.ClearMetadataAndDocStringPass()(model)
-
-
-def _is_worth_folding(node: ir.Node) -> bool:
-    return node.op_type not in ("Expand", "ConstantOfShape", "DequantizeLinear")
-
-
-def _build_loops(graph: ir.Graph) -> None:
-    """Replace each two marks by a Loop, whose body is the nodes that depend on the first mark."""
-    for end in [node for node in graph if (node.domain, node.op_type) == (_MARKS, "End")]:
-        begin, order = end.inputs[0].producer(), list(graph)
-        varying, inside = set(begin.outputs), []
-        for node in order[order.index(begin) + 1 : order.index(end)]:
-            if not varying.isdisjoint(read_values([node])):
-                inside.append(node)
-                varying.update(node.outputs)
-        # A body's outputs must be its own values, even where a step leaves one as it was.
-        results = [ir.node("Identity", [value]) for value in end.inputs[1:]]
-        outputs = [_typed(node.outputs[0], node.inputs[0]) for node in results]
-        index, *state = (_typed(ir.Value(), value) for value in begin.outputs)
-        ir.convenience.replace_all_uses_with(begin.outputs, [index, *state])
-        graph.remove(inside)
-        inputs = [index, _typed(ir.Value(), begin.inputs[1]), *state]
-        body = ir.Graph(inputs, outputs, nodes=[*inside, *results], name="step")
-        built = ir.node("Loop", begin.inputs, {"body": body}, num_outputs=len(state))
-        ir.convenience.replace_nodes_and_values(
-            graph, end, [begin, end], [built], end.outputs, built.outputs
-        )
-
-
-def _typed(value: ir.Value, like: ir.Value) -> ir.Value:
-    value.type, value.shape, value.name = like.type, like.shape, f"{like.name}.step"
-    return value
-
-
-def read_values(nodes: Sequence[ir.Node]) -> Iterator[ir.Value]:
-    """Yield the inputs of these nodes, and of the nodes in their subgraphs."""
-    for node in nodes:
-        yield from (value for value in node.inputs if value is not None)
-        for attribute in node.attributes.values():
-            if attribute.type == ir.AttributeType.GRAPH:
-                yield from read_values(attribute.value)
-
-
-def _stable_sort(
-    values: Value, stable: bool | None = None, dim: int = -1, descending: bool = False
-) -> Value:
-    # TopK orders equal values by their index, in either direction.
-    axis = dim % len(values.shape)
-    count = op.Shape(values, start=axis, end=axis + 1)
-    return op.TopK(values, count, axis=axis, largest=int(descending))
-
-
-def _searchsorted(ordered: Value, values: Value, right: bool = False) -> Value:
-    """A binary search of a constant vector, as a comparison with every entry may not fit memory."""
-    (length,) = ordered.shape
-    passed = op.Mul(op.Cast(values, to=INT64.dtype), 0)
-    for bit in reversed(range(length.bit_length())):
-        tried = op.Min(op.Add(passed, 1 << bit), length)
-        entries = op.Gather(ordered, op.Sub(tried, 1))
-        passed = op.Where((op.LessOrEqual if right else op.Less)(entries, values), tried, passed)
-    return passed
-
-
-TRANSLATIONS[torch.ops.aten.sort.stable] = _stable_sort
-TRANSLATIONS[torch.ops.aten.searchsorted.Tensor] = _searchsorted
