@@ -37,16 +37,15 @@ class DetectorGraph(nn.Module):
         super().__init__()
         self.detector = detector
 
-    def check(self, protocol: Protocol) -> None:
-        """Raise a `ConfigError` that names the cause, if this protocol cannot be exported."""
-        if not protocol.gives_labels:
-            raise ConfigError(
-                f"This model has no detector, so it cannot be exported for {protocol}. "
-                "Export it for predcls."
-            )
+    def obstacle(self, protocol: Protocol) -> str | None:
+        """Return why this protocol cannot be exported, or None if it can."""
+        return None if protocol.gives_labels else "the model has no detector of its own"
 
     def reads_pixels(self, protocol: Protocol) -> bool:
         return False
+
+    def prepare(self) -> None:
+        """Load what `features` and `objects` need for pixels, since a trace can load nothing."""
 
     def features(self, batch: Batch) -> Any:
         """Return what `objects` reads of the pixels. This is traced once for all protocols."""
@@ -73,13 +72,15 @@ class _OpenVocabGraph(DetectorGraph):
 
     detector: OpenVocabDetector
 
-    def check(self, protocol: Protocol) -> None:
-        if self.reads_pixels(protocol):
-            self.detector.prepare_search()
-            self.network = self.detector.owl_vit.network
+    def obstacle(self, protocol: Protocol) -> str | None:
+        return None
 
     def reads_pixels(self, protocol: Protocol) -> bool:
         return not protocol.gives_labels
+
+    def prepare(self) -> None:
+        self.detector.prepare_search()
+        self.network = self.detector.owl_vit.network
 
     def features(self, batch: Batch) -> tuple[Tokens, Tensor]:
         (rgb,) = self.detector.setup.pixel_format.rgb(batch)
@@ -117,12 +118,10 @@ def _soft_nms(
 class _MapsGraph(DetectorGraph):
     """Base of the detectors whose feature maps the head may pool."""
 
-    def check(self, protocol: Protocol) -> None:
+    def obstacle(self, protocol: Protocol) -> str | None:
         if not protocol.gives_boxes and (file := self.detector.setup.precomputed) is not None:
-            raise ConfigError(
-                f"This model reads its detections from {file.setup.name}, so it cannot be exported "
-                "for sgdet. Export it for sgcls or predcls."
-            )
+            return f"the model reads its detections from {file.setup.name}"
+        return None
 
     def reads_pixels(self, protocol: Protocol) -> bool:
         return self.detector.setup.needs_maps or not protocol.gives_labels
@@ -190,17 +189,15 @@ class _HubGraph(_MapsGraph):
         self.backbone = None if detector.backbone is None else detector.backbone.network
         self.detr = DetrGraph(detector) if is_detr(detector) else None
 
-    def check(self, protocol: Protocol) -> None:
-        super().check(protocol)
+    def obstacle(self, protocol: Protocol) -> str | None:
         if protocol.gives_labels or self.detr is not None:
-            return
+            return None
         if self.detector.finds_objects:
-            raise ConfigError(
-                f"The detector {self.detector.options.detector} cannot be exported: of the hub's "
-                "detectors, only DETR can. Export it for predcls, which takes labelled boxes."
-            )
-        if not protocol.gives_boxes:
-            raise ConfigError("This model finds no objects. Export it for sgcls or predcls.")
+            name = self.detector.options.detector
+            return f"the model's detector is {name}, and of the hub's detectors only DETR exports"
+        if protocol.gives_boxes:
+            return None
+        return super().obstacle(protocol) or "the model has no detector of its own"
 
     def features(self, batch: Batch) -> Any:
         return self.maps(batch), None if self.detr is None else self.detr(batch)

@@ -1,5 +1,6 @@
 """Writing a relation model as one ONNX graph for each protocol, over one file of weights."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,27 +26,28 @@ from sgg.structures.batch import Annotation, Batch
 from sgg.structures.errors import ConfigError
 from sgg.structures.protocol import Protocol
 
+logger = logging.getLogger(__name__)
+
 _EXTERNAL_BYTES = 1024  # smaller tensors may be shapes, which a runtime reads from the graph
 _MAPPED_BYTES = 1 << 16  # the alignment at which every system can map a part of a file
 
 
 def exportable_protocols(model: RelationModel, protocols: Iterable[Protocol]) -> list[Protocol]:
-    """Return those of `protocols` that `write_graphs` can write.
+    """Return those of `protocols` that `write_graphs` can write, and warn of the others.
 
     Raises:
         ConfigError: if there is none. It names the part that cannot be exported.
     """
     _check_head(model)
-    detector, found, errors = detector_graph(model.detector), [], []
+    detector, by_obstacle = detector_graph(model.detector), dict[str | None, list[Protocol]]()
     for protocol in protocols:
-        try:
-            detector.check(protocol)
-        except ConfigError as error:
-            errors.append(error)
-        else:
-            found.append(protocol)
-    if errors and not found:
-        raise errors[0]
+        by_obstacle.setdefault(detector.obstacle(protocol), []).append(protocol)
+    found = by_obstacle.pop(None, [])
+    for obstacle, left_out in by_obstacle.items():
+        refusal = f"{' and '.join(left_out)} cannot be exported, because {obstacle}."
+        if not found:
+            raise ConfigError(f"{refusal} Predict with the checkpoint.")
+        logger.warning("%s The export will need given boxes.", refusal)
     return found
 
 
@@ -70,12 +72,11 @@ def write_graphs(
         detector: replaces the tensor-only form of the model's detector.
 
     Raises:
-        ConfigError: if a part of the model cannot be exported.
+        ConfigError: if a part of the model cannot be traced. It names the line.
     """
-    _check_head(model)
     detector = detector or detector_graph(model.detector)
-    for protocol in protocols:
-        detector.check(protocol)
+    if any(map(detector.reads_pixels, protocols)):
+        detector.prepare()
     graphs = _Graphs(model, detector, preprocessing, protocols, has_attributes)
     # One trace for all protocols, so that the backbone is traced once and the weights are shared.
     try:

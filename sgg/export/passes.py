@@ -56,7 +56,7 @@ def _refine_sigmoids(graph: ir.Graph) -> None:
     """
     for node in [node for node in graph if node.op_type == "Sigmoid"]:
         (result,) = node.outputs
-        if all(user.op_type == "Mul" for user in result.consumers()):
+        if {user.op_type for user in result.consumers()} == {"Mul"}:
             continue
         one = ir.node("Constant", [], {"value": ir.tensor(1, result.dtype)})
         negated = ir.node("Neg", node.inputs)

@@ -15,6 +15,7 @@ from torch import Tensor
 from sgg.data.transforms import Preprocessing
 from sgg.export.detectors import DetectorGraph
 from sgg.export.onnx_graphs import write_graphs
+from sgg.inference.export_folder import GRAPHS
 from sgg.models.outputs import Objects, Prediction
 from sgg.models.relation.model import RelationModel
 from sgg.structures.batch import Batch
@@ -30,9 +31,6 @@ class _StandIn(DetectorGraph):
     def __init__(self, model: RelationModel) -> None:
         super().__init__(model.detector)
         self._detect, self._protocol = model.detect, model.protocol
-
-    def check(self, protocol: Protocol) -> None:
-        pass
 
     def reads_pixels(self, protocol: Protocol) -> bool:
         return True
@@ -50,8 +48,6 @@ def exported_and_expected(
     protocol = Protocol.PREDCLS if model.protocol.gives_labels else Protocol.SGCLS
     # The graph takes the boxes, so it pairs them all and ranks them as for given ones.
     model.rules = replace(model.rules, test_overlapping_only=False)
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
     with TemporaryDirectory() as folder:
         write_graphs(
             model.eval(),
@@ -61,30 +57,35 @@ def exported_and_expected(
             has_attributes=not protocol.gives_labels,
             detector=_StandIn(model),
         )
-        session = onnxruntime.InferenceSession(Path(folder) / f"{protocol}.onnx", options)
+        session = open_session(Path(folder) / GRAPHS[protocol])
         for batch in batches:
             pixels = _PREPROCESSING.pixels(batch.photos[0], batch.sizes[0]).permute(2, 0, 1)
-            yield _run(session, batch), predict(model, replace(batch, pixels=pixels[None]))[0]
+            yield run_graph(session, batch), predict(model, replace(batch, pixels=pixels[None]))[0]
         del session  # Windows removes no file that is mapped
 
 
-def _run(session: Any, batch: Batch) -> Prediction:
+def open_session(path: Path) -> Any:
+    """Return a session on as many threads as torch has. It logs nothing, since errors raise."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
+    return onnxruntime.InferenceSession(path, options)
+
+
+def run_graph(session: Any, batch: Batch, min_object_score: float = 0.0) -> Prediction:
+    """Return a graph's outputs for a batch of one photo, with the torch model's ids and columns."""
     (truth,) = batch.annotations
     inputs = {
         "image": batch.photos[0],
         "size": batch.sizes[0],
+        "min_object_score": np.float32(min_object_score),
         "given_boxes": truth.boxes,
         "given_labels": truth.labels - 1,
+        "given_scores": torch.ones(len(truth.boxes)),
         "given_attributes": None if truth.attributes is None else truth.attributes[:, 1:],
     }
     fed = {each.name: np.asarray(inputs[each.name]) for each in session.get_inputs()}
     names = (each.name for each in session.get_outputs())
-    return as_prediction(dict(zip(names, session.run(None, fed), strict=True)))
-
-
-def as_prediction(outputs: dict[str, Any]) -> Prediction:
-    """Return a graph's outputs with the ids and the background columns of the torch model."""
-    found = {name: torch.from_numpy(array) for name, array in outputs.items()}
+    found = dict(zip(names, map(torch.from_numpy, session.run(None, fed)), strict=True))
     probabilities = found["probabilities"]
     return Prediction(
         found["boxes"],

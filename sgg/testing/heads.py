@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from importlib.util import find_spec
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -37,7 +36,8 @@ def check_head(
     """Check that a registered relation head keeps its contract, in a tiny model in each protocol.
 
     A layer that fine-tuning on other classes cannot keep is only a warning. A head that is
-    `exportable` is also exported and run on ONNX Runtime, which needs the extra `export`.
+    `exportable` is also exported and run on ONNX Runtime. Without the extra `export`, that is left
+    out with a warning.
 
     Args:
         name: its registered name.
@@ -46,7 +46,7 @@ def check_head(
 
     Raises:
         AssertionError: if it breaks the contract. The message says how.
-        SggError: if the name, an option or a setting is wrong, or that extra is missing.
+        SggError: if the name, an option or a setting is wrong.
     """
     unnamed: set[str] = set()
     harnesses = {p: HeadHarness(name, p, options or {}, settings or {}) for p in Protocol}
@@ -58,10 +58,7 @@ def check_head(
     with torch.random.fork_rng(devices=[]):
         is_exportable = harnesses[Protocol.PREDCLS].model().head.exportable
     if is_exportable:
-        _require_export_extra(name)
-        # An export takes many seconds, and SGDet runs all of a head's code that SGCls does.
-        for protocol in (Protocol.PREDCLS, Protocol.SGDET):
-            run_check(exports, harnesses[protocol])
+        _check_export(harnesses)
     if unnamed:
         warnings.warn(
             f"{name}: {', '.join(sorted(unnamed))} have an axis of classes, but no names for it, "
@@ -201,12 +198,18 @@ def exports(harness: HeadHarness) -> None:
         _require_same(found, expected, change)
 
 
-def _require_export_extra(head: str) -> None:
-    if missing := [name for name in ("onnx", "onnxruntime", "onnxscript") if not find_spec(name)]:
-        raise ConfigError(
-            f"The head {head} is `exportable`, and checking that needs {', '.join(missing)}. "
-            "Install the extra: pip install 'sgg[export]'."
-        )
+def _check_export(harnesses: Mapping[Protocol, HeadHarness]) -> None:
+    from sgg.export.api import require_exporter
+
+    try:
+        require_exporter()
+    except ConfigError as error:
+        name = harnesses[Protocol.PREDCLS].head
+        warnings.warn(f"{name} is `exportable`, which was not checked. {error}", stacklevel=3)
+        return
+    # An export takes many seconds, and SGDet runs all of a head's code that SGCls does.
+    for protocol in (Protocol.PREDCLS, Protocol.SGDET):
+        run_check(exports, harnesses[protocol])
 
 
 CHECKS = (

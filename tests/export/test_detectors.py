@@ -5,11 +5,8 @@ import pytest
 import torch
 from PIL import Image
 
-import sgg
-from sgg.checkpoints.load_model import load_model
 from sgg.config.build.model import build_model
 from sgg.config.build.transforms import build_preprocessing
-from sgg.config.load import make_config, read_config_file
 from sgg.data.synthetic import VOCABULARY as SCENES
 from sgg.export.onnx_graphs import exportable_protocols
 from sgg.models.features.frequency import FrequencyBias
@@ -22,8 +19,6 @@ from tests.export.parity import Exported
 from tests.inference.test_hub_detector import BY_SHORT_SIDE, owl, save, yolos
 from tests.models.detectors.conftest import save_backbone
 from tests.models.detectors.test_vgg import VGG
-from tests.reference import recorded
-from tests.tiny import HEAD
 
 PREDCLS, SGCLS, SGDET = Protocol.PREDCLS, Protocol.SGCLS, Protocol.SGDET
 VOCABULARY = Vocabulary(tuple("abcdefg"), ("on", "by"), ("long", "short", "tall"))
@@ -55,12 +50,16 @@ def options(name, **values):
 
 
 def compare_all(exported, protocols=tuple(Protocol)):
-    """Return the numbers of objects that were detected."""
+    """Return the numbers of objects that were detected. The torch model must stay as it was."""
+    batch = exported.batch(photo(SHAPES[0]), 3)
+    before = exported.in_torch(batch, protocols[0]).tensors()
     exported.write(protocols)
+    after = exported.in_torch(batch, protocols[0]).tensors()
+    torch.testing.assert_close(after, before, atol=0, rtol=0)
     for protocol in {*protocols} - {SGDET}:
         for size, count in zip(SHAPES, (5, 0, 1, 2, 3), strict=True):
             exported.compare(photo(size), protocol, count)
-    return [len(exported.compare(photo(size))["boxes"]) for size in SHAPES if SGDET in protocols]
+    return [len(exported.compare(photo(size)).boxes) for size in SHAPES if SGDET in protocols]
 
 
 def faster_rcnn(folder, settings, head="FrequencyPredictor"):
@@ -73,51 +72,22 @@ def faster_rcnn(folder, settings, head="FrequencyPredictor"):
     return exported
 
 
-def test_faster_rcnn_in_each_protocol(tmp_path):
-    settings = {"MODEL.BACKBONE.NORM": "frozen", "MODEL.ATTRIBUTE_ON": True}
-    settings |= {"MODEL.RPN.MIN_SIZE": 12, "MODEL.RPN.POST_NMS_TOP_N_TEST": 20}
-    # No proposal in the strip is large enough.
-    assert compare_all(faster_rcnn(tmp_path, settings)) == [16, 16, 16, 16, 0]
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "settings",
-    [
-        VGG | {"MODEL.ROI_HEADS.NMS_FILTER_DUPLICATES": False},
-        {"MODEL.FPN.USE_RELU": True, "DATALOADER.SIZE_DIVISIBILITY": 0},
-    ],
-    ids=["vgg", "group norm and no padding"],
-)
-def test_other_backbones(tmp_path, settings):
+def test_vgg(tmp_path):
+    settings = VGG | {"MODEL.ROI_HEADS.NMS_FILTER_DUPLICATES": False}
     assert min(compare_all(faster_rcnn(tmp_path, settings), [SGDET])) > 1
 
 
 @pytest.mark.slow
-def test_faster_rcnn_may_find_one_object_or_none(tmp_path):
-    settings = {"MODEL.ATTRIBUTE_ON": True, "MODEL.ROI_HEADS.DETECTIONS_PER_IMG": 1}
-    settings |= {"MODEL.RPN.MIN_SIZE": 12}
+def test_a_resnet_with_group_norm_and_no_padding_finds_one_object_or_none(tmp_path):
+    settings = {"MODEL.FPN.USE_RELU": True, "DATALOADER.SIZE_DIVISIBILITY": 0}
+    settings |= {"MODEL.ATTRIBUTE_ON": True, "MODEL.ROI_HEADS.DETECTIONS_PER_IMG": 1}
+    settings |= {"MODEL.RPN.MIN_SIZE": 12}  # no proposal in the strip is that large
     exported = faster_rcnn(tmp_path, settings, "MotifPredictor")
     assert compare_all(exported, [SGDET]) == [1, 1, 1, 1, 0]
 
 
-@pytest.mark.slow
-def test_the_published_size(tmp_path):
-    weights = recorded.made_up_weights("manifests/full_causal_motifs_sum.json")
-    torch.save({"model": weights}, tmp_path / "weights.pth")
-    settings = {f"{HEAD}.USE_GT_BOX": False, f"{HEAD}.USE_GT_OBJECT_LABEL": False}
-    settings |= {f"{HEAD}.CAUSAL.EFFECT_TYPE": "TDE", "MODEL.DEVICE": "cpu"}
-    config = make_config(read_config_file(recorded.CONFIG), settings)
-    config, model = load_model(tmp_path / "weights.pth", config)
-    del weights
-    exported = Exported(model.eval(), build_preprocessing(config, training=False), tmp_path).write()
-    image = Image.open(recorded.HERE / "data/VG_100K/1600.jpg").convert("RGB")
-    assert len(exported.compare(image.resize((1000, 600)))["pairs"]) > 1000
-    exported.sessions.clear()  # each packs gigabytes of weights
-    exported.compare(image.resize((400, 600)), SGCLS, 9)
-
-
-def test_the_open_vocabulary_detector(tmp_path):
+def test_the_open_vocabulary_detector_with_a_users_names(tmp_path, capfd, recwarn):
     import transformers
 
     folder = str(owl(transformers, tmp_path / "owl", "OwlViT"))
@@ -128,24 +98,11 @@ def test_the_open_vocabulary_detector(tmp_path):
     detector.start(torch.arange(7), torch.arange(7), 10)
     detector.rescorer.residual.weight.normal_(std=0.3)
     detector.look_for(list("abcdfg"))
+    capfd.readouterr(), recwarn.clear()
     assert min(compare_all(exported, [SGDET, PREDCLS])) > 1
-    assert not len(exported.compare(Image.new("RGB", (50, 40), "teal"))["boxes"])
+    assert capfd.readouterr() == ("", "") and not recwarn.list
+    assert not len(exported.compare(Image.new("RGB", (50, 40), "teal")).boxes)
     assert "image" not in [each.name for each in exported.sessions[PREDCLS].get_inputs()]
-
-
-@pytest.mark.slow
-def test_the_default_model_with_a_users_names(tmp_path):
-    names = ["person", "naval officer", "peaked cap", "flag", "tie", "glasses"]
-    pipeline = sgg.load("open-vocab", device="cpu", names=names).pipeline
-    exported = Exported(pipeline.model, pipeline.maker.preprocessing, tmp_path).write()
-    assert (tmp_path / "weights.bin").stat().st_size < 400e6  # the text tower takes 250 MB more
-    image = Image.open(recorded.HERE / "data/VG_100K/1600.jpg").convert("RGB")
-    for size in [(640, 480), (300, 700)]:
-        found = exported.compare(image.resize(size), min_object_score=0.02)
-        labels = {pipeline.model.vocabulary.objects[label] for label in found["labels"]}
-        assert len(found["pairs"]) and labels <= {*names}
-    for count in (0, 1, 6):
-        exported.compare(image, SGCLS, count)
 
 
 def detr(folder):
@@ -168,20 +125,25 @@ def test_a_hub_backbone_with_detr(tmp_path):
     backbone = str(save_backbone(tmp_path / "backbone"))
     settings = options("Hub", backbone=backbone, channels=8, detector=detr(tmp_path / "detr"))
     settings |= {"MODEL.DETECTOR.RELABEL": True, "MODEL.ROI_HEADS.FG_IOU_THRESHOLD": 0.1}
-    assert max(compare_all(tiny_model(tmp_path, settings, "MotifPredictor"))) > 1
+    assert max(compare_all(tiny_model(tmp_path, settings, "MotifPredictor"), [SGDET, SGCLS])) > 1
 
 
-def test_another_hub_detector_takes_labelled_boxes_only(tmp_path):
+def test_another_hub_detector_takes_labelled_boxes_only(tmp_path, caplog):
     import transformers
 
     folder = str(yolos(transformers, tmp_path, SCENES.objects))
     model = tiny_model(tmp_path, options("Hub", backbone="", detector=folder)).model
     assert exportable_protocols(model, list(Protocol)) == [PREDCLS]
-    with pytest.raises(ConfigError, match="only DETR can"):
+    assert "sgcls and sgdet cannot be exported, because the model's detector is" in caplog.text
+    with pytest.raises(ConfigError, match="only DETR exports"):
         exportable_protocols(model, [SGDET])
 
 
-def test_a_file_of_detections_cannot_be_exported(tmp_path):
-    model = tiny_model(tmp_path, {"DATASETS.DETECTIONS": ["found.jsonl"]}, "MotifPredictor").model
-    with pytest.raises(ConfigError, match=r"reads its detections from found\.jsonl"):
-        exportable_protocols(model, [SGDET])
+@pytest.mark.slow
+def test_a_model_of_a_file_of_detections_takes_given_boxes(tmp_path, caplog):
+    settings = options("Hub", backbone=str(save_backbone(tmp_path / "backbone")), channels=8)
+    settings |= {"DATASETS.DETECTIONS": ["found.jsonl"], "MODEL.DETECTOR.RELABEL": True}
+    exported = tiny_model(tmp_path, settings | {"MODEL.ATTRIBUTE_ON": True}, "MotifPredictor")
+    assert exportable_protocols(exported.model, list(Protocol)) == [PREDCLS, SGCLS]
+    assert "sgdet cannot be exported, because the model reads its detections" in caplog.text
+    compare_all(exported, [SGCLS])

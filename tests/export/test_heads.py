@@ -7,6 +7,7 @@ import torch
 
 from sgg.config.schema import HEAD
 from sgg.debias.logit_adjustment import LogitAdjustment
+from sgg.export import api
 from sgg.export.onnx_graphs import exportable_protocols
 from sgg.models.features.frequency import FrequencyBias
 from sgg.models.relation.debias import DebiasSetup
@@ -139,9 +140,14 @@ class DiffersWhenExported(Undeclared):
         return 2 * logits if torch.compiler.is_exporting() else logits
 
 
-def test_a_plug_in_must_declare_itself(register):
-    model = HeadHarness(register(Undeclared), Protocol.PREDCLS).model()
-    with pytest.raises(ConfigError, match=r"Undeclared does not declare.*exportable = True"):
+class Inherits(CountsInPython):
+    pass
+
+
+@pytest.mark.parametrize("head", [Undeclared, Inherits])
+def test_a_plug_in_must_declare_itself(head, register):
+    model = HeadHarness(register(head), Protocol.PREDCLS).model()
+    with pytest.raises(ConfigError, match=rf"{head.__name__} does not declare.*exportable = True"):
         exportable_protocols(model, list(Protocol))
 
 
@@ -160,6 +166,6 @@ def test_the_contract_check_catches_a_false_declaration(head, complaint, registe
 
 def test_the_contract_check_names_a_missing_extra(register, monkeypatch):
     monkeypatch.setattr(heads, "CHECKS", ())
-    monkeypatch.setattr(heads, "find_spec", lambda name: name != "onnxscript")
-    with pytest.raises(ConfigError, match=r"needs onnxscript.*\[export\]"):
+    monkeypatch.setattr(api, "find_spec", lambda name: name != "onnxscript")
+    with pytest.warns(UserWarning, match=r"not checked.*needs onnxscript.*\[export\]"):
         check_head(register(CountsInPython))

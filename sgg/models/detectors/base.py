@@ -255,11 +255,11 @@ class Detector(Configurable):
         """Return (N, C) logits for the given boxes of SGCls."""
         if self.finds_objects and type(self).find is not Detector.find:
             return self.setup.external.hints(self.find_in_batch(batch), batch)
-        return objects.boxes.new_zeros(len(objects.boxes), self.setup.vocabulary.num_classes)
+        return objects.boxes.new_zeros(objects.boxes.shape[0], self.setup.vocabulary.num_classes)
 
     def with_attributes(self, objects: Objects, maps: list[Tensor]) -> Objects:
         """Return the objects with attribute logits. This default makes all equally likely."""
-        shape = (len(objects.boxes), self.setup.vocabulary.num_attributes)
+        shape = (objects.boxes.shape[0], self.setup.vocabulary.num_attributes)
         return replace(objects, attribute_logits=objects.boxes.new_zeros(shape))
 
     def attribute_targets(self, boxes: Sequence[Tensor], batch: Batch) -> Tensor | None:

@@ -88,9 +88,14 @@ class RelationHead(Configurable, ABC, Generic[HeadEncoding]):
     # Set it if a pair's score depends on other pairs. One call then gets all pairs of an image.
     pairs_interact: ClassVar[bool] = False
     # Set it if `torch.export` can trace the head for any number of objects. `sgg export` needs it.
+    # It is not inherited, since a subclass has code of its own.
     exportable: bool = False
     feature_lr_factor: ClassVar[float] = 1.0  # scales its extractors' learning rate
     ranks_by_own_labels = False  # its object scores order the pairs even where labels are given
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.exportable = vars(cls).get("exportable", False)
 
     def needs(self, training: bool) -> Feature:
         """Return which of `features` to compute."""
