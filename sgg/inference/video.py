@@ -91,12 +91,14 @@ class VideoPipeline:
         try:
             with closing(video.frames()) as frames:
                 for step, frame in enumerate(frames):
-                    if step >= tracker.taken:
-                        blank = SceneGraph.empty(frame.id, frame.path)
-                        blank = replace(
-                            blank, video=video.name, frame=frame.number, time=frame.time
-                        )
-                        self.add(tracker, without_non_utf8_path(blank), frame.open())
+                    if step < tracker.given:
+                        continue
+                    blank = without_non_utf8_path(SceneGraph.empty(frame.id, frame.path))
+                    blank = replace(blank, video=video.name, frame=frame.number, time=frame.time)
+                    if step < tracker.taken:  # its folder may have moved since the run stopped
+                        tracker.set_image(step, blank.image)
+                    else:
+                        self.add(tracker, blank, frame.open())
                         yield list(self.ready(tracker))
         except DamagedVideo:
             yield list(self.ready(tracker, ended=True))

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -171,6 +172,11 @@ class Tracker:
             self.given += 1
             self._forget_before(now)
             yield graph
+
+    def set_image(self, step: int, image: Path | None) -> None:
+        """Give a frame that was added, and is still waiting, another path."""
+        columns = self.moments[step - self.taken].columns
+        columns["image"] = image and str(image)
 
     def _usable(self, boxes: Array, scores: Array) -> Integers:
         """Return the detections' rows, without the weakest and weak duplicates of strong ones."""
