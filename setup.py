@@ -78,7 +78,7 @@ def ninja_file(backend: str, toolchain: Toolchain, library: str) -> str:
         lines.append(f"build {target}: compile {escaped(path)}")
         if path.name == "source_digest.cpp":
             lines.append(f"  own_flags = -DSGG_SOURCE_DIGEST={SOURCES['digest'](backend)}ULL")
-        if path.stem in ("pointwise", "winograd"):  # they stand in for oneDNN, which fuses too
+        if path.stem in ("attention", "pointwise", "winograd"):  # torch's own kernels fuse too
             lines.append("  own_flags = -ffp-contract=fast")
     lines.append(f"build {library}: link {' '.join(objects)}")
     return "\n".join(lines) + "\n"

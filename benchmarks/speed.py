@@ -72,11 +72,16 @@ def operations(job: Job) -> int:
     def of_pointwise(result, maps, *_, **__):
         return 2 * result.numel() * maps[1]
 
+    def of_attention(queries, *_, **__):
+        return 4 * queries[0] * queries.numel()
+
     onednn = torch.ops.mkldnn
     rules = {
         onednn._linear_pointwise: of_layer(1),
         onednn._convolution_pointwise: of_layer(1),
         onednn._convolution_pointwise_: of_layer(2),
+        torch.ops.sgg.attention: of_attention,
+        torch.ops.sgg.int8_linear: of_layer(1),
         torch.ops.sgg.pointwise: of_pointwise,
         torch.ops.sgg.winograd: of_winograd,
         torch.ops.aten.mkldnn_rnn_layer: of_lstm,

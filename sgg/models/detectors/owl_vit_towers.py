@@ -11,6 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sgg.ops.cpu_fast.attention import attention
+
 QUICK_GELU = 1.702  # quick GELU is x * sigmoid(1.702 x)
 _MEAN, _STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)  # CLIP's
 
@@ -59,14 +61,17 @@ class Block(nn.Module):
         self.v_proj, self.out_proj = nn.Linear(width, width), nn.Linear(width, width)
         self.fc1, self.fc2 = nn.Linear(width, hidden), nn.Linear(hidden, width)
 
-    def forward(self, tokens: Tensor, is_causal: bool = False) -> Tensor:
-        normed, (length, width) = self.layer_norm1(tokens), tokens.shape[-2:]
+    def forward(
+        self, tokens: Tensor, is_causal: bool = False, bias: Tensor | None = None
+    ) -> Tensor:
+        """Return the next tokens. A (T,) `bias` is added to the attention logits of each key."""
+        normed = self.layer_norm1(tokens)
         queries, keys, values = (
-            layer(normed).view(-1, length, self.heads, width // self.heads).transpose(1, 2)
+            layer(normed).unflatten(-1, (self.heads, -1))
             for layer in (self.q_proj, self.k_proj, self.v_proj)
         )
-        attended = F.scaled_dot_product_attention(queries, keys, values, is_causal=is_causal)
-        tokens = tokens + self.out_proj(attended.transpose(1, 2).reshape(tokens.shape))
+        attended = attention(queries, keys, values, bias, is_causal=is_causal)
+        tokens = tokens + self.out_proj(attended.flatten(-2))
         return tokens + self.fc2(self._activate(self.fc1(self.layer_norm2(tokens))))
 
     def _activate(self, hidden: Tensor) -> Tensor:

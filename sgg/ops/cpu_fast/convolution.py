@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sgg import native
 from sgg.ops.cpu_fast import memory, onednn
 from sgg.ops.cpu_fast.dense import compute_dtype
 from sgg.ops.kernels import pointwise, winograd
+from sgg.ops.kernels.launch import has_wide_vectors
 
 # A smaller convolution gains too little, and a larger one's fourfold weights outgrow the caches.
 _WINOGRAD_WEIGHTS = range(9 << 11, (9 << 18) + 1)
@@ -40,7 +40,7 @@ def fixed_conv(conv: nn.Conv2d, scale: Tensor | None, bias: Tensor | None, like:
     """
     weight, groups, dtype = conv.weight.detach(), conv.groups, compute_dtype(like)
     fast = onednn.can_run(weight, dtype)
-    if fast and dtype is torch.float32 and _kernels_have_wide_vectors():
+    if fast and dtype is torch.float32 and has_wide_vectors():
         shift = weight.new_zeros(len(weight)) if bias is None else bias.detach()
         if groups == 1 and conv.padding == (0, 0) and pointwise.takes(weight):
             scale = torch.ones_like(shift) if scale is None else scale
@@ -93,8 +93,3 @@ def _winograd(packed: Any, maps: Tensor, residual: Tensor | None, relu: bool) ->
     if residual is None:
         return winograd.winograd(maps, *packed, relu)
     return finish(winograd.winograd(maps, *packed, False), residual, relu)
-
-
-def _kernels_have_wide_vectors() -> bool:
-    """Return whether the native kernels use AVX2 or wider, without which oneDNN is faster."""
-    return native.available() and native.status().instructions in ("AVX2", "AVX-512")

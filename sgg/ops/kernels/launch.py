@@ -31,6 +31,11 @@ def fields(ctype: Any, *names: str) -> list[tuple[str, Any]]:
     return [(name, ctype) for name in names]
 
 
+def has_wide_vectors() -> bool:
+    """Return whether the CPU kernels use AVX2 or wider, without which torch's are faster."""
+    return native.available() and native.status().instructions in ("AVX2", "AVX-512")
+
+
 def launch(name: str, problem: ctypes.Structure, device: torch.device) -> None:
     """Run the kernel `name` on tensors of `device`, with torch's threads or on its stream."""
     if device.type == "cpu":
