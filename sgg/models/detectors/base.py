@@ -39,8 +39,10 @@ class PixelFormat:
             A (3, height, width) RGB tensor from 0 to 1 for each resized image.
         """
         assert batch.pixels is not None
-        mean, std = constant([self.mean, self.std], batch.pixels)[..., None, None]
-        values = batch.pixels * std + mean
+        values = batch.pixels
+        if any(self.mean) or {*self.std} != {1}:  # two slow passes, as the channels are last
+            mean, std = constant([self.mean, self.std], values)[..., None, None]
+            values = values * std + mean
         values = values.flip(1) / 255 if self.bgr255 else values
         photos = zip(values.clamp(0, 1), batch.sizes, strict=True)
         return [photo[:, :height, :width] for photo, (width, height) in photos]
