@@ -120,12 +120,16 @@ def starter(folder: Path, device: torch.device, dtype: str) -> Job:
     return Job(run, stages)
 
 
-def open_vocab(folder: Path, device: torch.device, dtype: str, *, times: int = 1) -> Job:
+def open_vocab(
+    folder: Path, device: torch.device, dtype: str, *, times: int = 1, fast: bool = False
+) -> Job:
     """With `times` as many names as it looks for by default; the others are made up."""
     usual = sgg.load("open-vocab", device="cpu").pipeline.model.detector.labels
     kinds = ("", "small ", "large ", "old ", "new ", "red ", "blue ", "toy ", "broken ", "wet ")
     wanted = list(dict.fromkeys(kind + name for kind in kinds[:times] for name in usual))
-    model = sgg.load("open-vocab", device=device, names=wanted, settings={"DTYPE": dtype})
+    model = sgg.load(
+        "open-vocab", device=device, names=wanted, fast=fast, settings={"DTYPE": dtype}
+    )
     network = model.pipeline.model
 
     def run() -> str:
@@ -157,7 +161,10 @@ WORKLOADS = {
     "cached-step": Workload("The same from a cache", partial(training, cached=True), target=0.6),
     "starter": Workload("starter, file to graph", starter, True, None, 0.12),
     "open-vocab": Workload("open-vocab, file to graph", open_vocab, target=0.2),
-    "more-names": Workload("The same with ten times the names", partial(open_vocab, times=10)),
+    "open-vocab-fast": Workload(
+        "The same with --fast", partial(open_vocab, fast=True), target=0.09
+    ),
+    "more-names": Workload("open-vocab with ten times the names", partial(open_vocab, times=10)),
     "batches": Workload(
         "SGDet, TDE, batches of 16", partial(testing, SGDET | TDE, photos=16), True
     ),

@@ -106,6 +106,9 @@ def export(
     """
     from sgg.export.onnx_graphs import exportable_protocols, write_graphs
 
+    detector = pipeline.model.detector
+    if isinstance(detector, OpenVocabDetector) and detector.owl_vit.calibration:
+        detector.use_fast_setting(low_precision=False)  # the export is compared to 1e-3
     protocols = exportable_protocols(pipeline.model, list(pipeline.validator.protocols))
     with output_errors(folder):
         staged = partial_path(folder / "export")

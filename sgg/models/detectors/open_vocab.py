@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -16,6 +17,7 @@ from sgg.io.hub import OPEN_VOCAB_DETECTOR
 from sgg.models.detectors.base import DETECTORS, Detector, DetectorSetup
 from sgg.models.detectors.open_vocab_layers import AttributeHead, NameTable
 from sgg.models.detectors.owl_vit import OwlViT, Tokens
+from sgg.models.detectors.owl_vit_fast import FILE_NAME, SHIPPED, Calibration
 from sgg.models.detectors.rescorer import Candidates, Names, Rescorer
 from sgg.models.layers.common import Share, Width
 from sgg.models.outputs import Objects
@@ -146,6 +148,27 @@ class OpenVocabDetector(Detector):
         """Load OWL-ViT now, downloading it if need be, rather than at the first photo."""
         require_same_weights(self.options.model, self._found_digest, self.digest)
         _ = self.owl_vit.network
+
+    def use_fast_setting(self, *, low_precision: bool = True) -> None:
+        """Trade a little recall for speed in prediction. This loads no network.
+
+        Args:
+            low_precision: False keeps float32, as an export does, and only merges tokens.
+
+        Raises:
+            ConfigError: if there is no calibration of this detector's OWL-ViT.
+        """
+        own = Path(self.options.model, FILE_NAME)
+        path = own if own.is_file() else SHIPPED
+        calibration = Calibration.read(path)
+        digest = self.digest if self.digest.any() else self._found_digest
+        if calibration.digest != bytes(digest.tolist()).hex():
+            raise ConfigError(
+                f"{path}: calibrates the fast setting for another OWL-ViT than "
+                f"{self.options.model}. Leave out --fast, or write a {FILE_NAME} into that "
+                "model's folder with tools/calibrate_fast.py."
+            )
+        self.owl_vit.use_calibration(calibration, low_precision=low_precision)
 
     def prepare_search(self) -> None:
         """Load OWL-ViT and embed the names, so that `objects_of` computes only on tensors."""

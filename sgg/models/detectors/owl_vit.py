@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.io.hub import hub_errors, hub_file
+from sgg.models.detectors.owl_vit_fast import Calibration, FastImageTower
 from sgg.models.detectors.owl_vit_towers import ImageTower, OwlViTConfig, TextTower
 from sgg.models.optimize import optimize_for_cpu
 from sgg.models.pretrained import hub_config, mapped_weights, quiet_transformers
@@ -70,17 +71,28 @@ class OwlViT:
     def __init__(self, repo: str, width: int) -> None:
         self.repo, self._width = repo, width
         self._device = torch.device("cpu")  # of the last photo
+        self.calibration: Calibration | None = None  # in the fast setting
+        self.low_precision = False
+
+    def use_calibration(self, calibration: Calibration, *, low_precision: bool) -> None:
+        """Run a `FastImageTower` from the next photo on."""
+        self.calibration, self.low_precision = calibration, low_precision
+        vars(self).pop("network", None)
 
     @torch.no_grad()
     def feature_map(self, photo: Tensor) -> Tensor:
-        """Return the (D + 6, H, W) map of a (3, h, w) RGB photo from 0 to 1; see `Tokens`."""
+        """Return the (D + 6, H, W) map of a (3, h, w) RGB photo from 0 to 1; see `Tokens`.
+
+        The fast setting's tokens lie on no grid, so its map is one row.
+        """
         network, self._device = self.network, photo.device
-        if network.box_prior.device != photo.device:
+        if next(network.parameters()).device != photo.device:
             network.to(photo.device)
         size = (network.side, network.side)
         with torch.autocast(photo.device.type, enabled=False):
             square = F.interpolate(photo[None], size, mode="bicubic", antialias=True)
-        return network(square[0]).t().unflatten(1, (network.grid, network.grid))
+        height = network.grid if isinstance(network, ImageTower) else 1
+        return network(square[0]).t().unflatten(1, (height, -1))
 
     @torch.no_grad()
     def embed_names(self, names: Sequence[str]) -> Tensor:
@@ -99,8 +111,13 @@ class OwlViT:
         self._token_ids(names)
 
     @cached_property
-    def network(self) -> ImageTower:
-        return self._load(ImageTower, without="owlvit.text_model.")
+    def network(self) -> ImageTower | FastImageTower:
+        tower = self._load(ImageTower, without="owlvit.text_model.")
+        if self.calibration is None:
+            return tower
+        fast = FastImageTower(tower, self.calibration, low_precision=self.low_precision)
+        optimize_for_cpu(fast.scorers)
+        return fast.eval().requires_grad_(False)
 
     @cached_property
     def _text_tower(self) -> TextTower:
