@@ -23,6 +23,8 @@ def resized(photo: Image.Image, short_side: int, longest_side: int) -> Image.Ima
 
 
 def main(folder: Path, path: Path, top: int = 10) -> None:
+    if not (folder / "sgdet.onnx").is_file():
+        sys.exit(f"{folder}: has no sgdet.onnx. Name the export of a model that detects objects.")
     export = json.loads((folder / "export.json").read_bytes())
     session = onnxruntime.InferenceSession(folder / "sgdet.onnx")
 

@@ -217,8 +217,9 @@ def with_new_names(model: Model, matched: MatchedTensors, old: Vocabulary) -> Ma
         kept = {*getattr(old, kind), *(reworded if kind == "predicates" else ())}
         new = [name for name in names if name not in kept]
         logger.info(
-            "%d of %d %s keep the checkpoint's weights, by name. New: %s.",
-            *(len(names) - len(new), len(names), kind, list_some(new, 20) or "none"),
+            "%s that keep the checkpoint's weights, by name: %d of %d. New: %s.",
+            "Labels" if kind == "objects" else kind.capitalize(),
+            *(len(names) - len(new), len(names), list_some(new, 20) or "none"),
         )
         if unnamed := sorted(_unnamed(model, kind, old) & tensors.keys()):
             logger.warning(

@@ -131,7 +131,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(
-            name, help=summary, description=f"{summary.capitalize()}.", epilog=_PLUGINS
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", epilog=_PLUGINS
         )
         if argv[:1] == [name]:
             module = importlib.import_module(f"sgg.cli.{name}")

@@ -261,7 +261,7 @@ def load(
         from sgg.inference.onnx_pipeline import load_export
 
         pipeline = load_export(folder, str(device or "auto"), rename or {}, for_checkpoint)
-        logger.info("The export %s on %s, with ONNX Runtime.", folder, pipeline.device)
+        logger.info("Running the export in %s with ONNX Runtime on %s.", folder, pipeline.device)
         return Predictor(pipeline)
     from sgg.inference.torch_loading import load_checkpoint
 

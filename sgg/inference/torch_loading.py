@@ -11,7 +11,7 @@ import torch
 
 from sgg.checkpoints.file import DETECTION, Checkpoint, open_checkpoint
 from sgg.checkpoints.load_model import load_model, stored_settings
-from sgg.checkpoints.resolve import OPEN_VOCAB, STARTER
+from sgg.checkpoints.resolve import OPEN_VOCAB, SHIPPED_WEIGHTS, STARTER
 from sgg.config.build.heads import protocol_of
 from sgg.config.build.model import head_predicts_attributes, validate_config
 from sgg.config.build.transforms import build_preprocessing
@@ -102,9 +102,10 @@ def load_checkpoint(
     }
     by_detector = network.detector.predicts_attributes and DETECTION in checkpoint.tasks
     has_attributes = by_detector or head_predicts_attributes(config)
+    head = config.MODEL.ROI_RELATION_HEAD.PREDICTOR
     logger.info(
         "%s on %s: %d labels, %d predicates, %s attributes.",
-        model if model == OPEN_VOCAB else config.MODEL.ROI_RELATION_HEAD.PREDICTOR,
+        model if model in SHIPPED_WEIGHTS else f"{model} ({head})",
         place,
         len(network.detector.labels if network.detector.takes_names else vocabulary.objects),
         len(network.vocabulary.predicates),

@@ -108,7 +108,7 @@ def test_fine_tuning_keeps_classes_by_name(sgcls_run, scene_records, tmp_path, c
     assert tiny.train(tmp_path / "run", data, "sgcls", NO_STEPS, {"MODEL.WEIGHT": sgcls_run}) == 0
 
     said = capsys.readouterr().err
-    assert "4 of 5 objects keep the checkpoint's weights, by name. New: zebra." in said
+    assert "Labels that keep the checkpoint's weights, by name: 4 of 5. New: zebra." in said
     assert "New: atop." in said and "Layers that start fresh: head.frequency_bias." in said
     old, new = tiny.saved(sgcls_run), tiny.saved(tmp_path / "run")
     for tensor, kind, name, first, rows in [

@@ -56,9 +56,11 @@ def _on_images(scores: Scores) -> list[str]:
     if images["without_relations"]:
         line += f", {images['without_relations']:,} left out of the recalls for having no relation"
     lines = [f"{line}."]
-    for key, what in (("without_prediction", "no"), ("with_empty_prediction", "an empty")):
+    scored = "relation" if scores.setup.protocol else "object"
+    lacks = {"without_prediction": "prediction", "with_empty_prediction": f"predicted {scored}"}
+    for key, what in lacks.items():
         if images[key]:
-            lines.append(f"Images with {what} prediction, which count as zero: {images[key]:,}.")
+            lines.append(f"Images with no {what}, which count as zero: {images[key]:,}.")
     return lines
 
 

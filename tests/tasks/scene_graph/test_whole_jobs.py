@@ -100,7 +100,7 @@ def test_fine_tuning_from_150_classes_to_23(scene_records, tmp_path, capsys):
         data = tiny.write_records(tmp_path / f"{name}.jsonl", relabelled(scene_records, classes))
         settings = {"DATASETS.TRAIN": data, "MODEL.WEIGHT": start, "SOLVER.MAX_ITER": 0}
         assert tiny.train(tmp_path / name, "sgcls", settings, {"SEED": len(classes)}) == 0
-    assert "10 of 23 objects keep the checkpoint's weights" in capsys.readouterr().err
+    assert "Labels that keep the checkpoint's weights, by name: 10 of 23" in capsys.readouterr().err
     old, new = (tiny.saved(tmp_path / name) for name in ("many", "few"))
     for name in many[140:]:
         before, after = (
