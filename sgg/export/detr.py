@@ -12,6 +12,7 @@ from sgg.ops.nms import batched_nms
 from sgg.structures.batch import Batch
 
 _BILINEAR = 2  # Pillow's number for it
+_TRACED_SIDE = 64  # or the tracer would ask whether the last map has one cell; any side runs
 _WEIGHT_BITS = 15  # torch resizes bytes with int16 weights
 
 
@@ -80,7 +81,7 @@ def _resized(values: Tensor, sides: Tensor) -> Tensor:
     """
     for axis in (1, 0):  # each pass resizes the last axis, and turns the image
         before, after = values.shape[2], sides[axis].long().item()
-        torch._check(after >= 2)
+        torch._check(after >= _TRACED_SIDE)
         scale = before / sides[axis]
         centres = (torch.arange(after).double() + 0.5) * scale
         distances = (torch.arange(before).double()[:, None] + 0.5 - centres).abs()
