@@ -1,10 +1,11 @@
 """The names that users rely on, a line each, and the digests that stored files depend on."""
 
 import argparse
+import dataclasses
 import hashlib
 import inspect
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from unittest import mock
@@ -15,6 +16,8 @@ import sgg.testing
 
 from . import internals
 
+OF_PARAMETERS = ("position", "parameter", "optional")  # the kinds of line about a signature
+_CONFIGS = Path(sgg.__file__).parents[1] / "configs"
 _REGISTRIES = ("HEADS", "DEBIAS_METHODS", "DETECTORS", "METRICS", "FORMATS")
 
 
@@ -23,7 +26,8 @@ def names() -> list[str]:
     lines += (f"default {key} {json.dumps(value)}" for key, value in internals.DEFAULTS.items())
     lines += (f"key {key}" for key in (*internals.DEFAULTS, *internals.OTHER_KEYS))
     for registry in _REGISTRIES:
-        lines += (f"registered {registry} {name}" for name in getattr(sgg.plugins, registry))
+        lines += _registered(registry)
+    lines += (f"config {path.name}" for path in _CONFIGS.glob("*.yaml"))
     return sorted(set(lines))
 
 
@@ -70,12 +74,38 @@ def _python() -> Iterator[str]:
             value, full = getattr(module, name), f"{module.__name__}.{name}"
             yield f"name {full}"
             if inspect.isfunction(value):
-                for place, parameter in enumerate(inspect.signature(value).parameters.values()):
-                    if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
-                        yield f"position {full} {place} {parameter.name}"
-                    if parameter.kind is not parameter.VAR_KEYWORD:
-                        yield f"parameter {full} {parameter.name}"
+                yield from _parameters(full, value)
             elif inspect.isclass(value):
-                for base in (b for b in value.__mro__ if b.__module__.startswith("sgg.")):
-                    members = (*vars(base), *inspect.get_annotations(base))
-                    yield from (f"member {full} {m}" for m in members if not m.startswith("_"))
+                yield from _members(full, value)
+    for name, cls in internals.RETURNED.items():
+        yield from _members(name, cls)
+
+
+def _members(owner: str, cls: type) -> Iterator[str]:
+    for base in (b for b in cls.__mro__ if b.__module__.startswith("sgg.")):
+        for name in (*vars(base), *inspect.get_annotations(base)):
+            if name == "__init__" or not name.startswith("_"):
+                yield f"member {owner} {name}"
+                method = getattr(cls, name, None)
+                if inspect.isfunction(method) or inspect.ismethod(method):
+                    yield from _parameters(f"{owner}.{name}", method)
+
+
+def _parameters(name: str, function: Callable) -> Iterator[str]:
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+            yield f"position {name} {place} {parameter.name}"
+        if parameter.kind is not parameter.VAR_KEYWORD:
+            yield f"parameter {name} {parameter.name}"
+        if parameter.default is not parameter.empty:
+            yield f"optional {name} {parameter.name}"
+
+
+def _registered(registry: str) -> Iterator[str]:
+    parts = getattr(sgg.plugins, registry)
+    for name in parts:
+        yield f"registered {registry} {name}"
+        for option in dataclasses.fields(parts[name].Options):
+            default = option.default
+            shown = "" if default is dataclasses.MISSING else f" {json.dumps(default)}"
+            yield f"option {registry} {name} {option.name}{shown}"

@@ -1,6 +1,5 @@
 """What release 257a6f7 stored still opens and resumes, and what it named still exists."""
 
-import json
 import runpy
 import shutil
 from pathlib import Path
@@ -15,41 +14,8 @@ import sgg
 import sgg.plugins
 import sgg.testing
 from tests.release import recipe, surface
+from tests.release.checks import MARK, assert_matches, files, read_json, records, write_records
 from tests.release.internals import adopt_parsed, run
-
-MARK = 0.125  # put in place of stored numbers, to tell reused work from repeated work
-
-
-def read_json(path):
-    return json.loads(Path(path).read_bytes())
-
-
-def records(path):
-    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
-
-
-def write_records(path, rows):
-    Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
-
-
-def files(folder, pattern):
-    return {path: path.read_bytes() for path in Path(folder).glob(pattern)}
-
-
-def assert_matches(found, expected, where=""):
-    """Floats may differ by rounding, and a mapping may have gained keys."""
-    if isinstance(expected, dict):
-        assert expected.keys() <= found.keys(), where
-        for key in expected:
-            assert_matches(found[key], expected[key], f"{where}/{key}")
-    elif isinstance(expected, list):
-        assert len(found) == len(expected), where
-        for place, pair in enumerate(zip(found, expected, strict=True)):
-            assert_matches(*pair, f"{where}/{place}")
-    elif isinstance(expected, float):
-        assert found == pytest.approx(expected, rel=1e-3, abs=1e-6), where
-    else:
-        assert found == expected, where
 
 
 def test_no_command_flag_key_default_or_public_name_is_gone():

@@ -1,0 +1,20 @@
+# A narrow embedder with both sharded modules: Partial-FC, and the memory of unlabelled crops.
+TASK: reid
+OUTPUT_DIR: stopped-reid
+DATASETS: {TRAIN: [people], UNLABELLED: [tracks.jsonl]}
+DATALOADER: {NUM_WORKERS: 0}
+INPUT: {TO_BGR255: false, PIXEL_MEAN: [0.5, 0.5, 0.5], PIXEL_STD: [0.25, 0.25, 0.25]}
+MODEL:
+  DEVICE: cpu
+  WEIGHT: ""
+  BACKBONE: {CONV_BODY: R-10-FPN}
+  RESNETS: {STEM_OUT_CHANNELS: 4, RES2_OUT_CHANNELS: 2}
+REID:
+  CROP_HEIGHT: 32
+  CROP_WIDTH: 16
+  CROPS_PER_IDENTITY: 2
+  MAX_SHIFT: 1
+  CLASSIFIER: partial_fc
+  PARTIAL_FC: {SAMPLE_RATE: 1.0, SCALE: 8.0}
+SOLVER:
+  {OPTIMIZER: AdamW, IMS_PER_BATCH: 12, BASE_LR: 0.0001, MAX_ITER: 4, WARMUP_ITERS: 0, LOG_PERIOD: 1}
