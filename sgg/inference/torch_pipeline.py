@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from sgg.data.samples import Sample, SampleMaker, collate
+from sgg.data.samples import Sample, SampleMaker, collate_bytes
 from sgg.formats.given_objects import UNLABELLED
 from sgg.inference.inputs import Input
 from sgg.inference.pipeline import Features, ImageState, Pipeline
@@ -22,7 +22,7 @@ from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.models.outputs import Prediction, require_finite
 from sgg.models.relation.model import EncodedBatch, RelationModel
 from sgg.models.relation.pair_pruning import PairPruner
-from sgg.runtime.devices import Precision, friendly_oom
+from sgg.runtime.devices import Precision, friendly_oom, using_device
 from sgg.structures.errors import ConfigError
 from sgg.structures.graph import SceneGraph
 from sgg.structures.protocol import Protocol
@@ -124,7 +124,7 @@ class TorchPipeline(Pipeline[_TorchImage]):
             annotation = replace(annotation, attributes=None)
         if objects.object_scores is not None and self.classifies_boxes:
             annotation = replace(annotation, scores=torch.from_numpy(objects.object_scores))
-        batch = collate([replace(sample, annotation=annotation)], maker.preprocessing)
+        batch = collate_bytes([replace(sample, annotation=annotation)], maker.preprocessing)
         with self._computing():
             image.encoded = self.model.encode_objects(batch.to(self.precision.device), protocol)
             (prediction,) = self.model.predict_relations(image.encoded, pruner)
@@ -140,7 +140,7 @@ class TorchPipeline(Pipeline[_TorchImage]):
             return graph
         rows = graph.best_first(PAIRS)
         probabilities = self._probabilities(image, graph.pairs[rows])
-        with torch.no_grad(), friendly_oom(_MEMORY_HINT):
+        with torch.no_grad(), friendly_oom(_MEMORY_HINT), using_device(self.precision.device):
             return self.verifier(
                 graph, rows, probabilities, self.vocabulary.predicates, image.photo
             )

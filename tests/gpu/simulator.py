@@ -9,6 +9,7 @@ Only the bottom of the dispatcher is replaced. CUDA's autocast, autograd's devic
 import ctypes
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -34,10 +35,16 @@ def why_unavailable():
         return f"the simulated GPU needs a CUDA build of torch on Linux, not {torch.__version__}"
     if not torch.__version__.startswith(f"{TORCH_RELEASE}."):
         return f"the simulated GPU needs torch {TORCH_RELEASE}, not {torch.__version__}"
+    if not shutil.which(compiler := _compiler()[0]):
+        return f"the simulated GPU needs a C++ compiler, and {compiler} was not found"
     return None
 
 
-# Counting what the host does
+def _compiler():
+    return shlex.split(os.environ.get("CXX") or "c++")
+
+
+# Watching what the host does
 
 
 @dataclass
@@ -46,9 +53,10 @@ class Counts:
 
     ops: Counter = field(default_factory=Counter)
     waits: Counter = field(default_factory=Counter)
+    uploaded: Counter = field(default_factory=Counter)  # bytes, by dtype
 
 
-_counting = []
+_counting, _strict = [], []
 _thread = threading.local()
 
 
@@ -72,6 +80,25 @@ def _note_wait(cause):
         raise RuntimeError(f"called a synchronizing CUDA operation ({cause})")
     if _counting and not getattr(_thread, "uncounted", False):
         _counting[-1].waits[_calling_line(), cause] += 1
+
+
+@contextmanager
+def refusing_tf32():
+    """Inside the block, it is an error to multiply with TF32 or cuDNN's attention allowed."""
+    _strict.append(True)
+    try:
+        yield
+    finally:
+        _strict.pop()
+
+
+def _check_switches(name):
+    backends = torch.backends
+    ops = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
+    if _strict and any(op.fp32_precision == "tf32" for op in ops):
+        raise RuntimeError(f"{name} would run in TF32, at {_calling_line()}")
+    if _strict and name == "attention" and backends.cuda.cudnn_sdp_enabled():
+        raise RuntimeError(f"attention would go to cuDNN, at {_calling_line()}")
 
 
 def _calling_line():
@@ -157,6 +184,8 @@ def _check(op, name, tensors, arguments, options):
         raise RuntimeError(f"Expected a 'cuda' device type for generator but found 'cpu' ({op})")
     if name in _FLOAT_ONLY and not tensors[0].is_floating_point():
         raise RuntimeError(f'"{name}_cuda" not implemented for {tensors[0].dtype}')
+    if name in _FLOAT_ONLY or name == "convolution_backward":
+        _check_switches(name)
     if name in _WAITING or (name == "repeat_interleave" and options.get("output_size") is None):
         _note_wait(name)
     elif name == "copy_":
@@ -183,6 +212,8 @@ def _check_indexing(indexed, indices, values=None):
 def _check_copy(source, device, non_blocking):
     if source.device.type == device.type or not source.numel():
         return
+    if source.is_cpu and _counting:
+        _counting[-1].uploaded[source.dtype] += source.nbytes
     if source.is_cuda and not non_blocking:
         _note_wait("download")
     # The driver may wait before it stages pageable memory, whatever `non_blocking` says.
@@ -287,6 +318,7 @@ def _lstm(*arguments):
     rows, batch_sizes, _, weights, _, _, _, training, *_ = arguments
     assert batch_sizes.is_cpu, "batch_sizes tensor should be on CPU"
     assert all(each.is_cuda and each.dtype == rows.dtype for each in weights)
+    _check_switches("lstm")
     results = _through_host(aten.lstm.data, arguments, {})
     if not training and results[0].requires_grad:
         results[0].register_hook(_refuse_lstm_backward)
@@ -299,6 +331,7 @@ def _refuse_lstm_backward(gradient):
 
 def _attention(*arguments, **options):
     assert all(each.is_cuda for each in tree_leaves((arguments, options)) if torch.is_tensor(each))
+    _check_switches("attention")
     return _through_host(aten.scaled_dot_product_attention.default, arguments, options)
 
 
@@ -341,12 +374,11 @@ def _nothing(*_, **__): ...
 
 def _load_driver():
     root, source = Path(torch.__file__).parent, Path(__file__).with_name("driver.cpp")
-    compiler = shlex.split(os.environ.get("CXX") or "c++")
     flags = ["-std=c++20", "-shared", "-fPIC", f"-I{root / 'include'}", f"-L{root / 'lib'}"]
     with tempfile.TemporaryDirectory() as folder:
         library = f"{folder}/driver.so"
         subprocess.run(
-            [*compiler, *flags, source, "-o", library, "-lc10", "-ltorch_cpu"], check=True
+            [*_compiler(), *flags, source, "-o", library, "-lc10", "-ltorch_cpu"], check=True
         )
         ctypes.CDLL(library).install()
 

@@ -10,9 +10,14 @@ import torch
 import sgg
 from sgg.checkpoints.embedder import load_embedder
 from sgg.cli.main import main
+from sgg.inference import verification
 from sgg.models.backbones.resnet import ResNet
 from tests import manual, tiny
+from tests.gpu import simulator
 from tests.inference.stand_ins import EVERYTHING, picture, some_boxes
+from tests.inference.test_hub_detector import WIDTHS, save
+from tests.inference.test_starter import FRAME, RIDER
+from tests.models.detectors.test_hub import hub
 from tests.models.detectors.test_open_vocab import SMALL, flags
 from tests.tasks.reid import people
 from tests.tasks.retrieval import test_retrieval_task as retrieval
@@ -23,6 +28,18 @@ from tools import train_open_vocab
 pytestmark = pytest.mark.cuda
 
 HALF = {"MODEL.DEVICE": "cuda", "DTYPE": "float16", "DATALOADER.NUM_WORKERS": 0}
+
+
+@pytest.fixture(autouse=True)
+def callers_tf32():
+    """The caller has TF32 on. sgg must compute without it, and leave it on."""
+    torch.set_float32_matmul_precision("high")
+    with simulator.refusing_tf32():
+        yield
+    left = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    assert left == "high" and torch.backends.cudnn.allow_tf32
+    assert torch.backends.cuda.cudnn_sdp_enabled()
 
 
 @pytest.fixture
@@ -113,12 +130,46 @@ def test_the_default_model_predicts_as_on_the_cpu(gpu, open_vocab):
         assert len(in_half.predict(picture(), **given, **wanted).pairs)
 
 
+def test_a_photo_is_uploaded_as_bytes(untrained, counting):
+    model = sgg.load(untrained, device="cuda", settings={"INPUT.MIN_SIZE_TEST": 64})
+    for _ in range(2):  # the first photo checks the kernels
+        with counting() as counts:
+            model.predict(picture(size=(96, 64)))
+    assert counts.uploaded[torch.uint8] == 96 * 64 * 3 > counts.uploaded[torch.float32]
+
+
 def test_a_hub_detector_finds_what_it_does_on_the_cpu(gpu, untrained, hub_options):
     found, expected = (
         sgg.load(untrained, device=device, detector=hub_options["detector"])
         for device in (gpu, "cpu")
     )
     assert_alike(found.predict(picture(), **EVERYTHING), expected.predict(picture(), **EVERYTHING))
+
+
+def test_a_head_trains_on_a_hub_backbone(scenes, hub_options, tmp_path):
+    layers = (scenes, "sgdet", hub(hub_options), HALF, {"SOLVER.MAX_ITER": 2})
+    assert tiny.train(tmp_path, *layers, {"SOLVER.TO_VAL": False}, test=True) == 0
+    assert np.isfinite(losses(tmp_path)).all() and metrics(tmp_path)["images"]["scored"] == 5
+
+
+def test_the_verifier_scores_as_on_the_cpu(open_vocab_options, tmp_path, monkeypatch):
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(open_vocab_options["model"])
+    config = transformers.SiglipConfig(
+        text_config=WIDTHS | {"vocab_size": len(tokenizer), "projection_size": 16},
+        vision_config=WIDTHS | {"image_size": 32, "patch_size": 8},
+    )
+    folder = save(tmp_path, transformers.SiglipModel, config, tokenizer)
+    monkeypatch.setattr(verification, "pretrained_source", lambda _: str(folder))
+    options = {"predicates": ["riding", "feeding", "watching"]}
+    riders = RIDER * 2, ["man", "horse"] * 2
+    plain, expected, found = (
+        sgg.load(device=device, verify=verify, **options).predict(FRAME, *riders)
+        for device, verify in (("cpu", False), ("cpu", True), ("cuda", True))
+    )
+    assert_alike(found, expected)
+    assert not np.array_equal(plain.relation_scores, expected.relation_scores)
 
 
 def test_a_video_gives_the_tracks_that_it_does_on_the_cpu(gpu, open_vocab, tmp_path):

@@ -60,6 +60,15 @@ def test_a_device_mistake_is_an_error(mistake):
 
 
 @pytest.mark.cuda
+def test_tf32_can_be_refused():
+    if not simulator.is_installed():
+        pytest.skip("needs the simulated GPU")
+    maps = torch.ones(1, 1, 2, 2, device="cuda")
+    with simulator.refusing_tf32(), pytest.raises(RuntimeError, match="would run in TF32"):
+        torch.conv2d(maps, maps)
+
+
+@pytest.mark.cuda
 @pytest.mark.parametrize(
     ("work", "ops", "waits"),
     [

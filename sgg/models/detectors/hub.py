@@ -28,6 +28,7 @@ from sgg.models.pretrained import (
     quiet_transformers,
 )
 from sgg.ops.nms import batched_nms
+from sgg.runtime.devices import using_device
 from sgg.structures.batch import Batch, Size
 from sgg.structures.boxes import clip, scale_boxes
 from sgg.structures.errors import ConfigError
@@ -125,8 +126,9 @@ class _HubDetector(Detector):
         return partial(self._run, self._inputs(photo), photo.size, size, blank)
 
     def _run(self, inputs: Any, shown: Size, size: Size, blank: SceneGraph) -> SceneGraph:
-        outputs = self.model(**inputs.to(self.model.device))
-        boxes, labels, scores = self._decode(outputs, inputs, [shown[::-1]])
+        with using_device(self.model.device):
+            outputs = self.model(**inputs.to(self.model.device))
+            boxes, labels, scores = self._decode(outputs, inputs, [shown[::-1]])
         corners = clip(scale_boxes(boxes.cpu().numpy(), shown, size), *size)
         real = np.array([label != NO_CLASS for label in labels], bool)
         kept = [label for label in labels if label != NO_CLASS]

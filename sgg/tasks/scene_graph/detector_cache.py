@@ -138,9 +138,9 @@ def with_cache_keys(batch: Batch) -> Batch:
     """Return the batch with a digest of each image's pixels. Call it before `to(device)`."""
     if batch.pixels is None:
         return batch
-    batch = batch.to(torch.device("cpu"))  # the digests are of normalised pixels
-    assert batch.pixels is not None
-    images = zip(batch.pixels.permute(0, 2, 3, 1), batch.sizes, strict=True)
+    normalised = batch.to(torch.device("cpu")).pixels  # the batch itself may still hold bytes
+    assert normalised is not None
+    images = zip(normalised.permute(0, 2, 3, 1), batch.sizes, strict=True)
     keys = (tensor_digest([pixels[:height, :width]]) for pixels, (width, height) in images)
     return replace(batch, keys=tuple(keys))
 
