@@ -6,6 +6,9 @@ import sys
 from matplotlib import cbook
 
 import sgg
+from tests.inference.stand_ins import save_model, save_photos
+from tests.models.test_head_contract import REGISTERED
+from tests.tiny import HEAD
 
 PROGRAM = """
 import sys
@@ -45,3 +48,25 @@ def test_the_first_photo_needs_no_network_and_no_other_slow_library():
     graph, modules = done.stdout.splitlines()
     assert '"wearing"' in graph
     assert {*modules.split()} & {*SLOW.split(), *NOT_FOR_A_PHOTO.split()} == {"torch"}
+
+
+PREDICT_WITH_EACH = """
+import sys
+from sgg.cli.main import main
+
+photos, *models = sys.argv[1:]
+for number, model in enumerate(models):
+    out = f"{photos}-{number}.jsonl"
+    assert main(["predict", photos, "--model", model, "--device", "cpu", "--out", out]) == 0
+    slow = {"torchvision", "sympy", "torch._dynamo"} & {*sys.modules}
+    assert not slow, f"{model} imports {slow}"
+"""
+
+
+def test_no_head_on_faster_rcnn_imports_a_slow_part_of_torch(tmp_path):
+    models = [
+        save_model(tmp_path / f"{head}.pth", "sgdet", {f"{HEAD}.PREDICTOR": head})
+        for head in REGISTERED
+    ]
+    photos = save_photos(tmp_path / "photos", 1)
+    subprocess.run([sys.executable, "-c", PREDICT_WITH_EACH, photos, *models], check=True)

@@ -4,8 +4,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-import torch
-
 import sgg.models.detectors.hub
 import sgg.models.detectors.open_vocab  # noqa: F401
 from sgg.config.build.faster_rcnn import build_faster_rcnn
@@ -26,6 +24,7 @@ from sgg.models.detectors.base import (
 from sgg.models.detectors.external import ExternalDetections
 from sgg.models.detectors.faster_rcnn.model import FasterRCNN
 from sgg.models.detectors.precomputed import PrecomputedDetections
+from sgg.models.layers.common import without_weights
 from sgg.models.relation.head import HEADS
 from sgg.structures.errors import ConfigError, suggest
 from sgg.structures.protocol import Protocol
@@ -91,7 +90,7 @@ def build_detector(config: Config, vocabulary: Vocabulary, *, on_meta: bool = Fa
     if not needs_detector(config):
         return GivenBoxes(setup, GivenBoxes.Options())
     if cls is FasterRCNN:
-        with torch.device("meta") if on_meta else nullcontext():
+        with without_weights() if on_meta else nullcontext():
             return build_faster_rcnn(config.MODEL, setup)
     detector = cls(setup, options)
     _check_abilities(config, detector)

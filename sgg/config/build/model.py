@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
-import torch
-
 from sgg.config.build.debias import build_debiasing, debias_options, label_smoothing
 from sgg.config.build.detector import build_detector, detector_options, head_protocol
 from sgg.config.build.faster_rcnn import build_pooler, build_sampler
@@ -17,6 +15,7 @@ from sgg.models.base import DetectorModel, Model
 from sgg.models.detectors.base import Detector
 from sgg.models.features.pooling import BoxFeatures, Pooler
 from sgg.models.features.union import UnionFeatures
+from sgg.models.layers.common import without_weights
 from sgg.models.relation.head import HEADS, Feature
 from sgg.models.relation.model import RelationModel, RelationRules
 from sgg.models.relation.pairs import PairSampler
@@ -81,7 +80,7 @@ def build_model(
     _check_attributes(config, detector)
     width, twin = model.ROI_BOX_HEAD.MLP_HEAD_DIM, detector.predicts_attributes
     object_features = union_features = None
-    with torch.device("meta") if on_meta else nullcontext():
+    with without_weights() if on_meta else nullcontext():
         if Feature.APPEARANCE in head.features:
             pooler = _pooler(model, detector)
             object_features = BoxFeatures(pooler, detector.channels, width, twin=twin)

@@ -1,12 +1,15 @@
 """Small layers and initialisers that several models share."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import torch
 import torch.nn.functional as F
 from msgspec import Meta
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from sgg.models.layers.norms import FrozenBatchNorm
 from sgg.ops.cpu_fast.convolution import finish, scaled
@@ -34,6 +37,24 @@ class Configurable(nn.Module):
         super().__init__()
         self.setup = setup
         self.options = options
+
+
+@contextmanager
+def without_weights() -> Iterator[None]:
+    """Build layers on the meta device inside the block, for weights that will be loaded."""
+    with torch.device("meta"), _SkipNormalInit():
+        yield
+
+
+class _SkipNormalInit(TorchFunctionMode):
+    """On the meta device `normal_` does nothing, but imports torch._dynamo and sympy to do it."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (nn.init.normal_, Tensor.normal_):
+            tensor = args[0] if args else kwargs["tensor"]
+            if tensor.is_meta:
+                return tensor
+        return func(*args, **(kwargs or {}))
 
 
 def uniform_init(layer: Layer) -> Layer:
