@@ -139,7 +139,8 @@ def _separate_groups(boxes: Tensor, numbers: Tensor) -> Tensor:
     corners = torch.cat([corners[:, :2], corners[:, 2:] + 1], dim=1)
     # An empty box overlaps nothing, and does not spoil the span as NaN would.
     corners = corners.masked_fill(~usable, 0)
-    span = (corners.max() - corners.min()).ceil() + 1
+    low, high = corners.aminmax()
+    span = (high - low).ceil() + 1
     return corners + numbers[:, None] * span
 
 

@@ -8,10 +8,13 @@ import torch
 from PIL import Image
 from torch.testing import assert_close
 
+import sgg
+from sgg.checkpoints.file import ALL_TASKS, Checkpoint, read_checkpoint, write_checkpoint
+from sgg.checkpoints.load_model import load_model
 from sgg.config.build.model import build_model
 from sgg.config.load import make_config, read_config_file, read_overrides
 from sgg.formats.vocabulary_file import vg150
-from sgg.models.optimize import optimize_for_cpu
+from sgg.models.layers.common import RunningMean
 from sgg.models.relation.pair_pruning import TopKPruner
 from sgg.runtime.devices import Precision, prefetch_to_device
 from sgg.runtime.world import DistContext
@@ -35,19 +38,23 @@ def by_pair(prediction):
     return replace(prediction, pairs=pairs, probabilities=probabilities, choices=None).tensors()
 
 
-@pytest.mark.parametrize("protocol", Protocol)
+@pytest.mark.parametrize(
+    ("protocol", "gpu"),
+    [*((protocol, "kernels") for protocol in Protocol), (Protocol.SGDET, "fallback")],
+    indirect=["gpu"],
+)
 @pytest.mark.parametrize("head", MODELS)
-def test_a_head_predicts_as_on_the_cpu_and_trains_in_half_precision(head, protocol):
+def test_a_head_predicts_as_on_the_cpu_and_trains_in_half_precision(head, protocol, gpu):
     trial = trial_of(head, protocol)
     model, batch = trial.model(), trial.batch([5, 0, 1])
     backward(model, batch)  # an effect needs the mean features
     expected = predict(model, batch)
-    model, batch = model.to(GPU), batch.to(GPU)
-    with Precision(GPU, torch.float32).autocast():
+    model, batch = model.to(gpu), batch.to(gpu)
+    with Precision(gpu, torch.float32).autocast():
         found = predict(model, batch)
     assert_close([*map(by_pair, found)], [*map(by_pair, expected)], rtol=0, atol=1e-4)
 
-    with Precision(GPU, torch.bfloat16 if protocol is Protocol.SGCLS else torch.float16).autocast():
+    with Precision(gpu, torch.bfloat16 if protocol is Protocol.SGCLS else torch.float16).autocast():
         losses = backward(model, batch)
         assert all(each.is_finite() for each in predict(model, batch))
     gradients = [each.grad for each in model.parameters() if each.grad is not None]
@@ -84,24 +91,54 @@ NARROW_TDE = {
 }
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
-def test_a_photo_of_the_published_model_takes_few_ops_and_waits(
-    gpu, dtype, counting, tmp_path, request
-):
+@pytest.fixture(scope="module")
+def narrow_tde(tmp_path_factory):
+    """A checkpoint, with a photo of the published size beside it."""
+    path = tmp_path_factory.mktemp("narrow") / "model.pth"
     words = [str(word) for pair in NARROW_TDE.items() for word in pair]
     config = make_config(read_config_file(CONFIG), read_overrides(words))
     torch.manual_seed(0)
     model = build_model(config, vg150())
     model.detector.box_head.classify.bias[1:4] += 2  # so that it finds objects
-    optimize_for_cpu(model.to(gpu))
-    Image.open(HERE / "data/VG_100K/1600.jpg").resize((1000, 600)).save(tmp_path / "1.jpg")
-    loop = EvalLoop(config, model, Precision.resolve(dtype, gpu), DistContext())
+    for mean in (each for each in model.modules() if isinstance(each, RunningMean)):
+        mean.total.normal_()  # an effect needs the mean features of a training run
+        mean.updates.fill_(10_000)
+    write_checkpoint(Checkpoint(path, model.state_dict(), config.settings, vg150(), ALL_TASKS))
+    Image.open(HERE / "data/VG_100K/1600.jpg").resize((1000, 600)).save(path.with_name("1.jpg"))
+    return path
 
+
+def as_in_sgg_test(checkpoint, settings):
+    config = make_config(read_checkpoint(checkpoint).settings, overrides=settings)
+    loop = EvalLoop(*load_model(checkpoint, config), DistContext())
+
+    def run(photo):
+        graphs = [SceneGraph.empty("1", photo)]
+        ((_, found),) = loop.predict(graphs, as_original=False, wanted=TopKPruner(100))
+        assert (len(found.boxes), len(found.pairs)) == (80, 80 * 79)
+
+    return run
+
+
+def as_in_sgg_predict(checkpoint, settings):
+    model = sgg.load(checkpoint, settings=settings)
+
+    def run(photo):
+        found = model.predict(photo, min_score=0, min_object_score=0, max_objects=20)
+        assert len(found.boxes) == 20 and len(found.pairs)
+
+    return run
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("start", [as_in_sgg_test, as_in_sgg_predict])
+def test_a_photo_of_the_published_model_takes_few_ops_and_waits(
+    gpu, start, dtype, narrow_tde, counting
+):
+    run = start(narrow_tde, {"MODEL.DEVICE": str(gpu), "DTYPE": dtype})
     for _ in range(2):  # the first photo folds the norms into the weights
         with counting() as counts:
-            graphs = [SceneGraph.empty("1", tmp_path / "1.jpg")]
-            ((_, found),) = loop.predict(graphs, as_original=False, wanted=TopKPruner(100))
-    print(f"\n{request.node.callspec.id}: {counts.ops.total()} ops, {counts.waits.total()} waits")
-    assert (len(found.boxes), len(found.pairs)) == (80, 80 * 79)
+            run(narrow_tde.with_name("1.jpg"))
+    assert counts.uploaded[torch.uint8] == 608 * 1024 * 3 > counts.uploaded[torch.float32]
     assert counts.ops.total() <= 1500, counts.ops
     assert counts.waits.total() <= 15, counts.waits

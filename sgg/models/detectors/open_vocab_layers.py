@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from sgg.models.detectors.rescorer import Names
 from sgg.models.layers.common import PerClassLinear
 from sgg.ops.roi_align import roi_align
-from sgg.structures.batch import constant
+from sgg.structures.batch import constant, to_device
 
 Embed = Callable[[Sequence[str]], Tensor]  # names to unit vectors
 
@@ -120,8 +120,9 @@ class AttributeHead(nn.Module):
         scores = logits.sigmoid()
         for group in _CONTRADICTIONS:
             if ids := [i for i, name in enumerate(self._attributes, 1) if name in group]:
-                rivals = scores[:, ids]
-                scores[:, ids] = rivals * (rivals == rivals.amax(1, keepdim=True))
+                columns = to_device(torch.tensor(ids), scores.device)
+                rivals = scores[:, columns]
+                scores[:, columns] = rivals * (rivals == rivals.amax(1, keepdim=True))
         return scores
 
     def _histograms(self, rgb: Tensor, boxes: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sgg.models.outputs import Objects
 from sgg.ops.boxes import area, centres, enclose, intersect, sides
+from sgg.structures.batch import constant
 
 BOX_CODE_WIDTH = 9
 PAIR_CODE_WIDTH = 32
@@ -105,7 +106,7 @@ class Neighbours:
     def of(cls, objects: Objects, words: Tensor, min_score: float = 0.0) -> Self:
         """Return the neighbours with at least `min_score`. `words` has each label's unit vector."""
         boxes, images = objects.boxes, objects.images
-        starts = images.new_tensor([0, *accumulate(objects.counts)])
+        starts = constant([0, *accumulate(objects.counts)], images)
         others = starts[images, None] + torch.arange(max(1, *objects.counts), device=boxes.device)
         own = torch.arange(boxes.shape[0], device=boxes.device)[:, None]
         real = (others < starts[images + 1, None]) & (others != own)

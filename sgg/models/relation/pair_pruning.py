@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from sgg.models.outputs import Prediction
+from sgg.structures.batch import to_device
 
 # Each round makes the host wait for the device once, so their number is fixed.
 _ROUNDS = 5
@@ -58,7 +59,7 @@ def score_with_pruning(
     """
     shown = pruner.objects(found) if pruner else None
     if shown is not None:
-        pairs = pairs[shown.to(pairs.device)[pairs].all(1)]
+        pairs = pairs[to_device(shown, pairs.device)[pairs].all(1)]
     count, bounds = len(found.boxes), found.scores[pairs].prod(1)
     order = (pairs.amin(1) * count + pairs.amax(1)).argsort(stable=True)
     order = order[bounds[order].argsort(descending=True, stable=True)]

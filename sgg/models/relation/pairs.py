@@ -18,6 +18,8 @@ def candidate_pairs(boxes: Tensor, *, overlapping: bool) -> Tensor:
     allowed = _distinct(boxes)
     if overlapping:
         allowed &= iou_matrix(boxes, boxes) > 0
+    elif boxes.is_cuda and len(boxes) > 1:  # a known size spares a wait for the GPU
+        return allowed.nonzero_static(size=len(boxes) * (len(boxes) - 1))
     return allowed.nonzero()
 
 

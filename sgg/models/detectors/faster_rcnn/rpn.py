@@ -94,10 +94,9 @@ class ProposalSelector:
 
     def _best_of_each_level(self, scored: ScoredAnchors) -> tuple[Tensor, Tensor, list[int]]:
         scores, offsets, references = [], [], []
-        for anchors, logits, deltas in zip(
-            scored.anchors, scored.logits, scored.deltas, strict=True
-        ):
-            best, rows = logits.float().sigmoid().topk(min(self.before_nms, len(anchors)), dim=1)
+        levels = torch.cat(scored.logits, 1).float().sigmoid().split([*map(len, scored.anchors)], 1)
+        for anchors, level, deltas in zip(scored.anchors, levels, scored.deltas, strict=True):
+            best, rows = level.topk(min(self.before_nms, len(anchors)), dim=1)
             scores.append(best)
             offsets.append(deltas.gather(1, rows[..., None].expand(-1, -1, 4)))
             references.append(anchors[rows])
