@@ -32,6 +32,7 @@ GIVEN_OBJECTS = 12
 SGDET = {f"{HEAD}.USE_GT_BOX": False, f"{HEAD}.USE_GT_OBJECT_LABEL": False}
 PREDCLS = {f"{HEAD}.USE_GT_BOX": True, f"{HEAD}.USE_GT_OBJECT_LABEL": True}
 TDE = {f"{HEAD}.CAUSAL.EFFECT_TYPE": "TDE"}
+BATCHES = {"TEST.IMS_PER_BATCH": 16, "DATALOADER.NUM_WORKERS": 4}
 
 Stages = dict[str, list[tuple[object, str]]]  # the methods that make up each stage
 
@@ -60,7 +61,7 @@ def write_inputs(folder: Path) -> Path:
 
 def testing(settings: dict, folder: Path, device: torch.device, dtype: str, photos: int = 1) -> Job:
     """From the photo's file to its ranked triplets."""
-    eval_loop = _eval_loop(settings | {"TEST.IMS_PER_BATCH": photos}, folder, device, dtype)
+    eval_loop = _eval_loop({"TEST.IMS_PER_BATCH": 1} | settings, folder, device, dtype)
     graphs = [annotated(folder, number % 2) for number in range(photos)]
     wanted = None if eval_loop.model.protocol.gives_boxes else TopKPruner(100)
 
@@ -166,13 +167,13 @@ WORKLOADS = {
     ),
     "more-names": Workload("open-vocab with ten times the names", partial(open_vocab, times=10)),
     "batches": Workload(
-        "SGDet, TDE, batches of 16", partial(testing, SGDET | TDE, photos=16), True
+        "SGDet, TDE, batches of 16", partial(testing, SGDET | TDE | BATCHES, photos=256), True
     ),
 }
 
 
 def _eval_loop(settings: dict, folder: Path, device: torch.device, dtype: str) -> EvalLoop:
-    settings = settings | {"DTYPE": dtype, "MODEL.DEVICE": device, "DATALOADER.NUM_WORKERS": 0}
+    settings = {"DTYPE": dtype, "MODEL.DEVICE": device, "DATALOADER.NUM_WORKERS": 0} | settings
     words = [str(word) for setting in settings.items() for word in setting]
     config = make_config(read_config_file(CONFIG), read_overrides(words))
     return EvalLoop(*load_model(folder / "weights.pth", config), DistContext())
