@@ -20,6 +20,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -360,6 +361,9 @@ def _own_kernel(name):
 # Installing
 
 
+_PROPERTIES = SimpleNamespace(name="Simulated GPU", major=9, minor=0, total_memory=80 << 30)
+
+
 class _Stream:
     cuda_stream, device = 0, CUDA
 
@@ -396,8 +400,7 @@ def _replace_runtime():
     cuda.device_count = lambda: 1
     cuda.current_device = cuda.max_memory_allocated = lambda *_: 0
     cuda._exchange_device = cuda._maybe_exchange_device = lambda index: 0
-    cuda.get_device_name = lambda *_: "Simulated GPU"
-    cuda.get_device_capability = lambda *_: (9, 0)
+    cuda.get_device_properties = lambda *_: _PROPERTIES
     cuda.synchronize = lambda *_: _note_wait("device")
     cuda.set_sync_debug_mode = lambda mode: setattr(_thread, "waiting_is_an_error", mode == "error")
     cuda.Stream = cuda.current_stream = _Stream

@@ -130,6 +130,19 @@ def test_the_default_model_predicts_as_on_the_cpu(gpu, open_vocab):
         assert len(in_half.predict(picture(), **given, **wanted).pairs)
 
 
+def test_fit_tunes_the_default_model(open_vocab, tmp_path):
+    graphs = manual.write_scenes(tmp_path / "graphs.jsonl", range(12))
+    words = ["--model", str(open_vocab), "--epochs", "1", "--set", "DATALOADER.NUM_WORKERS", "0"]
+    assert main(["fit", str(graphs), "--out", str(tmp_path / "run"), *words]) == 0
+    assert sgg.load(tmp_path / "run").pipeline.device == "cuda:0"
+    assert "cuda:0" in (tmp_path / "run/log.txt").read_text()
+
+
+def test_env_lists_the_gpu(capsys):
+    assert main(["env"]) == 0
+    assert torch.cuda.get_device_name(0) in capsys.readouterr().out
+
+
 def test_a_photo_is_uploaded_as_bytes(untrained, counting):
     model = sgg.load(untrained, device="cuda", settings={"INPUT.MIN_SIZE_TEST": 64})
     for _ in range(2):  # the first photo checks the kernels
