@@ -16,6 +16,7 @@ from tests import manual, tiny
 from tests.gpu import simulator
 from tests.inference.stand_ins import EVERYTHING, picture, some_boxes
 from tests.inference.test_hub_detector import WIDTHS, save
+from tests.inference.test_open_vocab import PHOTO
 from tests.inference.test_starter import FRAME, RIDER
 from tests.models.detectors.test_hub import hub
 from tests.models.detectors.test_open_vocab import SMALL, flags
@@ -128,6 +129,12 @@ def test_the_default_model_predicts_as_on_the_cpu(gpu, open_vocab):
         expected = on_cpu.predict(picture(), **given, **wanted)
         assert_alike(on_gpu.predict(picture(), **given, **wanted), expected)
         assert len(in_half.predict(picture(), **given, **wanted).pairs)
+
+
+@pytest.mark.slow
+def test_the_fast_setting_reads_a_real_photo():
+    model = sgg.load("open-vocab", device="cuda", fast=True)
+    assert "wearing" in model.predict(PHOTO).predicates
 
 
 def test_fit_tunes_the_default_model(open_vocab, tmp_path):

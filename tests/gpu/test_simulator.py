@@ -22,12 +22,15 @@ def files_of(part):
             yield name
 
 
-@pytest.mark.parametrize("part", PARTS)
-def test_the_cuda_tests_pass_on_the_simulated_gpu(part, tmp_path):
+@pytest.mark.parametrize(
+    ("part", "kind"),
+    [*((part, "not slow") for part in PARTS), pytest.param("runs", "slow", marks=pytest.mark.slow)],
+)
+def test_the_cuda_tests_pass_on_the_simulated_gpu(part, kind, tmp_path):
     if reason := simulator.why_unavailable():
         pytest.skip(reason)
     options = ["-q", "-rfEs", "-p", "no:cacheprovider", f"--basetemp={tmp_path}"]
-    chosen = ["-p", simulator.__name__, "-m", "cuda and not slow", *files_of(part)]
+    chosen = ["-p", simulator.__name__, "-m", f"cuda and {kind}", *files_of(part)]
     ended = subprocess.run(
         [sys.executable, "-m", "pytest", *options, *chosen],
         cwd=tiny.ROOT,

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torchvision
 
+from sgg import native
 from sgg.ops import reference
 from sgg.ops.kernels import nms as kernel
 from sgg.ops.nms import batched_nms
@@ -162,6 +163,8 @@ def test_bad_arguments_are_named():
 
 @pytest.mark.cuda
 def test_the_host_does_not_wait_for_the_gpu():
+    if not native.available("cuda"):
+        pytest.skip("needs nvcc")
     inputs = [tensor.cuda() for tensor in make_inputs(3000, 150)]
     expected = batched_nms(*inputs, 0.5)
     torch.cuda.set_sync_debug_mode("error")
