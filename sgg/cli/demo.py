@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--scenes",
         type=int,
         default=1000,
-        help="the number of training scenes, beside those to validate and test (default: %(default)s)",
+        help="scenes to train on, beside those to validate and test (default: %(default)s)",
     )
     parser.add_argument(
         "--vague", action="store_true", help="often label a precise predicate as a common one"
