@@ -179,7 +179,7 @@ def gather_rows(table: Tensor, rows: Tensor) -> Tensor:
     return table.new_empty((*rows.shape, *table.shape[1:]))
 
 
-@torch.library.register_kernel(gather_rows, "cpu")
+@torch.library.register_kernel("sgg_onnx::gather_rows", "cpu")
 def _gather_constants(table: Tensor, rows: Tensor) -> Tensor:
     """The tracer runs an op whose inputs are small constants."""
     return torch.ops.aten.index(table, [rows])

@@ -7,6 +7,7 @@ from PIL import Image
 
 from sgg.config.build.model import build_model
 from sgg.config.build.transforms import build_preprocessing
+from sgg.config.schema import OPTIONS
 from sgg.data.synthetic import VOCABULARY as SCENES
 from sgg.export.onnx_graphs import exportable_protocols
 from sgg.models.features.frequency import FrequencyBias
@@ -49,7 +50,7 @@ def options(name, **values):
     return settings | {"MODEL.DETECTOR.NAME": name}
 
 
-def compare_all(exported, protocols=tuple(Protocol)):
+def compare_all(exported, protocols):
     """Return the numbers of objects that were detected. The torch model must stay as it was."""
     batch = exported.batch(photo(SHAPES[0]), 3)
     before = exported.in_torch(batch, protocols[0]).tensors()
@@ -62,9 +63,9 @@ def compare_all(exported, protocols=tuple(Protocol)):
     return [len(exported.compare(photo(size)).boxes) for size in SHAPES if SGDET in protocols]
 
 
-def faster_rcnn(folder, settings, head="FrequencyPredictor"):
+def faster_rcnn(folder, settings):
     """One whose scores differ, and whose boxes move."""
-    exported = tiny_model(folder, settings, head)
+    exported = tiny_model(folder, settings)
     detector = exported.model.detector
     for layer in (detector.rpn.objectness, detector.rpn.regress, detector.box_head.regress):
         layer.weight.normal_(std=0.5)
@@ -83,8 +84,7 @@ def test_a_resnet_with_group_norm_and_no_padding_finds_one_object_or_none(tmp_pa
     settings = {"MODEL.FPN.USE_RELU": True, "DATALOADER.SIZE_DIVISIBILITY": 0}
     settings |= {"MODEL.ATTRIBUTE_ON": True, "MODEL.ROI_HEADS.DETECTIONS_PER_IMG": 1}
     settings |= {"MODEL.RPN.MIN_SIZE": 12}  # no proposal in the strip is that large
-    exported = faster_rcnn(tmp_path, settings, "MotifPredictor")
-    assert compare_all(exported, [SGDET]) == [1, 1, 1, 1, 0]
+    assert compare_all(faster_rcnn(tmp_path, settings), [SGDET]) == [1, 1, 1, 1, 0]
 
 
 def test_the_open_vocabulary_detector_with_a_users_names(tmp_path, capfd, recwarn):
@@ -99,7 +99,7 @@ def test_the_open_vocabulary_detector_with_a_users_names(tmp_path, capfd, recwar
     detector.rescorer.residual.weight.normal_(std=0.3)
     detector.look_for(list("abcdfg"))
     capfd.readouterr(), recwarn.clear()
-    assert min(compare_all(exported, [SGDET, PREDCLS])) > 1
+    assert min(compare_all(exported, [SGDET, SGCLS, PREDCLS])) > 1
     assert capfd.readouterr() == ("", "") and not recwarn.list
     assert not len(exported.compare(Image.new("RGB", (50, 40), "teal")).boxes)
     assert "image" not in [each.name for each in exported.sessions[PREDCLS].get_inputs()]
@@ -121,11 +121,12 @@ def detr(folder):
 
 
 @pytest.mark.slow
-def test_a_hub_backbone_with_detr(tmp_path):
-    backbone = str(save_backbone(tmp_path / "backbone"))
-    settings = options("Hub", backbone=backbone, channels=8, detector=detr(tmp_path / "detr"))
-    settings |= {"MODEL.DETECTOR.RELABEL": True, "MODEL.ROI_HEADS.FG_IOU_THRESHOLD": 0.1}
-    assert max(compare_all(tiny_model(tmp_path, settings, "MotifPredictor"), [SGDET, SGCLS])) > 1
+def test_detr(tmp_path):
+    settings = options("Hub", backbone="", detector=detr(tmp_path / "detr"))
+    exported = tiny_model(tmp_path, settings | {"MODEL.ROI_HEADS.FG_IOU_THRESHOLD": 0.1})
+    # Or its queries would all give one box.
+    exported.model.detector.finder.model.model.query_position_embeddings.weight.data *= 10
+    assert max(compare_all(exported, [SGDET, SGCLS])) > 1
 
 
 def test_another_hub_detector_takes_labelled_boxes_only(tmp_path, caplog):
@@ -140,10 +141,11 @@ def test_another_hub_detector_takes_labelled_boxes_only(tmp_path, caplog):
 
 
 @pytest.mark.slow
-def test_a_model_of_a_file_of_detections_takes_given_boxes(tmp_path, caplog):
+def test_a_hub_backbone_with_a_file_of_detections_takes_given_boxes(tmp_path, caplog):
     settings = options("Hub", backbone=str(save_backbone(tmp_path / "backbone")), channels=8)
     settings |= {"DATASETS.DETECTIONS": ["found.jsonl"], "MODEL.DETECTOR.RELABEL": True}
-    exported = tiny_model(tmp_path, settings | {"MODEL.ATTRIBUTE_ON": True}, "MotifPredictor")
+    settings |= {"MODEL.ATTRIBUTE_ON": True, f"{OPTIONS}.object_layers": 2}
+    exported = tiny_model(tmp_path, settings, "MotifPredictor")
     assert exportable_protocols(exported.model, list(Protocol)) == [PREDCLS, SGCLS]
     assert "sgdet cannot be exported, because the model reads its detections" in caplog.text
     compare_all(exported, [SGCLS])

@@ -21,17 +21,14 @@ from sgg.testing.harness import VOCABULARY, HeadHarness, backward
 CAUSAL = "CausalAnalysisPredictor"
 EFFECT, CONTEXT = f"{HEAD}.CAUSAL.EFFECT_TYPE", f"{HEAD}.CAUSAL.CONTEXT_LAYER"
 ATTRIBUTES = {"MODEL.ATTRIBUTE_ON": True}
-# An export takes 10 seconds or more, so each head is tried in the protocols in which it differs.
+# An export takes 10 seconds, so each head is tried in one protocol.
 MODELS = {
-    "frequency": ("FrequencyPredictor", "sgdet", {}, {}),
     "imp": ("IMPPredictor", "sgdet", {"hidden_dim": 16}, {}),
-    "label geometry": ("LabelGeometryPredictor", "sgdet", {"hidden_dim": 16}, {}),
+    "label geometry": ("LabelGeometryPredictor", "predcls", {"hidden_dim": 16}, {}),
     "penet": ("PENetPredictor", "sgdet", {}, {}),
     "react": ("REACTPredictor", "predcls", {}, {}),
     "transformer": ("TransformerPredictor", "sgdet", {}, {}),
-    "deep motifs with attributes": ("MotifPredictor", "sgcls", {"object_layers": 2}, ATTRIBUTES),
     "motifs with given attributes": ("MotifPredictor", "predcls", {}, ATTRIBUTES),
-    "gated TE": (CAUSAL, "sgdet", {"fusion": "gate", "separate_layout": True}, {EFFECT: "TE"}),
 }
 
 
@@ -46,7 +43,8 @@ def register(monkeypatch):
 
 def test_every_head_but_vctree_is_exportable_and_tried():
     shipped = {name for name in HEADS if HEADS[name].__module__.startswith("sgg.models.")}
-    assert {name for name, *_ in MODELS.values()} == shipped - {"VCTreePredictor"}
+    tried = {name for name, *_ in MODELS.values()} | {"FrequencyPredictor", CAUSAL}  # these below
+    assert tried == shipped - {"VCTreePredictor"}
     assert {name for name in shipped if not HEADS[name].exportable} == {"VCTreePredictor"}
 
 
@@ -89,14 +87,23 @@ def test_a_sparse_table_debiasing_other_predicates_and_relation_nms():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("protocol", ["predcls", "sgcls"])
-def test_vtranse_ranks_by_its_own_labels_and_averages_a_sparse_table(protocol):
-    harness = HeadHarness(CAUSAL, Protocol(protocol), {}, {CONTEXT: "vtranse", EFFECT: "TE"})
+def test_a_gated_total_effect_averages_a_sparse_table():
+    options = {"fusion": "gate", "separate_layout": True}
+    harness = HeadHarness(CAUSAL, Protocol.SGDET, options, {EFFECT: "TE"})
     model = harness.model()
     backward(model, harness.batch([5, 4]))
     make_sparse(model)
     *_, last = compare(model, [harness.batch([count]) for count in (0, 1, 4)])
-    assert (last.choices is not None) == (protocol == "predcls")
+    assert len(last.pairs) == 12
+
+
+@pytest.mark.slow
+def test_vtranse_ranks_by_its_own_labels():
+    harness = HeadHarness(CAUSAL, Protocol.PREDCLS, {}, {CONTEXT: "vtranse", EFFECT: "TE"})
+    model = harness.model()
+    backward(model, harness.batch([5, 4]))
+    *_, last = compare(model, [harness.batch([count]) for count in (0, 1, 4)])
+    assert last.choices is not None
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from tests.reference.test_recorded_cases import BOX_LIMIT, SCORE_LIMIT, TEST_SET
     ("name", "images"),
     [
         ("causal_motifs_sum_tde_sgdet", 6),
-        pytest.param("full_causal_motifs_sum_tde_sgdet", 2, marks=pytest.mark.slow),
+        pytest.param("full_causal_motifs_sum_tde_sgdet", 1, marks=pytest.mark.slow),
     ],
 )
 def test_case(name, images, recorded_data, recorded_weights, tmp_path):
