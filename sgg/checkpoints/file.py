@@ -1,6 +1,5 @@
 """Reading and writing checkpoint files, ours and the original's, and the plug-ins they need."""
 
-import zipfile
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from sgg.config.schema import DEFAULTS, METHOD, PREDICTOR, Settings
 from sgg.debias import DEBIAS_METHODS
 from sgg.evaluation.rules import DETECTION
 from sgg.io.atomic import atomic_path
-from sgg.io.torch_files import load_torch_file
+from sgg.io.torch_files import check_sums, load_torch_file
 from sgg.structures.errors import CheckpointError
 from sgg.structures.protocol import Protocol
 from sgg.structures.registry import Registry, is_plugged_in, plugin_source
@@ -131,7 +130,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     content = load_torch_file(path)
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         return _original(path, content)
-    _check_sums(path)
+    check_sums(path)
     if content["format_version"] > FORMAT_VERSION:
         raise CheckpointError(
             f"{path}: has format version {content['format_version']}, and this sgg reads up to "
@@ -159,12 +158,3 @@ def _original(path: Path, content: Any) -> Checkpoint:
     training = {key: content[key] for key in ("iteration", "optimizer") if key in content}
     tasks = (DETECTION, str(Protocol.PREDCLS)) if never_labelled(tensors) else ALL_TASKS
     return Checkpoint(path, dict(tensors), tasks=tasks, training=training)
-
-
-def _check_sums(path: Path) -> None:
-    """Verify the archive's checksums, which `torch.load` ignores."""
-    with zipfile.ZipFile(path) as archive:
-        if archive.testzip() is not None:
-            raise CheckpointError(
-                f"{path}: is damaged, as its checksums do not match. Copy or download it again."
-            )

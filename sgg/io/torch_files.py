@@ -43,6 +43,15 @@ def load_torch_file(path: Path, stand_ins: Sequence[tuple[Any, str]] = ()) -> An
         return torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
 
 
+def check_sums(path: Path) -> None:
+    """Verify the archive's checksums, which `torch.load` ignores."""
+    with zipfile.ZipFile(path) as archive:
+        if archive.testzip() is not None:
+            raise CheckpointError(
+                f"{path}: is damaged, as its checksums do not match. Copy or download it again."
+            )
+
+
 def load_array_pickle(path: Path) -> Any:
     """Return the content of a Python 2 or 3 pickle of NumPy arrays in plain containers."""
     with _explained(path), path.open("rb") as file:

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sgg.io.atomic import atomic_path
-from sgg.io.torch_files import load_torch_file
+from sgg.io.torch_files import check_sums, load_torch_file
 from sgg.models.detectors.owl_vit_towers import Block, ImageTower
 from sgg.ops.kernels import int8_linear as int8
 from sgg.ops.kernels.launch import has_wide_vectors
@@ -53,6 +53,7 @@ class Calibration:
         content = load_torch_file(path)
         with suppress(KeyError, msgspec.ValidationError):
             if isinstance(content, dict) and content["format"] == FORMAT:
+                check_sums(path)
                 if (version := content["format_version"]) > FORMAT_VERSION:
                     raise CheckpointError(
                         f"{path}: has format version {version}, and this sgg reads up to "

@@ -102,7 +102,7 @@ class ImageTower(nn.Module):
         self.class_dense0 = nn.Linear(width, config.text_config.hidden_size)
         self.class_logit_shift, self.class_logit_scale = nn.Linear(width, 1), nn.Linear(width, 1)
         self.box_prior: Tensor
-        self.register_buffer("box_prior", _box_prior(self.grid), persistent=False)
+        self.register_buffer("box_prior", box_prior(self.grid), persistent=False)
 
     def forward(self, square: Tensor) -> Tensor:
         """Return the (T, D + 6) rows of `Tokens` for a (3, side, side) RGB photo from 0 to 1."""
@@ -164,7 +164,7 @@ def _norm(config: TextConfig | VisionConfig) -> nn.LayerNorm:
     return nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
 
 
-def _box_prior(grid: int) -> Tensor:
+def box_prior(grid: int) -> Tensor:
     """Return (T, 4) logits of boxes of one patch's size, centred on its lower right corner."""
     steps = torch.arange(1, grid + 1, dtype=torch.float32, device="cpu") / grid
     centres = torch.cartesian_prod(steps, steps).flip(1)

@@ -20,7 +20,8 @@ def attention(
         is_plain = queries.is_cpu and compute_dtype(queries) is torch.float32
         if is_plain and kernel.takes(queries) and has_wide_vectors():
             return kernel.attention(queries, keys, values, bias)
-    by_head = (each.view(-1, *each.shape[-3:]).transpose(1, 2) for each in (queries, keys, values))
+    shape, by_head = queries.shape, (-1, *queries.shape[-3:])
+    queries, keys, values = (each.view(by_head).transpose(1, 2) for each in (queries, keys, values))
     mask = None if bias is None else bias[None, None, None]
-    attended = F.scaled_dot_product_attention(*by_head, attn_mask=mask, is_causal=is_causal)
-    return attended.transpose(1, 2).reshape(queries.shape)
+    attended = F.scaled_dot_product_attention(queries, keys, values, mask, is_causal=is_causal)
+    return attended.transpose(1, 2).reshape(shape)

@@ -160,6 +160,11 @@ def test_a_fine_tuned_model_has_it_too(root, tmp_path):
 def test_a_calibration_that_does_not_fit_is_refused(root, tmp_path):
     owl = shutil.copytree(root / "owl", tmp_path / "owl")
     stored, settings = torch.load(owl / FILE_NAME), {"MODEL.DETECTOR.OPTIONS.model": str(owl)}
+    whole = (owl / FILE_NAME).read_bytes()
+    start = whole.index(stored["scorers"][2]["hidden.weight"].numpy().tobytes())
+    (owl / FILE_NAME).write_bytes(whole[:start] + bytes(64) + whole[start + 64 :])
+    with pytest.raises(CheckpointError, match="is damaged"):
+        sgg.load(root / "run", fast=True, settings=settings)
     for change, error, message in (
         ({"digest": "0" * 64}, ConfigError, "for another OWL-ViT"),
         ({"format_version": 2}, CheckpointError, "Upgrade sgg"),
