@@ -93,7 +93,7 @@ def timings(models: dict[str, Predictor], photos: list[Path]) -> tuple[dict[str,
 
 
 def plot(points: dict[str, tuple[float, float]], path: Path) -> None:
-    figure = Figure(figsize=(7, 4.2), layout="constrained")
+    figure = Figure(figsize=(8.4, 4.2), layout="constrained")
     axes = figure.subplots()
     floor, limit = points[FULL][1] - ALLOWED_LOSS, WORKLOADS["open-vocab-fast"].target
     for (title, point), marker in zip(points.items(), "osv^DP*X", strict=False):
@@ -103,7 +103,7 @@ def plot(points: dict[str, tuple[float, float]], path: Path) -> None:
     axes.set(xlim=(0, None), ylim=(None, top), ylabel="SGDet R@50")
     axes.set_xlabel(f"Yardsticks from file to graph ({native.status().instructions})")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False)
+    figure.legend(loc="outside right upper", frameon=False)
     figure.savefig(path, dpi=110)
 
 

@@ -163,7 +163,7 @@ WORKLOADS = {
     "starter": Workload("starter, file to graph", starter, True, None, 0.12),
     "open-vocab": Workload("open-vocab, file to graph", open_vocab, target=0.2),
     "open-vocab-fast": Workload(
-        "The same with --fast", partial(open_vocab, fast=True), target=0.09
+        "open-vocab with --fast, int8", partial(open_vocab, fast=True), target=0.09
     ),
     "more-names": Workload("open-vocab with ten times the names", partial(open_vocab, times=10)),
     "batches": Workload(
