@@ -66,6 +66,8 @@ def run(args: argparse.Namespace) -> int:
             *(args.out, TOLERANCE),
         )
         return 1
-    given = "photo.jpg" if Protocol.SGDET in differences else "--boxes GRAPHS"
-    print(f"Wrote {args.out}. To use it: sgg predict {given} --model {args.out}")
+    if Protocol.SGDET in differences:
+        print(f"Wrote {args.out}. To use it: sgg predict photo.jpg --model {args.out}")
+    else:
+        print(f"Wrote {args.out}. To use it: sgg predict --boxes GRAPHS --model {args.out}")
     return 0

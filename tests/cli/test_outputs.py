@@ -84,6 +84,11 @@ JOBS = {
         "out",
         ("unseen.jsonl", "experiment.yaml", "tiny.yaml"),
     ),
+    "export": (
+        f"export counts.pth --check-on {PHOTO} --overwrite --out OUT",
+        "out",
+        ("counts.pth", PHOTO),
+    ),
     "demo": (f"demo --scenes 4 --out OUT {SMALL}", "out", ()),
     "fetch": ("fetch vg150 --no-photos --from copies", None, ("copies/image_data.json",)),
 } | {
@@ -93,7 +98,7 @@ JOBS = {
 }
 JOBS["mot"] = ("data convert frames.jsonl OUT --to mot", "out.txt", ("frames.jsonl",))
 ONLY_PRINT = {"compare", "env"}
-LONG = {"retrieval", "fit", "table", "demo", "pictures", "resume", "events", "annotated"}
+LONG = {"export", "retrieval", "fit", "table", "demo", "pictures", "resume", "events", "annotated"}
 every_job = pytest.mark.parametrize(
     "job",
     [pytest.param(name, marks=[pytest.mark.slow] * (name in LONG)) for name in JOBS],

@@ -18,7 +18,7 @@ from sgg.checkpoints.resolve import SHIPPED_WEIGHTS
 from sgg.cli.demo import draw_sample_photo
 from sgg.cli.main import main
 from sgg.config.load import make_config, read_config_file
-from sgg.inference import predictor
+from sgg.inference import torch_loading
 from sgg.io import hub
 from sgg.models.detectors.owl_vit import OwlViT
 from sgg.structures.boxes import iou
@@ -57,7 +57,7 @@ def model():
 @pytest.fixture
 def no_download(monkeypatch, no_text_model):  # noqa: F811
     monkeypatch.setattr(hub, "snapshot", lambda *_, **__: pytest.fail("the hub was asked"))
-    monkeypatch.setattr(predictor, "whole_copy", lambda _: None)
+    monkeypatch.setattr(torch_loading, "whole_copy", lambda _: None)
 
 
 def test_the_weights_are_small_and_know_everyday_labels():
@@ -190,7 +190,7 @@ def test_offline_with_only_the_starters_files_it_is_the_starter(tmp_path, monkey
     name = f"models--{hub.STARTER_DETECTOR.replace('/', '--')}"
     (tmp_path / name).symlink_to(Path(constants.HF_HUB_CACHE, name))
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-    assert predictor.default_model() == "open-vocab" and not caplog.text
+    assert torch_loading.default_model() == "open-vocab" and not caplog.text
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert ("person", "wearing", "tie") in sgg.load().predict(PHOTO).triplets()
     assert "sgg fetch open-vocab" in caplog.text

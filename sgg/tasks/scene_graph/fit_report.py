@@ -273,7 +273,7 @@ def _advice(differences: Rows, images: int, scores: Scores) -> str:
     if images < FEW_IMAGES:
         steps.append(
             f"with relations in only {_images(images)}, the result is less sure than it looks, so "
-            f"label more images, until {FEW_IMAGES} are held out for the test"
+            f"label more until {FEW_IMAGES} are tested"
         )
     if not steps and standings != {_BETTER}:
         steps.append("label more relations, or fit into another folder with more --epochs")
