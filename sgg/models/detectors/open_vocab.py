@@ -165,8 +165,8 @@ class OpenVocabDetector(Detector):
         if calibration.digest != bytes(digest.tolist()).hex():
             raise ConfigError(
                 f"{path}: calibrates the fast setting for another OWL-ViT than "
-                f"{self.options.model}. Leave out --fast, or write a {FILE_NAME} into that "
-                "model's folder with tools/calibrate_fast.py."
+                f"{self.options.model}. Use the full setting, or write a {FILE_NAME} into "
+                "that model's folder with tools/calibrate_fast.py."
             )
         self.owl_vit.use_calibration(calibration, low_precision=low_precision)
 
