@@ -37,8 +37,13 @@ QUICK = {
     "DATALOADER.NUM_WORKERS": 0,
 }
 QUICK_ON_PAGE = {
+    "starter.md": {"DATASETS.HOLD_OUT": 0.2},
     "reid.md": {"DTYPE": "float32"},
-    "retrieval.md": {"RETRIEVAL.TEST_IMAGES": 3, "RETRIEVAL.VAL_IMAGES": 3},
+    "retrieval.md": {
+        "RETRIEVAL.TEST_IMAGES": 3,
+        "RETRIEVAL.VAL_IMAGES": 3,
+        "SOLVER.IMS_PER_BATCH": 2,
+    },
 }
 LONG_SCRIPTS = {"tools/train_open_vocab.py", "examples/run_export.py"}
 RUN_ELSEWHERE = {"own-data.md"}  # by tests/cli/test_own_data.py

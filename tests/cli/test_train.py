@@ -3,7 +3,7 @@
 import sgg
 from sgg.cli.main import main
 from sgg.formats.builtin.vg150 import Vg150
-from tests import tiny
+from tests import manual, tiny
 from tests.formats.samples import record, save_lines
 from tests.inference.stand_ins import FREQUENCY
 
@@ -38,3 +38,10 @@ def test_a_truncated_checkpoint_gives_no_scores(untrained, tmp_path, capsys):
     (cut := tmp_path / "cut.pth").write_bytes(untrained.read_bytes()[:5000])
     assert main(["test", "--model", str(cut), "--out", str(tmp_path / "out")]) == 2
     assert "cut.pth" in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def test_a_hold_out_that_rounds_to_no_image_is_named_as_the_cause(tmp_path, capsys):
+    data = {"DATASETS.TRAIN": manual.write_scenes(tmp_path / "few.jsonl", range(3))}
+    split = {"DATASETS.TEST": "", "DATASETS.VAL": "", "DATASETS.HOLD_OUT": 0.1}
+    assert tiny.train(tmp_path / "run", "predcls", data, split, test=True) == 2
+    assert "raise DATASETS.HOLD_OUT" in capsys.readouterr().err

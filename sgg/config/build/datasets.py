@@ -55,6 +55,11 @@ class Dataset:
         quick_check(self.table, name=self.source, need_photos=need_photos)
 
     def require_images(self) -> None:
+        if self.is_held_out and not len(self.table):
+            raise DataError(
+                f"{self.source}: is so small that no image is held out for the test. Add images, "
+                "or raise DATASETS.HOLD_OUT."
+            )
         if not len(self.table):
             hint = "Lower DATASETS.VG_VAL_IMAGES." if self.as_original else "Give another file."
             raise DataError(f"{self.source}: this split has no usable image. {hint}")
