@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-import matplotlib
 import numpy as np
 import torch
 from PIL import Image
@@ -20,6 +19,7 @@ from sgg.data.samples import SampleMaker, collate
 from sgg.engine.solver import build_optimizer
 from sgg.engine.step import TrainStep
 from sgg.formats.vocabulary_file import vg150
+from sgg.io.images import sample_photo_path
 from sgg.models.relation.pair_pruning import TopKPruner
 from sgg.runtime.world import DistContext
 from sgg.structures.graph import SceneGraph, names
@@ -53,9 +53,7 @@ def write_inputs(folder: Path) -> Path:
     for number in (0, 1):
         photo = Image.open(HERE / f"data/VG_100K/{1600 + number}.jpg")
         photo.resize(SIZE).save(folder / f"{number}.jpg", quality=90)
-    Image.open(Path(matplotlib.get_data_path(), "sample_data/grace_hopper.jpg")).resize(
-        (640, 480)
-    ).save(folder / "small.jpg", quality=90)
+    Image.open(sample_photo_path()).resize((640, 480)).save(folder / "small.jpg", quality=90)
     return folder
 
 

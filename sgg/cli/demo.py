@@ -5,7 +5,6 @@ import logging
 from contextlib import ExitStack
 from pathlib import Path
 
-import matplotlib
 from tabulate import tabulate
 
 from sgg.cli.options import output_path
@@ -16,6 +15,7 @@ from sgg.data.synthetic import write_scenes
 from sgg.engine.task import Report
 from sgg.formats.api import read
 from sgg.inference.predictor import load
+from sgg.io.images import sample_photo_path
 from sgg.structures.errors import SggError
 from sgg.structures.protocol import Protocol
 from sgg.tasks import run_training
@@ -38,7 +38,7 @@ _COLUMNS = ("R@20", "R@50", "R@100", "mR@20", "mR@50", "mR@100")
 
 def draw_sample_photo(folder: Path) -> Path:
     """Print the image's triplets and its credit, and return the picture drawn in `folder`."""
-    photo = Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg")
+    photo = sample_photo_path()
     graph = load(names=_NAMES).predict(photo)
     print(listing(graph, LISTED), CREDIT, sep="\n")
     picture = folder / picture_name(graph.id, "png")

@@ -8,7 +8,8 @@ from sgg.cli.predict import add_model_options, model_options
 from sgg.export.api import TOLERANCE, export, require_exporter, require_free, sample_photos
 from sgg.inference.export_folder import find_export
 from sgg.inference.inputs import photos_under
-from sgg.inference.torch_loading import load_checkpoint
+from sgg.inference.predictor import load
+from sgg.inference.torch_pipeline import TorchPipeline
 from sgg.io.images import open_photo
 from sgg.io.text import UTF8
 from sgg.structures.errors import ConfigError, PhotoError
@@ -49,7 +50,9 @@ def run(args: argparse.Namespace) -> int:
     if options["settings"].setdefault("DTYPE", "float32") != "float32":
         raise ConfigError("An export computes in float32. Leave out --set DTYPE.")
 
-    differences = export(load_checkpoint(args.model, device="cpu", **options), args.out, photos)
+    pipeline = load(args.model, device="cpu", **options).pipeline
+    assert isinstance(pipeline, TorchPipeline)
+    differences = export(pipeline, args.out, photos)
     for protocol, each in differences.items():
         print(
             f"{protocol}: the export has {each.same} of torch's {each.compared} best triplets, and "

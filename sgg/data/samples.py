@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from sgg.data.transforms import Augmentation, Preprocessing, resize, rgb_bytes
-from sgg.io.images import open_photo, warn_of_other_size
+from sgg.data.transforms import Augmentation, Preprocessing, rgb_bytes
+from sgg.io.images import open_photo, resize, warn_of_other_size
 from sgg.structures.batch import Annotation, Batch, Origin, Size
 from sgg.structures.boxes import Boxes, clip, is_empty, scale_boxes
 from sgg.structures.errors import DataError

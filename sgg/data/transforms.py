@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageEnhance
 from torch import Tensor
 
+from sgg.io.images import resize
 from sgg.structures.batch import Size, to_device
 from sgg.structures.boxes import clip, resized_size
 
@@ -53,11 +54,6 @@ class Preprocessing:
         values = np.arange(256, dtype=np.float32) / 255
         mean, std = np.array([self.mean, self.std], np.float32)[..., None]
         return torch.from_numpy(((values * 255 if self.bgr255 else values) - mean) / std)
-
-
-def resize(photo: Image.Image, size: Size) -> Image.Image:
-    """Resize by Pillow's filter on 8-bit values, as the published weights saw; torch's differs."""
-    return photo.resize(size, Image.Resampling.BILINEAR)
 
 
 def rgb_bytes(photo: Image.Image) -> Tensor:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
-import matplotlib
 import msgspec
 import numpy as np
 from PIL import Image
@@ -28,7 +27,7 @@ from sgg.inference.postprocess import PostprocessOptions
 from sgg.inference.torch_pipeline import TorchPipeline
 from sgg.io.atomic import atomic_path, output_errors, partial_path, remove
 from sgg.io.guard import require_writable
-from sgg.io.images import open_photo
+from sgg.io.images import open_photo, sample_photo_path
 from sgg.models.detectors.open_vocab import OpenVocabDetector
 from sgg.structures.errors import ConfigError, OutputError
 from sgg.structures.graph import SceneGraph, names
@@ -145,7 +144,7 @@ def compare(
 
 def sample_photos() -> list[Image.Image]:
     """Return a real photo that comes with matplotlib, upright and as a wide crop."""
-    photo = open_photo(Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg"))
+    photo = open_photo(sample_photo_path())
     return [photo, photo.crop((0, 0, photo.width, photo.width * 3 // 4))]
 
 

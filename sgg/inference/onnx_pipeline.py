@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from sgg.formats.given_objects import UNLABELLED
 from sgg.inference.export_folder import GRAPHS, NO_FEATURES, WEIGHTS, read_manifest, verify_file
@@ -18,7 +17,7 @@ from sgg.inference.inputs import Input, ObjectValidator
 from sgg.inference.pipeline import Features, ImageState, Pipeline
 from sgg.inference.postprocess import PostprocessOptions
 from sgg.io.hashing import bytes_digest
-from sgg.io.images import warn_of_other_size
+from sgg.io.images import resize, warn_of_other_size
 from sgg.structures.batch import Size
 from sgg.structures.boxes import clip, resized_size, scale_boxes
 from sgg.structures.errors import CheckpointError, ConfigError, ResourceError
@@ -55,7 +54,7 @@ class OnnxModel:
         return self.manifest.vocabulary
 
     def extend_vocabulary(self, labels: Iterable[str]) -> list[str]:
-        return [label for label in dict.fromkeys(labels) if label not in self.vocabulary.object_ids]
+        return self.vocabulary.unknown_labels(labels)
 
     def session(self, protocol: Protocol) -> Any:
         """Return the `InferenceSession` of a protocol's graph, whose files have been verified."""
@@ -167,8 +166,7 @@ class OnnxPipeline(Pipeline[_OnnxImage]):
         if seen != full_size:
             warn_of_other_size(blank.id, full_size, seen)
         size = resized_size(seen, resizing.short_side, resizing.longest_side)
-        resized = photo.resize(size, Image.Resampling.BILINEAR) if photo and needs_pixels else None
-        pixels = None if resized is None else np.asarray(resized)
+        pixels = np.asarray(resize(photo, size)) if photo and needs_pixels else None
         return _OnnxImage(given, options, blank, full_size, size, pixels)
 
     def _find(self, image: _OnnxImage) -> SceneGraph:

@@ -21,7 +21,7 @@ from sgg.config.roles import NOT_IN_PREDICT_RUN, only, select_keys, without
 from sgg.config.schema import SMALLEST_DETECTOR_SIZE, Settings
 from sgg.data.samples import SampleMaker
 from sgg.inference.inputs import ObjectValidator
-from sgg.inference.postprocess import VERIFY_BUDGET, Thresholds
+from sgg.inference.postprocess import Thresholds
 from sgg.inference.torch_pipeline import TorchPipeline
 from sgg.inference.verification import Verifier
 from sgg.inference.word_lists import read_words
@@ -44,17 +44,17 @@ _FIRST_RELEASE_DEFAULTS = {"PREDICT.DETECTOR": STARTER_DETECTOR}
 def load_checkpoint(
     model: str | Path | None,
     *,
-    device: str | torch.device | None = None,
-    detector: str | Path | Callable[..., Any] | None = None,
-    names: str | Sequence[str] = (),
-    detector_size: int | None = None,
-    rename: Mapping[str, str] | None = None,
-    config_file: str | Path | None = None,
-    settings: Mapping[str, Any] | None = None,
-    predicates: str | Sequence[str] | None = None,
-    verify: bool = False,
-    verify_budget: int = VERIFY_BUDGET,
-    fast: bool = False,
+    device: str | torch.device | None,
+    detector: str | Path | Callable[..., Any] | None,
+    names: str | Sequence[str],
+    detector_size: int | None,
+    rename: Mapping[str, str] | None,
+    config_file: str | Path | None,
+    settings: Mapping[str, Any] | None,
+    predicates: str | Sequence[str] | None,
+    verify: bool,
+    verify_budget: int,
+    fast: bool,
 ) -> TorchPipeline:
     """Return the pipeline of a checkpoint. The arguments are those of `sgg.load`."""
     overrides = check_settings(settings or {}, "settings")

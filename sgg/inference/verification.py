@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from sgg.inference.postprocess import VERIFY_BUDGET
 from sgg.io.hub import VERIFIER, hub_errors
 from sgg.models.optimize import optimize_for_cpu
 from sgg.models.pretrained import pretrained_source, quiet_transformers
@@ -34,7 +33,7 @@ class Verifier:
     around both with a sentence for each verb, such as "a man riding a horse".
     """
 
-    def __init__(self, device: torch.device, budget: int = VERIFY_BUDGET) -> None:
+    def __init__(self, device: torch.device, budget: int) -> None:
         from transformers import AutoModel, PreTrainedTokenizerFast
 
         self.budget, self._device = budget, device

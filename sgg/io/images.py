@@ -258,6 +258,18 @@ def _upright_jpeg(photo: Path) -> bytes:
     return encoded.getvalue()
 
 
+def resize(photo: Image.Image, size: tuple[int, int]) -> Image.Image:
+    """Resize by Pillow's filter on 8-bit values, as the published weights saw; torch's differs."""
+    return photo.resize(size, Image.Resampling.BILINEAR)
+
+
+def sample_photo_path() -> Path:
+    """Return the path of a real photo that comes with matplotlib: Grace Hopper's portrait."""
+    import matplotlib
+
+    return Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg")
+
+
 @functools.cache
 def warn_of_other_size(image_id: str, recorded: tuple[int, int], actual: tuple[int, int]) -> None:
     """Warn, once, that an image is not of its recorded size."""

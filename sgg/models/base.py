@@ -28,7 +28,7 @@ class Model(nn.Module, ABC):
 
     def extend_vocabulary(self, labels: Iterable[str]) -> list[str]:
         """Take `labels` into the vocabulary where the model can. Return those that stay unknown."""
-        return [label for label in dict.fromkeys(labels) if label not in self.vocabulary.object_ids]
+        return self.vocabulary.unknown_labels(labels)
 
     def notes(self) -> list[str]:
         """Return what a reader of this model's scores must know, a sentence or two each."""

@@ -69,6 +69,10 @@ class Vocabulary:
         """Return the names that a graph's "labels" or "predicates" may hold."""
         return self.objects if column == "labels" else self.predicates
 
+    def unknown_labels(self, labels: Iterable[str]) -> list[str]:
+        """Return those of `labels` that are not among the objects, once each and in order."""
+        return [label for label in dict.fromkeys(labels) if label not in self.object_ids]
+
     def multi_hot_attributes(self, graph: SceneGraph) -> NDArray[np.float32]:
         """Return the (N, A) attributes of a graph's objects. Unknown names are left out."""
         ids = self.attribute_ids

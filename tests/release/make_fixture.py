@@ -16,6 +16,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
 from json import dumps
@@ -167,22 +168,27 @@ def make(folder: Path) -> None:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-def main() -> None:
-    commit = subprocess.check_output(["git", "describe", "--always", "--dirty"], cwd=RELEASE)
-    if (commit.decode().strip(), version("sgg")) != (recipe.COMMIT, recipe.VERSION):
-        raise SystemExit(f"{RELEASE}: is not a clean checkout of {recipe.COMMIT}. Set PYTHONPATH.")
-    if recipe.STORED.exists():
-        raise SystemExit(f"{recipe.STORED}: exists, and is never replaced.")
+def store(make: Callable[[Path], None], stored: Path) -> None:
+    """Run `make` in a neutral folder, and copy that folder to `stored`."""
+    if stored.exists():
+        raise SystemExit(f"{stored}: exists, and is never replaced.")
     folder = Path(tempfile.gettempdir(), "sgg-release")
     folder.mkdir()
     os.environ["SGG_CACHE_DIR"] = str(folder / "cache")
     os.chdir(folder)
     try:
         make(folder)
-        shutil.copytree(folder, recipe.STORED)
+        shutil.copytree(folder, stored)
     finally:
         os.chdir(RELEASE)
         shutil.rmtree(folder)
+
+
+def main() -> None:
+    commit = subprocess.check_output(["git", "describe", "--always", "--dirty"], cwd=RELEASE)
+    if (commit.decode().strip(), version("sgg")) != (recipe.COMMIT, recipe.VERSION):
+        raise SystemExit(f"{RELEASE}: is not a clean checkout of {recipe.COMMIT}. Set PYTHONPATH.")
+    store(make, recipe.STORED)
 
 
 if __name__ == "__main__":

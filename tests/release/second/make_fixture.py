@@ -16,7 +16,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -38,7 +37,7 @@ from tests.inference.test_hub_detector import owl
 from tests.io.file_server import Handler
 from tests.release import internals, surface
 from tests.release.checks import records, trained_tensors, write_records
-from tests.release.make_fixture import INTERRUPTED, expect
+from tests.release.make_fixture import INTERRUPTED, expect, store
 from tests.release.recipe import write_large_file
 from tests.release.second import recipe
 from tests.tasks.reid.people import write_crops
@@ -320,18 +319,7 @@ def main() -> None:
     changes = subprocess.check_output(["git", "status", "--porcelain", "sgg", "configs"], cwd=ROOT)
     if changes or version("sgg") != recipe.VERSION:
         raise SystemExit(f"{ROOT}: is not a clean checkout of sgg {recipe.VERSION}.")
-    if recipe.STORED.exists():
-        raise SystemExit(f"{recipe.STORED}: exists, and is never replaced.")
-    folder = Path(tempfile.gettempdir(), "sgg-release")
-    folder.mkdir()
-    os.environ["SGG_CACHE_DIR"] = str(folder / "cache")
-    os.chdir(folder)
-    try:
-        make(folder)
-        shutil.copytree(folder, recipe.STORED)
-    finally:
-        os.chdir(ROOT)
-        shutil.rmtree(folder)
+    store(make, recipe.STORED)
 
 
 if __name__ == "__main__":
